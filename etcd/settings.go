@@ -58,6 +58,7 @@ func TranslateSettings(env map[string]string, version string) (map[string]string
 		})
 	case minorAtLeast(v, 6):
 		t.graduate(false)
+		t.dropGates("FastLeaseKeepAlive", "PriorityRequest")
 	default:
 		t.ungraduate()
 	}
@@ -162,6 +163,9 @@ func (t *translation) graduate(all bool) {
 
 // ungraduate gives settings the experimental spellings that they had before 3.6.
 func (t *translation) ungraduate() {
+	t.dropIf(func(name string) bool {
+		return slices.Contains([]string{"ETCD_LOG_FORMAT", "ETCD_MAX_LEARNERS", "ETCD_SNAPSHOT_CATCHUP_ENTRIES", "ETCD_WARNING_UNARY_REQUEST_DURATION"}, name)
+	})
 	for _, name := range graduatedSettings() {
 		t.rename(settingPrefix+name, experimentalPrefix+name)
 	}
@@ -174,6 +178,23 @@ func (t *translation) ungraduate() {
 		}
 	}
 	t.dropIf(func(name string) bool { return name == featureGates })
+}
+
+// dropGates removes feature gates of a later version, as an unknown gate is fatal.
+func (t *translation) dropGates(names ...string) {
+	before := strings.Split(t.env[featureGates], ",")
+	after := slices.DeleteFunc(slices.Clone(before), func(part string) bool {
+		gate, _, _ := strings.Cut(part, "=")
+		return slices.Contains(names, strings.TrimSpace(gate))
+	})
+	switch gates := strings.Join(after, ","); len(after) {
+	case len(before):
+	case 0:
+		t.drop(featureGates, t.etcd+" has none of these gates")
+	default:
+		t.note(featureGates, featureGates+"="+gates, t.etcd+" does not have the other gates")
+		t.env[featureGates] = gates
+	}
 }
 
 // gate returns the value that the settings give to a feature gate.
