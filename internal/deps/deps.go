@@ -15,6 +15,7 @@ import (
 	_ "github.com/spf13/cobra"
 	_ "github.com/vbauerster/mpb/v8"
 	_ "github.com/youmark/pkcs8"
+	_ "go.etcd.io/bbolt"
 	_ "go.etcd.io/etcd/client/v3"
 	_ "go.uber.org/goleak"
 	_ "go.uber.org/zap"
