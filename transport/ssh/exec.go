@@ -1,0 +1,186 @@
+package ssh
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"sync"
+	"unicode"
+
+	"golang.org/x/crypto/ssh"
+
+	"github.com/keelson/keelson/transport"
+)
+
+// A command is a line for a login shell, with its streams. They may be touched
+// for a moment after the command was cancelled, which [transport.Shell] allows.
+type command struct {
+	line           string
+	stdin          io.Reader
+	stdout, stderr io.Writer
+}
+
+type runFunc func(context.Context, command) error
+
+// exec is the [transport.ExecFunc].
+func (t *Transport) exec(ctx context.Context, name, line string, stdin io.Reader, stdout, stderr io.Writer) error {
+	ctx, h, done, err := t.begin(ctx, name)
+	if err != nil {
+		return err
+	}
+	defer done()
+	run, isRoot := runFunc(t.runLocal), os.Geteuid() == 0
+	if !h.local {
+		s, err := h.server()
+		if err != nil {
+			return unreachable(err)
+		}
+		run = func(ctx context.Context, cmd command) error { return t.run(ctx, s, cmd) }
+		isRoot = s.login.user == "root"
+	}
+	cmd := command{line, stdin, stdout, stderr}
+	if h.sudo == nil || isRoot && h.sudo.user == "root" {
+		return run(ctx, cmd)
+	}
+	return h.sudo.run(ctx, run, cmd)
+}
+
+// runLocal runs a command on the controller.
+func (t *Transport) runLocal(ctx context.Context, cmd command) error {
+	// Given any reader but a file, os/exec would wait for a read of it that
+	// only the end of the command interrupts.
+	r, w, err := os.Pipe()
+	if err != nil {
+		return unreachable(err)
+	}
+	defer func() { _, _ = r.Close(), w.Close() }()
+	t.tasks.Go(func() {
+		_, _ = io.Copy(w, cmd.stdin)
+		_ = w.Close()
+	})
+	return transport.Local(nil).Exec(ctx, "", cmd.line, r, cmd.stdout, cmd.stderr)
+}
+
+// run runs a command over SSH.
+func (t *Transport) run(ctx context.Context, s *server, cmd command) error {
+	for {
+		c, fresh, err := t.hostPool.take(ctx, s, forCommand)
+		if err != nil {
+			return unreachable(err)
+		}
+		ch, err := c.start(ctx, cmd.line)
+		if err == nil {
+			defer c.release(forCommand)
+			return c.finish(ctx, ch, cmd)
+		}
+		c.retire()
+		c.release(forCommand)
+		// A command does nothing until it has its input, so it is safe to start
+		// it again if an old connection turned out to be dead.
+		if fresh || ctx.Err() != nil {
+			return unreachable(fmt.Errorf("%v: logged in, but cannot start a command: %w", s.login, err))
+		}
+	}
+}
+
+// start opens a session and starts a command in it.
+func (c *conn) start(ctx context.Context, line string) (channel, error) {
+	ctx, _, cancel := withDeadline(ctx, c.login.timeout)
+	defer cancel()
+	return c.await(ctx, func() (ch channel, err error) {
+		// With MaxSessions 1, sshd refuses a session that arrives together with
+		// the end of the last. By the time that we hear so, it has caught up.
+		for range 3 {
+			if ch.Channel, ch.requests, err = c.client.OpenChannel("session", nil); refusal(err) == nil {
+				break
+			}
+		}
+		if err != nil {
+			return ch, err
+		}
+		ok, err := ch.SendRequest("exec", true, ssh.Marshal(struct{ Line string }{line}))
+		if err == nil && !ok {
+			err = errors.New("the server refuses")
+		}
+		return ch, err
+	})
+}
+
+// finish connects a started command to its streams, and waits for its end.
+func (c *conn) finish(ctx context.Context, ch channel, cmd command) error {
+	c.t.tasks.Go(func() {
+		_, _ = io.Copy(ch, cmd.stdin)
+		_ = ch.CloseWrite()
+	})
+	ended := make(chan error, 1)
+	c.t.tasks.Go(func() {
+		var output sync.WaitGroup
+		output.Go(func() { drain(cmd.stdout, ch) })
+		output.Go(func() { drain(cmd.stderr, ch.Stderr()) })
+		err := exitStatus(ch.requests)
+		output.Wait()
+		ended <- err
+	})
+	select {
+	case err := <-ended:
+		if !errors.Is(err, errNoStatus) {
+			return err
+		}
+		c.retire()
+		if cause := context.Cause(c.life); cause != nil {
+			return fmt.Errorf("the outcome of a command is unknown: %w", cause)
+		}
+		return err
+	case <-ctx.Done():
+		// The session lasts as long as its process, and may be the only one allowed.
+		c.retire()
+		c.t.tasks.Go(func() { _ = ch.Close() })
+		return context.Cause(ctx)
+	}
+}
+
+// drain copies r to w and, if w fails, reads on so that the command can end.
+func drain(w io.Writer, r io.Reader) {
+	if _, err := io.CopyBuffer(w, r, make([]byte, 8<<10)); err != nil {
+		_, _ = io.Copy(io.Discard, r)
+	}
+}
+
+var errNoStatus = errors.New("the outcome of a command is unknown: the connection was lost")
+
+// exitStatus reads a session's requests until it closes, and returns how its
+// command ended.
+func exitStatus(requests <-chan *ssh.Request) error {
+	err := errNoStatus
+	for r := range requests {
+		var status struct{ Code uint32 }
+		var signal struct {
+			Name string
+			Rest []byte `ssh:"rest"`
+		}
+		switch {
+		case r.Type == "exit-status" && ssh.Unmarshal(r.Payload, &status) == nil:
+			if err = nil; status.Code != 0 {
+				err = exitError(fmt.Sprint("exit status ", status.Code))
+			}
+		case r.Type == "exit-signal" && ssh.Unmarshal(r.Payload, &signal) == nil:
+			err = exitError("killed by SIG" + printable(signal.Name))
+		}
+		_ = r.Reply(false, nil) // sent only if the host wants one
+	}
+	return err
+}
+
+// An exitError says how a login shell ended.
+type exitError string
+
+func (e exitError) Error() string { return string(e) }
+
+// printable makes one line of a host's words, with nothing in it that would
+// steer a terminal.
+func printable(text string) string {
+	return strings.Join(strings.FieldsFunc(text, func(r rune) bool { return r == ' ' || unicode.IsControl(r) }), " ")
+}
