@@ -1,0 +1,131 @@
+// Package source reads the files of an inventory as text, and keeps what every
+// parser shares: positions, warnings and limits.
+package source
+
+import (
+	"bytes"
+	"fmt"
+	"io"
+	"os"
+	"strconv"
+	"strings"
+)
+
+// The limits of one inventory. They are far above real use, and exist so that a
+// slip or a hostile file ends in a message and not in an exhausted machine.
+const (
+	MaxFileSize  = 32 << 20  // bytes in one file
+	MaxTotalSize = 128 << 20 // bytes in all files
+	MaxFiles     = 500_000   // files and folders
+	MaxHosts     = 250_000   // hosts, and also the names that one range may give
+	MaxName      = 1024      // bytes in a host's name before ranges are expanded
+	MaxDepth     = 100       // nesting of values, groups and folders
+	MaxEntries   = 5_000_000 // values and group members, with aliases, ranges and children expanded
+
+	maxWarnings = 100
+)
+
+// A Pos is a place in a file. Line is 0 if it is the whole file.
+type Pos struct {
+	File *string // shared, since there is a Pos for every variable
+	Line int
+}
+
+// In returns the position of a whole file.
+func In(file string) Pos { return Pos{File: &file} }
+
+// At returns the position of a line in the same file.
+func (p Pos) At(line int) Pos { return Pos{p.File, line} }
+
+func (p Pos) String() string {
+	switch {
+	case p.File == nil:
+		return "inventory"
+	case p.Line == 0:
+		return *p.File
+	}
+	return fmt.Sprintf("%s:%d", *p.File, p.Line)
+}
+
+// Errorf returns an error that starts with the position.
+func (p Pos) Errorf(format string, args ...any) error {
+	return fmt.Errorf("%s: %w", p, fmt.Errorf(format, args...))
+}
+
+// A Reader counts what one inventory has used of the limits, and collects its
+// warnings. The zero value is ready for use.
+type Reader struct {
+	bytes, files, entries int
+	warnings              []string
+	warned                map[string]bool
+	dropped               bool
+}
+
+// Warnf records a likely slip, once.
+func (r *Reader) Warnf(p Pos, format string, args ...any) {
+	if r.dropped {
+		return
+	}
+	w := p.String() + ": " + fmt.Sprintf(format, args...)
+	switch {
+	case r.warned[w]:
+		return
+	case r.warned == nil:
+		r.warned = map[string]bool{}
+	case len(r.warnings) == maxWarnings:
+		w, r.dropped = "further warnings are not shown", true
+	}
+	r.warned[w] = true
+	r.warnings = append(r.warnings, w)
+}
+
+// Warnings returns the warnings in the order in which they arose.
+func (r *Reader) Warnings() []string { return r.warnings }
+
+// Spend counts n entries against MaxEntries.
+func (r *Reader) Spend(p Pos, n int) error {
+	if r.entries += n; r.entries > MaxEntries {
+		return p.Errorf("the inventory passes the limit of %d values and group members once its aliases, ranges and child groups are expanded", MaxEntries)
+	}
+	return nil
+}
+
+// Text returns a file's content as Decode gives it. The file may be a pipe.
+func (r *Reader) Text(path string) (string, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return "", err
+	}
+	defer f.Close() //nolint:errcheck // only read
+	info, err := f.Stat()
+	if err != nil {
+		return "", err
+	}
+	var data bytes.Buffer
+	if info.Size() <= MaxFileSize {
+		data.Grow(int(info.Size()) + bytes.MinRead)
+		if _, err := data.ReadFrom(io.LimitReader(f, MaxFileSize+1)); err != nil {
+			return "", err
+		}
+	}
+	if info.Size() > MaxFileSize || data.Len() > MaxFileSize {
+		return "", In(path).Errorf("the file passes the limit of %d MiB", MaxFileSize>>20)
+	}
+	if r.bytes += data.Len(); r.bytes > MaxTotalSize {
+		return "", In(path).Errorf("the inventory's files together pass the limit of %d MiB", MaxTotalSize>>20)
+	}
+	return Decode(In(path), data.Bytes())
+}
+
+// Quote quotes a host's name for a message. It leaves out whatever follows "=",
+// since a slip can join a name to the password beside it.
+func Quote(name string) string {
+	const longest = 80
+	if before, _, found := strings.Cut(name, "="); found {
+		name = before + "=..."
+	}
+	if len(name) > longest {
+		name = strings.ToValidUTF8(name[:longest], "") + "..."
+	}
+	return strconv.Quote(name)
+}
