@@ -2,12 +2,16 @@
 // and how to log in to them.
 //
 // An installer fills an [Inventory] from its own configuration, or reads the
-// Ansible or KubeKey file that its user already keeps.
+// Ansible or KubeKey file that its user already keeps with [Load].
+// [Inventory.Validate] refuses names that are not safe to use, and
+// [Inventory.Match] picks hosts with Ansible's patterns.
 package inventory
 
 import (
 	"slices"
 	"time"
+
+	"github.com/keelson/keelson/inventory/internal/declared"
 )
 
 // An Inventory is the hosts of one cluster.
@@ -20,6 +24,8 @@ type Inventory struct {
 	Groups map[string][]string
 	// Warnings are likely slips that a reader noticed.
 	Warnings []string
+
+	declared *declared.Inventory // set by Load; a pointer, so that fmt shows no secret in it
 }
 
 // A Role is a part that a host plays in the cluster.

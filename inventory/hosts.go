@@ -1,0 +1,134 @@
+package inventory
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"github.com/keelson/keelson/inventory/internal/declared"
+	"github.com/keelson/keelson/inventory/internal/source"
+)
+
+// hosts gives each declared host its roles, its addresses and its connection.
+func (l *loader) hosts(inv *declared.Inventory, d *dialect, groups map[string][]string) ([]Host, error) {
+	hosts, origins := arrange(inv, d, groups)
+	sieve := newSieve(&l.reader, d)
+	login := login{opts: l.opts, jump: l.jump, dialect: d, split: map[string]arguments{}, outranked: map[setting]*outranked{}}
+	var vars settings
+	if i := findBastion(hosts, d, groups); i >= 0 {
+		sieve.fill(&vars, *origins[i])
+		login.setBastion(hosts[i].Name, &lookup{settings: &vars, reader: &l.reader})
+	}
+	var found problems
+	for i := range hosts {
+		h, origin := &hosts[i], origins[i]
+		if err := checkName(h.Name); err != nil {
+			found.add(origin.Pos.Errorf("the name of host %s %w", source.Quote(h.Name), err))
+			continue
+		}
+		sieve.fill(&vars, *origin)
+		cluster, ssh := lookup{settings: &vars, reader: &l.reader}, lookup{settings: &vars, reader: &l.reader}
+		h.setAddresses(&cluster, d)
+		h.Connection = login.connection(h.Name, &ssh)
+		h.Err = cluster.err()
+		// An inventory may also hold machines that have nothing to do with the
+		// cluster, and what they mean by "ip" is their own affair.
+		if err := cmp.Or(cluster.mistake, ssh.mistake); err != nil && len(h.Roles) > 0 {
+			found.add(err)
+		}
+	}
+	login.warnOfUnusedOptions(&l.reader)
+	return hosts, found.err()
+}
+
+// arrange returns the hosts with their names and roles, the etcd members first,
+// and beside each one its declaration.
+func arrange(inv *declared.Inventory, d *dialect, groups map[string][]string) ([]Host, []*declared.Host) {
+	hosts := make([]Host, 0, len(inv.Hosts))
+	index := make(map[string]int, len(inv.Hosts))
+	for _, group := range append(slices.Clone(d.groups[Etcd]), "all") {
+		for _, name := range groups[group] {
+			if _, placed := index[name]; !placed {
+				index[name] = len(hosts)
+				hosts = append(hosts, Host{Name: name})
+			}
+		}
+	}
+	for _, role := range allRoles() {
+		for _, group := range d.groups[role] {
+			for _, name := range groups[group] {
+				if h := &hosts[index[name]]; !h.Has(role) {
+					h.Roles = append(h.Roles, role)
+				}
+			}
+		}
+	}
+	origins := make([]*declared.Host, len(hosts))
+	for i, h := range inv.Hosts {
+		origins[index[h.Name]] = &inv.Hosts[i]
+	}
+	return hosts, origins
+}
+
+// findBastion returns the index of the host "bastion", or else of the first host
+// in that group, or -1.
+func findBastion(hosts []Host, d *dialect, groups map[string][]string) int {
+	if !d.bastion {
+		return -1
+	}
+	i := slices.IndexFunc(hosts, func(h Host) bool { return h.Name == "bastion" })
+	if group := groups["bastion"]; i < 0 && len(group) > 0 {
+		i = slices.IndexFunc(hosts, func(h Host) bool { return h.Name == group[0] })
+	}
+	return i
+}
+
+func (h *Host) setAddresses(l *lookup, d *dialect) {
+	switch {
+	case d.kubeKey:
+		h.setKubeKeyAddresses(l, d)
+	case l.flag(l.pick(ipv4Stack), true):
+		h.Address, h.AccessAddress = l.text(address, checkIP), l.text(accessAddress, checkEndpoint)
+	default:
+		h.Address, h.AccessAddress = l.text(address6, checkIP), l.text(accessAddress6, checkEndpoint)
+	}
+	if !h.Has(Etcd) {
+		h.SANs = nil
+		return
+	}
+	h.MemberName = l.text(memberName, checkLabels)
+	h.SANs = slices.Concat(h.SANs, l.list(dnsName, checkSAN), l.list(altNames, checkSAN), l.list(altAddresses, checkIP))
+}
+
+// setKubeKeyAddresses takes the first address of a dual-stack host as its
+// address, and the second as a SAN.
+func (h *Host) setKubeKeyAddresses(l *lookup, d *dialect) {
+	var first, second string
+	if d.cluster {
+		first, second = splitPair(l.checked(cmp.Or(l.filled(address), l.pick(sshAddress)), writeIt, checkPair))
+	} else if first, second = l.text(address, checkIP), l.text(address6, checkIP); first == "" {
+		first, second = second, ""
+	}
+	if checkIP(first) == nil {
+		h.Address = first
+	} else {
+		h.AccessAddress = first
+	}
+	if second != "" {
+		h.SANs = []string{second}
+	}
+}
+
+// splitPair splits KubeKey's "IPv4,IPv6".
+func splitPair(s string) (first, second string) {
+	first, second, _ = strings.Cut(s, ",")
+	return strings.TrimSpace(first), strings.TrimSpace(second)
+}
+
+func checkPair(s string) error {
+	first, second := splitPair(s)
+	if second != "" {
+		return cmp.Or(checkIP(first), checkIP(second))
+	}
+	return checkEndpoint(first)
+}

@@ -1,0 +1,126 @@
+package inventory
+
+import (
+	"bufio"
+	"bytes"
+	"encoding/json"
+	"errors"
+	"io"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/keelson/keelson/inventory/internal/ansible"
+	"github.com/keelson/keelson/inventory/internal/value"
+)
+
+// JSONOptions adjust [Inventory.WriteJSON].
+type JSONOptions struct {
+	// ShowSecrets writes passwords, tokens and key text in place of a mask.
+	ShowSecrets bool
+}
+
+// WriteJSON writes the groups and variables that [Load] read, as the files
+// declare them:
+//
+//	{"groups": {name: [hosts in order]}, "hosts": {name: {variables}}}
+//
+// Variables are merged and typed as by ansible-inventory, and templates are left
+// as they are. Secrets are recognized by their names and their shapes, so read
+// the output before you publish it. It fails for an inventory that Load did not return.
+func (inv *Inventory) WriteJSON(w io.Writer, opts JSONOptions) error {
+	if inv.declared == nil {
+		return errors.New("the inventory was not read from a file, so it declares no variables")
+	}
+	out := jsonWriter{Writer: bufio.NewWriter(w)}
+	out.open("{\n  \"groups\": {")
+	for _, g := range inv.declared.Groups {
+		hosts := value.Value{Kind: value.List, Fields: make([]value.Field, len(g.Hosts))}
+		for i, name := range g.Hosts {
+			hosts.Fields[i].Value = value.Text(name)
+		}
+		out.entry(g.Name, hosts)
+	}
+	out.open("\n  },\n  \"hosts\": {")
+	secrets := secrets{show: opts.ShowSecrets, names: map[string]bool{}}
+	for _, h := range inv.declared.Hosts {
+		if out.entry(h.Name, secrets.filter("", inv.declared.Vars(h))); out.err != nil {
+			return out.err
+		}
+	}
+	out.open("\n  }\n}\n")
+	return errors.Join(out.err, out.Flush())
+}
+
+// A jsonWriter writes one entry at a time, since all hosts' merged variables
+// together can be far larger than the inventory.
+type jsonWriter struct {
+	*bufio.Writer
+	pending bytes.Buffer
+	comma   bool
+	err     error
+}
+
+func (w *jsonWriter) open(text string) {
+	w.pending.WriteString(text)
+	w.comma = false
+	w.send()
+}
+
+func (w *jsonWriter) entry(name string, v value.Value) {
+	if w.comma {
+		w.pending.WriteByte(',')
+	}
+	w.comma = true
+	w.pending.WriteString("\n    ")
+	w.pending.Write(append(value.Text(name).AppendJSON(nil), ": "...))
+	if w.err == nil {
+		w.err = json.Indent(&w.pending, v.AppendJSON(nil), "    ", "  ")
+	}
+	w.send()
+}
+
+func (w *jsonWriter) send() {
+	if w.err == nil {
+		_, w.err = w.pending.WriteTo(w.Writer)
+	}
+}
+
+var (
+	secretName = regexp.MustCompile(`(?i)pass(word|wd|phrase)|pass($|[^a-z])|pwd?$|secret|token|credential|psk$|(^|[^a-z]|private|api|access|account)key(_?(content|data))?$`)
+	pathName   = regexp.MustCompile(`(?i)(file|path|dir)$`)
+	// secretText is a key, a URL with a password, or a password within other text.
+	secretText = regexp.MustCompile(`(?i)PRIVATE KEY|://[^/\s:]*:[^\s]*@|sshpass|(password|secret|token)\w*["']?\s*[:=]`)
+)
+
+// secrets masks secrets, or shows them as Keelson uses them.
+type secrets struct {
+	show  bool
+	names map[string]bool // whether a name is that of a secret
+}
+
+func (s secrets) filter(name string, v value.Value) value.Value {
+	if (name == "password" || ansible.IsPassword(name)) && v.Retyped() {
+		v = value.Text(v.Text) // 007, not 7
+	}
+	if !s.show && s.isSecret(name, v) {
+		return value.Text(Secret("secret").String())
+	}
+	v.Fields = slices.Clone(v.Fields)
+	for i, f := range v.Fields {
+		v.Fields[i].Value = s.filter(f.Key, f.Value)
+	}
+	return v
+}
+
+func (s secrets) isSecret(name string, v value.Value) bool {
+	if v.Kind == value.Null || v.Kind == value.Bool || v.Text == "" && len(v.Fields) == 0 {
+		return false
+	}
+	named, known := s.names[name]
+	if !known {
+		named = name != "key" && secretName.MatchString(name) && !pathName.MatchString(name)
+		s.names[name] = named
+	}
+	return named || v.Kind < value.List && strings.ContainsAny(v.Text, " :=") && secretText.MatchString(v.Text)
+}

@@ -1,0 +1,150 @@
+package inventory
+
+import (
+	"slices"
+
+	"github.com/keelson/keelson/inventory/internal/declared"
+	"github.com/keelson/keelson/inventory/internal/source"
+	"github.com/keelson/keelson/inventory/internal/value"
+)
+
+// A setting is something that Keelson takes from a host's variables.
+type setting int
+
+const (
+	connector setting = iota
+	sshAddress
+	sshPort
+	sshUser
+	sshPassword
+	sshKeyFile
+	sshKey
+	sshTimeout
+	sshArgs
+	commonArgs
+	extraArgs
+	become
+	becomeMethod
+	sudoProgram
+	sudoUser
+	sudoPassword
+	address
+	accessAddress
+	address6
+	accessAddress6
+	ipv4Stack
+	memberName
+	dnsName
+	altNames
+	altAddresses
+	numSettings
+)
+
+// maxAliases is the most variables that a dialect has for one setting.
+const maxAliases = 3
+
+// settings holds the variables of one host that have a meaning. The aliases of a
+// setting are separate variables, each with its own precedence.
+type settings [numSettings][maxAliases]*value.Field
+
+// pick returns the strongest alias that is set and not null, or nil.
+func (s *settings) pick(which setting) *value.Field {
+	for _, f := range slices.Backward(s[which][:]) {
+		if f != nil && f.Value.Kind != value.Null {
+			return f
+		}
+	}
+	return nil
+}
+
+type slot struct {
+	setting setting
+	alias   int
+}
+
+type found struct {
+	slot
+	field *value.Field
+}
+
+// A sieve picks the settings out of hosts' variables. It sifts a large layer
+// once, however many hosts share it.
+type sieve struct {
+	reader  *source.Reader
+	dialect *dialect
+	slots   map[string][]slot // nil for a name that was seen and means nothing
+	shared  map[layerID][]found
+}
+
+type layerID struct {
+	first  *value.Field
+	length int
+}
+
+func newSieve(r *source.Reader, d *dialect) *sieve {
+	s := &sieve{r, d, map[string][]slot{}, map[layerID][]found{}}
+	for which, names := range d.variables {
+		for alias, name := range names {
+			s.slots[name] = append(s.slots[name], slot{setting(which), alias})
+		}
+	}
+	return s
+}
+
+// fill sets dst to the host's settings.
+func (s *sieve) fill(dst *settings, h declared.Host) {
+	const small = 8 // a layer that is quicker to sift than to remember
+	*dst = settings{}
+	var buffer [small]found
+	for _, layer := range h.Layers {
+		var fields []found
+		if len(layer) <= small && !s.dialect.kubeKey {
+			fields = s.sift(buffer[:0], layer)
+		} else {
+			id, known := layerID{&layer[0], len(layer)}, false
+			if fields, known = s.shared[id]; !known {
+				fields = s.sift(nil, layer)
+				s.shared[id] = fields
+			}
+		}
+		for _, f := range fields {
+			dst[f.setting][f.alias] = f.field
+		}
+	}
+}
+
+func (s *sieve) sift(fields []found, layer []value.Field) []found {
+	for i := range layer {
+		f := &layer[i]
+		if f.Key != "connector" || !s.dialect.kubeKey {
+			fields = s.add(fields, f)
+			continue
+		}
+		for _, inner := range f.Value.Fields {
+			inner.Key = "connector." + inner.Key
+			fields = s.add(fields, &inner)
+		}
+	}
+	return fields
+}
+
+// add appends f if it is a setting, or replaces an earlier value of it.
+func (s *sieve) add(fields []found, f *value.Field) []found {
+	slots, seen := s.slots[f.Key]
+	if !seen {
+		s.slots[f.Key] = nil
+		warnOfMisspeltVariable(s.reader, s.dialect, f)
+	}
+	for _, at := range slots {
+		i := slices.IndexFunc(fields, func(e found) bool { return e.slot == at })
+		if i < 0 {
+			fields = append(fields, found{at, f})
+			continue
+		}
+		if old := fields[i].field; (at.setting == sshAddress || at.setting == address) && old.Value.Text != f.Value.Text {
+			s.reader.Warnf(f.Pos, "%s replaces the different one at %s; is one name used for two machines?", f.Key, old.Pos)
+		}
+		fields[i].field = f
+	}
+	return fields
+}

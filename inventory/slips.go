@@ -1,0 +1,138 @@
+package inventory
+
+import (
+	"cmp"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/keelson/keelson/inventory/internal/source"
+	"github.com/keelson/keelson/inventory/internal/value"
+)
+
+// warnOfSlips warns of what is valid but probably not meant.
+func warnOfSlips(r *source.Reader, where source.Pos, inv *Inventory, d *dialect) {
+	warnOfGroups(r, inv, d)
+	for _, h := range inv.declared.Hosts {
+		// Kubespray's bastion, and a lone server, are named like their own group.
+		if members, isGroup := inv.Groups[h.Name]; isGroup && (len(members) != 1 || members[0] != h.Name) {
+			r.Warnf(h.Pos, "%q is read as a host, but it is also a group; to include a group, list it under children", h.Name)
+		}
+	}
+	warnOfSharedAddresses(r, where, inv.Hosts)
+	switch {
+	case len(inv.Hosts) == 0:
+		r.Warnf(where, "the inventory has no hosts")
+	case !slices.ContainsFunc(inv.Hosts, func(h Host) bool { return len(h.Roles) > 0 }):
+		r.Warnf(where, "no host has a role; roles come from groups such as %s, %s and %s", d.groups[Etcd][0], d.groups[ControlPlane][0], d.groups[Worker][0])
+	case !inv.Hosts[0].Has(Etcd):
+		r.Warnf(where, "no host is in the group etcd")
+	}
+}
+
+// warnOfGroups warns of groups that look as if they gave a role, if one of their
+// hosts lacks it.
+func warnOfGroups(r *source.Reader, inv *Inventory, d *dialect) {
+	for _, role := range allRoles() {
+		names := d.groups[role]
+		if len(names) == 0 {
+			continue
+		}
+		lookalikes := slices.Concat(names, commonNames(role))
+		var has map[string]bool
+		for _, g := range inv.declared.Groups {
+			if !slices.ContainsFunc(lookalikes, func(name string) bool { return resembles(g.Name, name) }) || slices.Contains(names, g.Name) {
+				continue
+			}
+			if has == nil {
+				has = map[string]bool{}
+				for _, h := range inv.Hosts {
+					has[h.Name] = h.Has(role)
+				}
+			}
+			if slices.ContainsFunc(g.Hosts, func(name string) bool { return !has[name] }) {
+				r.Warnf(g.Pos, "the group %+q gives no role; for the role %s, name it %q", g.Name, role, names[0])
+			}
+		}
+	}
+}
+
+// commonNames returns what other installers call a role's group.
+func commonNames(role Role) []string {
+	switch role {
+	case ControlPlane:
+		return []string{"masters", "control_plane", "kube_control_plane", "kube_master"}
+	case Worker:
+		return []string{"nodes", "workers", "kube_node", "kube_worker"}
+	}
+	return nil
+}
+
+func warnOfMisspeltVariable(r *source.Reader, d *dialect, f *value.Field) {
+	const shortest = 7 // "ip" and "port" are one slip away from many proper names
+	for _, names := range d.variables {
+		for _, name := range names {
+			if strings.EqualFold(f.Key, name) || len(name) >= shortest && resembles(f.Key, name) {
+				r.Warnf(f.Pos, "the variable %+q has no effect; is %s meant?", f.Key, name)
+				return
+			}
+		}
+	}
+}
+
+// resembles reports whether two names are equal but for case, "-" in place of
+// "_", and one letter that is added, left out, changed or swapped with the next.
+func resembles(x, y string) bool {
+	if len(x) > 3*len(y)+4 {
+		return false
+	}
+	fold := func(s string) []rune { return []rune(strings.ReplaceAll(strings.ToLower(s), "-", "_")) }
+	a, b := fold(x), fold(y)
+	for len(a) > 0 && len(b) > 0 && a[0] == b[0] {
+		a, b = a[1:], b[1:]
+	}
+	for len(a) > 0 && len(b) > 0 && a[len(a)-1] == b[len(b)-1] {
+		a, b = a[:len(a)-1], b[:len(b)-1]
+	}
+	return len(a) <= 1 && len(b) <= 1 || len(a) == 2 && len(b) == 2 && a[0] == b[1] && a[1] == b[0]
+}
+
+// warnOfSharedAddresses warns of two names for one machine, which would each
+// overwrite the other's files.
+func warnOfSharedAddresses(r *source.Reader, where source.Pos, hosts []Host) {
+	type place struct {
+		what, address string
+		port          int
+	}
+	first := make(map[place]string, 2*len(hosts))
+	for _, h := range hosts {
+		if len(h.Roles) == 0 {
+			continue
+		}
+		c := h.Connection
+		ssh := place{"SSH address", cmp.Or(c.Address, h.Name), cmp.Or(c.Port, 22)}
+		if c.Local {
+			ssh = place{"connection", "local", 0}
+		}
+		for _, p := range []place{ssh, {"address", h.Address, 0}, {"access address", h.AccessAddress, 0}} {
+			if p.address == "" {
+				continue
+			}
+			p.address = canonical(p.address)
+			if other, taken := first[p]; taken {
+				r.Warnf(where, "hosts %q and %q have the same %s, %s", other, h.Name, p.what, p.address)
+				break
+			}
+			first[p] = h.Name
+		}
+	}
+}
+
+func canonical(address string) string {
+	if strings.Contains(address, ":") {
+		if ip, err := netip.ParseAddr(address); err == nil {
+			return ip.Unmap().String()
+		}
+	}
+	return strings.ToLower(strings.TrimSuffix(address, "."))
+}
