@@ -1,0 +1,115 @@
+package certs
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"reflect"
+	"time"
+
+	"github.com/keelson/keelson/internal/pki"
+	"github.com/keelson/keelson/inventory"
+)
+
+// A cluster is a Spec that has been checked, with its defaults filled in.
+type cluster struct {
+	Spec
+	// now is the one instant at which everything is judged and dated.
+	now time.Time
+	// limit is nil when every host may be changed.
+	limit map[string]bool
+	// namesakes maps the CN that the layout gives a host to that host.
+	namesakes map[string]string
+}
+
+func newCluster(spec Spec) (*cluster, error) {
+	if err := spec.Inventory.Validate(); err != nil {
+		return nil, err
+	}
+	c := &cluster{Spec: spec, now: time.Now(), namesakes: map[string]string{}}
+	if reflect.ValueOf(c.Layout).IsZero() {
+		c.Layout = kubespray()
+	}
+	c.Timeout = cmp.Or(c.Timeout, 30*time.Second)
+	if err := c.Layout.validate(); err != nil {
+		return nil, err
+	}
+	if c.Validity < 0 || c.RenewBefore < 0 || c.Timeout < 0 {
+		return nil, errors.New("the validity, the renewal window and the time-out cannot be negative")
+	}
+	known := make(map[string]bool, len(c.Inventory.Hosts))
+	served := false
+	for _, h := range c.Inventory.Hosts {
+		known[h.Name] = true
+		served = served || c.serves(h)
+		for _, p := range []Pair{c.Layout.Server, c.Layout.Peer, c.Layout.Admin, c.Layout.Client} {
+			if cn := expand(p.CN, h.Name); cn != p.CN {
+				c.namesakes[cn] = h.Name
+			}
+		}
+	}
+	if !served {
+		return nil, errors.New("no host in the inventory is an etcd member or a client of etcd; check its groups")
+	}
+	if spec.Limit != nil {
+		c.limit = make(map[string]bool, len(spec.Limit))
+	}
+	for _, name := range spec.Limit {
+		if !known[name] {
+			return nil, fmt.Errorf("the limit names %q, which is not in the inventory", name)
+		}
+		c.limit[name] = true
+	}
+	for name, sans := range spec.SANs {
+		if !known[name] {
+			return nil, fmt.Errorf("SANs are given for %q, which is not in the inventory", name)
+		}
+		if _, err := parseSANs(sans); err != nil {
+			return nil, fmt.Errorf("%s: %w", name, err)
+		}
+	}
+	if _, err := parseSANs(c.Layout.For("host").SANs); err != nil {
+		return nil, fmt.Errorf("layout %q: %w", c.Layout.Name, err)
+	}
+	return c, nil
+}
+
+// serves reports whether the layout gives the host any files.
+func (c *cluster) serves(h inventory.Host) bool {
+	return h.Has(inventory.Etcd) || h.Has(c.Layout.ClientRoles...)
+}
+
+// within reports whether the host is inside the limit.
+func (c *cluster) within(host string) bool { return c.limit == nil || c.limit[host] }
+
+// covered returns the names of the hosts that a job's result lists.
+func (c *cluster) covered(s *State) []string {
+	var names []string
+	for _, h := range s.Hosts {
+		if c.within(h.Name) {
+			names = append(names, h.Name)
+		}
+	}
+	return names
+}
+
+func (c *cluster) openFolder() (*pki.Folder, error) {
+	return pki.Open(c.PKI, string(c.Passphrase), c.Timeout)
+}
+
+// stamp formats a time for a person.
+func stamp(t time.Time) string { return t.UTC().Format("2006-01-02 15:04 MST") }
+
+// span formats a length of time in the largest unit that suits it.
+func span(d time.Duration) string {
+	switch d = d.Abs(); {
+	case d >= 48*time.Hour:
+		return fmt.Sprintf("%d days", d/(24*time.Hour))
+	case d >= 2*time.Hour:
+		return fmt.Sprintf("%d hours", d/time.Hour)
+	case d >= 2*time.Minute:
+		return fmt.Sprintf("%d minutes", d/time.Minute)
+	default:
+		return d.Round(time.Second).String()
+	}
+}

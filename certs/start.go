@@ -1,0 +1,37 @@
+package certs
+
+import (
+	"context"
+	"path"
+	"slices"
+
+	"github.com/keelson/keelson/transport"
+)
+
+// startMarkerName is an empty file that is written with a member's repaired
+// certificates and removed once its unit has been started. Without it, a run cut
+// between the two would leave a failed unit whose cause can no longer be seen.
+const startMarkerName = ".keelson-start-v1"
+
+func (h *HostState) startMarker() transport.File {
+	return transport.File{Path: path.Join(path.Dir(h.CAs[0].Path), startMarkerName), Mode: 0o600, Content: transport.Bytes(nil)}
+}
+
+// awaitsStart reports whether an earlier run left the marker.
+func (h *HostState) awaitsStart() bool {
+	dir := h.dirs[path.Dir(h.CAs[0].Path)]
+	return h.Member && slices.ContainsFunc(dir.Entries, func(e transport.Info) bool { return path.Base(e.Path) == startMarkerName })
+}
+
+// startEtcd starts the unit, which does nothing to one that runs. It does not
+// wait, as a member is ready only when others are.
+func (h *HostState) startEtcd(ctx context.Context, tr transport.Transport) error {
+	if h.unit.Load == "loaded" {
+		for _, args := range [][]string{{"systemctl", "reset-failed", h.layout.Unit}, {"systemctl", "start", "--no-block", h.layout.Unit}} {
+			if err := tr.Run(ctx, h.Name, transport.Cmd{Args: args}); err != nil {
+				return err
+			}
+		}
+	}
+	return tr.Write(ctx, h.Name, transport.File{Path: h.startMarker().Path, Kind: transport.Absent})
+}

@@ -1,0 +1,133 @@
+package certs
+
+import (
+	"crypto"
+	"crypto/x509"
+	"io/fs"
+	"slices"
+	"time"
+
+	"github.com/keelson/keelson/inventory"
+	"github.com/keelson/keelson/transport"
+)
+
+// A State is what the hosts hold. It shows no private key.
+type State struct {
+	// Hosts has, in the inventory's order, every etcd member and every client
+	// within the limit.
+	Hosts []*HostState
+}
+
+// A HostState is what one host holds.
+type HostState struct {
+	// Name is the inventory name.
+	Name string
+	// Member reports that the host has the etcd role.
+	Member bool
+	// Err says why the host could not be read. Nothing is then known of its files.
+	Err error
+	// Skew is how far the host's clock is ahead of the controller's.
+	Skew time.Duration
+	// CAs are the files with the certificates that the host trusts. A member's
+	// first is the one that etcd reads.
+	CAs []File
+	// Pairs are the pairs that the layout gives the host, whether there or not.
+	Pairs []HeldPair
+	// Others are the paths of the other entries in the layout's folders.
+	Others []string
+
+	host   inventory.Host
+	layout Layout
+	// dirs holds the folders of CAs and Pairs, by path.
+	dirs map[string]*transport.Info
+	// The rest is read on members only.
+	settings    settings
+	unit        transport.Unit
+	address     string // of the default route
+	otherLayout string // a built-in layout whose server certificate is here
+}
+
+// A HeldPair is a certificate and its key as they are on a host.
+type HeldPair struct {
+	// Uses says what the layout keeps the pair for.
+	Uses []Use
+	// Cert and Key are the two files.
+	Cert, Key File
+	// Matches reports that the certificate is for the key.
+	Matches bool
+
+	cn string
+}
+
+// A File is one path on a host.
+type File struct {
+	// Path is the path that the layout gives.
+	Path string
+	// Exists reports that something is there.
+	Exists bool
+	// Err says why what is there cannot be used.
+	Err error
+	// Mode, Owner, Group and ModTime are as in [transport.Info].
+	Mode         fs.FileMode
+	Owner, Group string
+	ModTime      time.Time
+	// Certs are the certificates in the file, in order.
+	Certs []*x509.Certificate
+
+	// These two are pointers, so that printing a File prints no key.
+	info *transport.Info
+	key  crypto.Signer
+}
+
+// leaf returns the pair's certificate, or nil.
+func (p *HeldPair) leaf() *x509.Certificate {
+	if len(p.Cert.Certs) == 0 {
+		return nil
+	}
+	return p.Cert.Certs[0]
+}
+
+func (p *HeldPair) has(u Use) bool { return slices.Contains(p.Uses, u) }
+
+// serves reports whether etcd answers on a port with the pair.
+func (p *HeldPair) serves() bool { return p.has(Server) || p.has(Peer) }
+
+// use returns the most demanding of the pair's uses.
+func (p *HeldPair) use() Use {
+	if p.has(Peer) {
+		return Peer
+	}
+	return p.Uses[0]
+}
+
+// pairFor returns the host's pair for a use, or nil.
+func (h *HostState) pairFor(u Use) *HeldPair {
+	for i := range h.Pairs {
+		if h.Pairs[i].has(u) {
+			return &h.Pairs[i]
+		}
+	}
+	return nil
+}
+
+// files returns every file that the layout gives the host.
+func (h *HostState) files() []*File {
+	var files []*File
+	for i := range h.CAs {
+		files = append(files, &h.CAs[i])
+	}
+	for i := range h.Pairs {
+		files = append(files, &h.Pairs[i].Key, &h.Pairs[i].Cert)
+	}
+	return files
+}
+
+// witnesses returns the hosts whose files say which CA the cluster trusts: the
+// members, or where etcd is not in the inventory, its clients.
+func (s *State) witnesses() []*HostState {
+	members := slices.DeleteFunc(slices.Clone(s.Hosts), func(h *HostState) bool { return !h.Member })
+	if len(members) == 0 {
+		return s.Hosts
+	}
+	return members
+}

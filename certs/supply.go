@@ -1,0 +1,99 @@
+package certs
+
+import (
+	"context"
+	"crypto"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"io/fs"
+	"path"
+	"slices"
+
+	"github.com/keelson/keelson/internal/pki"
+	"github.com/keelson/keelson/transport"
+)
+
+// SupplyFrom supplies the pairs in a folder whose files are named as on the
+// hosts. It looks in a subfolder named after the host, then at the top. A pair
+// that is in neither place is left to the CA.
+func SupplyFrom(folder fs.FS) SupplyFunc {
+	return func(host string, _ Use, at Pair) (cert, key []byte, err error) {
+		if _, err := fs.Stat(folder, "."); err != nil {
+			return nil, nil, err
+		}
+		for _, dir := range []string{host, "."} {
+			cert, certErr := fs.ReadFile(folder, path.Join(dir, path.Base(at.Cert)))
+			key, keyErr := fs.ReadFile(folder, path.Join(dir, path.Base(at.Key)))
+			if !errors.Is(certErr, fs.ErrNotExist) || !errors.Is(keyErr, fs.ErrNotExist) {
+				return cert, key, errors.Join(certErr, keyErr)
+			}
+		}
+		return nil, nil, nil
+	}
+}
+
+// supply plans to send the caller's pair, and reports whether there is one. A
+// pair that will not do blocks the plan, as any bad input does.
+func (y *syncer) supply(r *repair, p *HeldPair, v verdict, sans []string) (bool, error) {
+	if y.Supply == nil {
+		return false, nil
+	}
+	h := r.host
+	served, key, err := y.supplied(h, p, sans)
+	if err != nil {
+		y.block(h.Name, fmt.Sprintf("the pair supplied for %s: %v", p.Cert.Path, err), "")
+		return true, nil
+	}
+	if served == nil {
+		return false, nil
+	}
+	leaf := served[0]
+	if left := leaf.NotAfter.Sub(y.now); left < y.window(leaf) || y.Renew || y.Rekey {
+		y.warn(h.Name, fmt.Sprintf("%s is supplied, so it is never reissued; it expires in %s", p.Cert.Path, span(left)), "supply a newer one")
+	}
+	if len(v.faults) == 0 && p.leaf().Equal(leaf) {
+		r.repairAccess(&p.Key, true)
+		r.repairAccess(&p.Cert, false)
+		return true, nil
+	}
+	if err := y.checkClock(h, leaf.NotBefore, leaf.NotAfter); err != nil {
+		return true, err
+	}
+	if pki.Matches(leaf, p.Key.key) && pki.Plain(p.Key.info.Data) {
+		key = nil
+		r.repairAccess(&p.Key, true)
+	}
+	reason := append(slices.Clip(v.faults), "another pair is supplied")[0]
+	detail := fmt.Sprintf("%s: as supplied, CN %s, valid %s to %s (%s)", p.Cert.Path, leaf.Subject.CommonName, stamp(leaf.NotBefore), stamp(leaf.NotAfter), reason)
+	r.edits = append(r.edits, edit{reason, detail, func(context.Context) ([]transport.File, error) { return h.pairFiles(p, v, served, key) }})
+	return true, nil
+}
+
+// supplied returns the caller's pair, checked, or nil if there is none.
+func (y *syncer) supplied(h *HostState, p *HeldPair, sans []string) ([]*x509.Certificate, crypto.Signer, error) {
+	certText, keyText, err := y.Supply(h.Name, p.use(), Pair{Cert: p.Cert.Path, Key: p.Key.Path, CN: p.cn})
+	if err != nil || certText == nil && keyText == nil {
+		return nil, nil, err
+	}
+	certs, err := pki.ParseCerts(certText)
+	if err != nil {
+		return nil, nil, err
+	}
+	key, err := pki.ParseKey(keyText, string(y.Passphrase))
+	if err != nil {
+		return nil, nil, err
+	}
+	// The pairs for the new CA may be at hand before the members trust it.
+	if y.phase == pki.Trust && pki.Path(certs, y.folder.Next.Chain) != nil {
+		return nil, nil, nil
+	}
+	served, err := vet(certs, key, y.issuer, p.use(), sans, y.now)
+	if err != nil {
+		return nil, nil, err
+	}
+	if other := y.namesake(h, served[0]); other != "" {
+		return nil, nil, fmt.Errorf("it belongs to %s (CN %s)", other, served[0].Subject.CommonName)
+	}
+	return served, key, nil
+}

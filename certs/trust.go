@@ -1,0 +1,238 @@
+package certs
+
+import (
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/keelson/keelson"
+	"github.com/keelson/keelson/internal/pki"
+)
+
+// A trust says which CAs count, as the PKI folder and its rotation have it. The
+// zero value has no CA.
+type trust struct {
+	// issuer is the CA under which new leaves are issued.
+	issuer *pki.CA
+	// trusted must be in each host's CA file, and accepted may have signed a
+	// leaf that stays.
+	trusted, accepted []*pki.CA
+	// known may have signed a leaf whose names carry over into its successor.
+	known []*pki.CA
+	// phase is empty unless a rotation is under way.
+	phase pki.Phase
+	// remote reports that Spec.Issue signs for the issuer.
+	remote bool
+}
+
+func trustIn(ca *pki.CA) trust {
+	if ca == nil {
+		return trust{}
+	}
+	only := []*pki.CA{ca}
+	return trust{issuer: ca, trusted: only, accepted: only, known: only}
+}
+
+// loadTrust joins what the folder holds with what the caller brings.
+func (c *cluster) loadTrust(f *pki.Folder) (trust, error) {
+	if c.Signer != nil && c.Issue != nil {
+		return trust{}, errors.New("give either a signer or an issuer, not both")
+	}
+	ca, err := c.givenCA(f)
+	if err != nil {
+		return trust{}, err
+	}
+	t := trustIn(ca)
+	if f.Rotating() {
+		both, next := []*pki.CA{f.CA, f.Next}, []*pki.CA{f.Next}
+		t = trust{issuer: f.Next, trusted: both, accepted: next, known: both, phase: f.Rotation.Phase}
+		switch t.phase {
+		case pki.Trust:
+			t.issuer, t.accepted = f.CA, []*pki.CA{f.CA}
+		case pki.Retire:
+			t.trusted = next
+		}
+	}
+	if t.issuer == nil {
+		return t, nil
+	}
+	// During a rotation an issuer serves the new CA, unless that has a key here.
+	t.remote = c.Issue != nil && (f.Next == nil || (t.issuer == f.Next) == (f.Next.Key == nil))
+	if c.Signer != nil {
+		if !slices.ContainsFunc(t.known, func(ca *pki.CA) bool { return pki.Matches(ca.Cert(), c.Signer) }) {
+			return trust{}, fmt.Errorf("the signer's key is not that of the CA %s", pki.Describe(t.issuer.Cert()))
+		}
+		if pki.Matches(t.issuer.Cert(), c.Signer) {
+			t.issuer = &pki.CA{Chain: t.issuer.Chain, Key: c.Signer}
+		}
+	}
+	return t, nil
+}
+
+// givenCA returns the folder's CA, or else the one in Spec.CACert.
+func (c *cluster) givenCA(f *pki.Folder) (*pki.CA, error) {
+	if c.CACert == nil {
+		return f.CA, nil
+	}
+	certs, err := pki.ParseCerts(c.CACert)
+	if err != nil {
+		return nil, fmt.Errorf("the given CA certificate: %w", err)
+	}
+	if f.CA != nil {
+		if !f.CA.In(certs) && (f.Next == nil || !f.Next.In(certs)) {
+			return nil, fmt.Errorf("%s holds the CA %s, not the given one, %s; to change the CA, rotate it",
+				f.Dir, pki.Describe(f.CA.Cert()), pki.Describe(certs[0]))
+		}
+		return f.CA, nil
+	}
+	ca, err := pki.NewCA(certs, f.LoneKey)
+	if err != nil {
+		return nil, fmt.Errorf("the given CA certificate: %w", err)
+	}
+	return ca, nil
+}
+
+// canIssue reports whether there is any way to have a leaf signed.
+func (t trust) canIssue() bool { return t.issuer != nil && (t.remote || t.issuer.Key != nil) }
+
+func anchorsOf(cas []*pki.CA) []*x509.Certificate {
+	if len(cas) == 1 {
+		return cas[0].Chain
+	}
+	var anchors []*x509.Certificate
+	for _, ca := range cas {
+		anchors = append(anchors, ca.Chain...)
+	}
+	return anchors
+}
+
+// An allegiance is what a host's files say of the CA that it belongs to.
+type allegiance struct {
+	// ours reports that it is one of the known CAs.
+	ours bool
+	// other describes another CA. It is empty if the host holds no certificate.
+	other string
+}
+
+// allegianceOf goes by a host's CA file, or if that says nothing, by its leaves.
+func (t trust) allegianceOf(h *HostState) allegiance {
+	if bundle := h.CAs[0].Certs; len(bundle) > 0 {
+		if slices.ContainsFunc(t.known, func(ca *pki.CA) bool { return ca.In(bundle) }) {
+			return allegiance{ours: true}
+		}
+		return allegiance{other: pki.Describe(bundle[0])}
+	}
+	var a allegiance
+	for _, p := range h.Pairs {
+		if pki.Path(p.Cert.Certs, anchorsOf(t.known)) != nil {
+			return allegiance{ours: true}
+		}
+		if p.leaf() != nil {
+			a.other = fmt.Sprintf("%q", p.leaf().Issuer.CommonName)
+		}
+	}
+	return a
+}
+
+// A poll is the witnesses' allegiances, by name.
+type poll struct {
+	ours, unknown []string
+	// rival is the other CA that most hold, and rivals are they.
+	rival  string
+	rivals []string
+}
+
+func (t trust) poll(s *State) poll {
+	var p poll
+	others := map[string][]string{}
+	for _, h := range s.witnesses() {
+		if h.Err != nil {
+			p.unknown = append(p.unknown, h.Name)
+			continue
+		}
+		switch a := t.allegianceOf(h); {
+		case a.ours:
+			p.ours = append(p.ours, h.Name)
+		case a.other != "":
+			if others[a.other] = append(others[a.other], h.Name); len(others[a.other]) > len(p.rivals) {
+				p.rival, p.rivals = a.other, others[a.other]
+			}
+		}
+	}
+	return p
+}
+
+// refusals returns the reasons for which a sync would replace the cluster's
+// trust, or start a second one.
+func (c *cluster) refusals(s *State, t trust, p poll) []keelson.Note {
+	const adopt = `name the PKI folder that holds that CA, or fetch it from the hosts into an empty one with "certs adopt"`
+	if t.issuer != nil {
+		if len(p.rivals) <= len(p.ours) {
+			return nil
+		}
+		who := "no member trusts"
+		if len(p.ours) > 0 {
+			who = "only " + list(p.ours) + " can be seen to trust"
+		}
+		return []keelson.Note{{
+			Text:   fmt.Sprintf("%s the controller's CA %s; the CA on %s is %s", who, pki.Describe(t.issuer.Cert()), list(p.rivals), p.rival),
+			Remedy: adopt + `; to change the CA on purpose, use "certs rotate-ca"`,
+		}}
+	}
+	if len(p.rivals) > 0 {
+		return []keelson.Note{{
+			Text:   fmt.Sprintf("the PKI folder %s holds no CA, but the CA on %s is %s; a new one would cut the cluster off from it", c.PKI, list(p.rivals), p.rival),
+			Remedy: adopt + `; if its key is lost, use "certs rotate-ca"`,
+		}}
+	}
+	var notes []keelson.Note
+	for _, h := range s.witnesses() {
+		switch {
+		case !h.Member:
+			return []keelson.Note{{Text: "the inventory has no etcd host, and the PKI folder holds no CA", Remedy: "put the CA of the etcd that these hosts call in " + c.PKI}}
+		case h.Err != nil:
+			notes = append(notes, keelson.Note{Host: h.Name, Text: h.Err.Error(),
+				Remedy: "a new CA is made only when every etcd host is seen to hold none; bring the host back, or name the PKI folder that holds the cluster's CA"})
+		case h.CAs[0].Exists:
+			notes = append(notes, keelson.Note{Host: h.Name, Text: fmt.Sprintf("the PKI folder holds no CA, but %s exists and is unreadable: %v", h.CAs[0].Path, h.CAs[0].Err),
+				Remedy: "name the PKI folder that holds the cluster's CA, or move that file aside"})
+		}
+	}
+	return notes
+}
+
+// misplaced returns a note if a member's certificates are not where the layout
+// says, so that a sync would lay a second PKI beside the one in use.
+func (h *HostState) misplaced() (keelson.Note, bool) {
+	if !h.Member || h.Err != nil || h.pairFor(Server).Cert.Exists {
+		return keelson.Note{}, false
+	}
+	if h.otherLayout != "" {
+		return keelson.Note{Host: h.Name,
+			Text:   fmt.Sprintf("its certificates are in the %s layout, not %s", h.otherLayout, h.layout.Name),
+			Remedy: "use the layout " + h.otherLayout}, true
+	}
+	if inUse, ours := h.settings["cert-file"], h.pairFor(Server).Cert.Path; inUse != "" && !samePath(inUse, ours) {
+		return keelson.Note{Host: h.Name,
+			Text:   fmt.Sprintf("etcd is set to serve %s, but the %s layout has %s", inUse, h.layout.Name, ours),
+			Remedy: "use the layout, and the inventory names, with which the cluster was built"}, true
+	}
+	return keelson.Note{}, false
+}
+
+// samePath reports whether a path in etcd's settings may be the layout's, which
+// can be relative to a folder that we do not know.
+func samePath(configured, ours string) bool {
+	return configured == ours || !strings.HasPrefix(ours, "/") && strings.HasSuffix(configured, "/"+ours)
+}
+
+// list names the first few of many.
+func list(names []string) string {
+	const shown = 5
+	if len(names) > shown {
+		return fmt.Sprintf("%s and %d more", strings.Join(names[:shown], ", "), len(names)-shown)
+	}
+	return strings.Join(names, ", ")
+}

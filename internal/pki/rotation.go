@@ -1,0 +1,169 @@
+package pki
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"regexp"
+	"slices"
+	"time"
+)
+
+const (
+	rotationFile    = "rotation.json"
+	rotationVersion = 1
+	nextStem        = "ca-next"
+)
+
+// A Phase is a stage of a CA's rotation.
+type Phase string
+
+// The phases, in order.
+const (
+	Trust  Phase = "trust"  // hosts trust both CAs; the old one issues
+	Swap   Phase = "swap"   // hosts trust both; the new one issues
+	Retire Phase = "retire" // hosts trust the new one alone
+	Done   Phase = "done"
+)
+
+// A Rotation is the record in rotation.json.
+type Rotation struct {
+	Version int `json:"version"`
+	// Phase is the phase that has begun. It says what a sync gives to hosts.
+	Phase Phase `json:"phase"`
+	// Proven reports that handshakes have shown the phase complete on the members.
+	Proven bool `json:"proven"`
+	// Outage reports that the old certificates were of no more use, so that the
+	// rotation went straight to Retire.
+	Outage bool `json:"outage,omitempty"`
+	// Old is the name under which the old pair is kept, without ".pem".
+	Old string `json:"old"`
+	// NewKey is the [KeyID] of the new CA.
+	NewKey string `json:"newKey"`
+	// Updated is when the record last changed.
+	Updated time.Time `json:"updated"`
+	// Waiting lists, by host, the clients of etcd that were running when the
+	// phase's files were written, and so have yet to load them.
+	Waiting map[string][]Process `json:"waiting,omitempty"`
+}
+
+// A Process identifies one run of a program.
+type Process struct {
+	Program string    `json:"program"`
+	PID     int       `json:"pid"`
+	Started time.Time `json:"started"`
+}
+
+var oldStem = regexp.MustCompile(`^ca-old-[0-9a-f]+$`)
+
+func readRotation(path string) (*Rotation, error) {
+	data, err := os.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	var r Rotation
+	err = json.Unmarshal(data, &r)
+	switch {
+	case r.Version > rotationVersion:
+		return nil, fmt.Errorf("%s has format %d, and this release reads up to %d; use a newer release", path, r.Version, rotationVersion)
+	case err != nil:
+		return nil, fmt.Errorf("%s: %w", path, err)
+	case r.Version < 1 || !slices.Contains([]Phase{Trust, Swap, Retire, Done}, r.Phase) || !oldStem.MatchString(r.Old):
+		return nil, fmt.Errorf("%s is not the record of a rotation; restore it from a backup", path)
+	}
+	return &r, nil
+}
+
+// Rotating reports whether a rotation is under way.
+func (f *Folder) Rotating() bool { return f.Rotation != nil && f.Rotation.Phase != Done }
+
+// readBoth reads a rotation's two CAs from their own files, so that it does not
+// matter how far a cut [Folder.Finish] came with ca.pem and ca-key.pem.
+func (f *Folder) readBoth() (err error) {
+	if f.CA, err = f.readCA(f.Rotation.Old); err == nil {
+		f.Next, err = f.readCA(nextStem)
+	}
+	if err == nil && KeyID(f.Next.Cert()) != f.Rotation.NewKey {
+		err = fmt.Errorf("%s is not the CA with which it began", f.Path(nextStem+".pem"))
+	}
+	if err != nil {
+		return fmt.Errorf("a rotation of the CA is under way: %w", err)
+	}
+	return nil
+}
+
+// Begin records the start of a rotation from old to next.
+func (f *Folder) Begin(ctx context.Context, old, next *CA, outage bool) error {
+	if f.Rotating() {
+		return errors.New("a rotation of the CA is under way")
+	}
+	r := Rotation{Phase: Trust, Outage: outage, Old: "ca-old-" + KeyID(old.Cert()), NewKey: KeyID(next.Cert())}
+	if outage {
+		r.Phase = Retire
+	}
+	return f.change(ctx, func() error {
+		if err := f.copyKey(KeyFile, r.Old+"-key.pem"); err != nil {
+			return err
+		}
+		if err := f.write(r.Old+".pem", EncodeCerts(old.Chain...), 0o644); err != nil {
+			return err
+		}
+		if err := f.writeKey(nextStem+"-key.pem", next.Key); err != nil {
+			return err
+		}
+		if err := f.write(nextStem+".pem", EncodeCerts(next.Chain...), 0o644); err != nil {
+			return err
+		}
+		return f.writeRotation(r)
+	})
+}
+
+// Record stores the progress of the rotation under way.
+func (f *Folder) Record(ctx context.Context, r Rotation) error {
+	return f.change(ctx, func() error { return f.writeRotation(r) })
+}
+
+// Finish makes the new CA the folder's own.
+func (f *Folder) Finish(ctx context.Context) error {
+	return f.change(ctx, func() error {
+		// Begin has kept the old key, and the new CA may have none here.
+		if err := f.remove(KeyFile); err != nil {
+			return err
+		}
+		if err := f.copyKey(nextStem+"-key.pem", KeyFile); err != nil {
+			return err
+		}
+		if err := f.write(CertFile, EncodeCerts(f.Next.Chain...), 0o644); err != nil {
+			return err
+		}
+		r := *f.Rotation
+		r.Phase, r.Proven, r.Waiting = Done, true, nil
+		if err := f.writeRotation(r); err != nil {
+			return err
+		}
+		return errors.Join(f.remove(nextStem+"-key.pem"), f.remove(nextStem+".pem"))
+	})
+}
+
+// copyKey copies a key's file as it is, if there is one.
+func (f *Folder) copyKey(from, to string) error {
+	data, err := f.readOptional(from)
+	if data == nil {
+		return err
+	}
+	return f.write(to, data, 0o600)
+}
+
+func (f *Folder) writeRotation(r Rotation) error {
+	r.Version, r.Updated = rotationVersion, time.Now().UTC().Truncate(time.Second)
+	data, err := json.MarshalIndent(r, "", "  ")
+	if err != nil {
+		return err
+	}
+	return f.write(rotationFile, append(data, '\n'), 0o644)
+}
