@@ -1,0 +1,220 @@
+package node
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/keelson/keelson/transport"
+)
+
+// An assessment is the judgement of one host that diagnosis and plans share.
+type assessment struct {
+	*Host
+	findings []Finding
+	refusals []Refusal
+	// needs gives the reason for each certificate that has to be replaced.
+	needs map[kind]string
+	// waiting holds the request that would replace it, where the kubelet has made one.
+	waiting map[kind]*request
+	// dead reports that the kubelet cannot log in.
+	dead bool
+	// repoint is the reason to rewrite the live kubeconfig, if any.
+	repoint string
+	// newCA reports that the kubelet must be told of another CA.
+	newCA bool
+}
+
+// assess judges a host. It is a pure function of what was inspected, and of the time.
+func assess(h *Host, info ClusterInfo, spec Spec) *assessment {
+	a := &assessment{Host: h, needs: make(map[kind]string), waiting: make(map[kind]*request)}
+	if h.Err != nil {
+		a.add(Unknown, strings.TrimPrefix(h.Err.Error(), h.Name+": "), remedyUnknown(h.Err))
+		return a
+	}
+	if k := kindOf(h.files[h.Layout.Kubeconfig].Data); k != "" && k != "Config" {
+		a.add(Unknown, fmt.Sprintf("%s is a %s, not a kubeconfig", h.Layout.Kubeconfig, k), "name the layout that the host has")
+		return a
+	}
+	a.checkSurroundings(spec)
+	if h.live.usesCertificate() {
+		a.checkClient(info, spec)
+	}
+	if h.settings.servingCSR {
+		a.checkServing(info, spec)
+	}
+	a.checkRequests(spec)
+	a.checkKubelet()
+	a.checkLeftovers()
+	return a
+}
+
+func remedyUnknown(err error) string {
+	switch {
+	case errors.Is(err, transport.ErrUnreachable):
+		return "check that the host is up and can be logged in to"
+	case errors.Is(err, errNoKubelet):
+		return "name the layout, or leave the host out"
+	}
+	return "mend that and run again; the kubelet's files can only be read as root"
+}
+
+func (a *assessment) add(p Problem, evidence, remedy string) {
+	a.findings = append(a.findings, Finding{p, evidence, remedy})
+}
+
+// find returns the first finding of any of the problems, or nil.
+func (a *assessment) find(problems ...Problem) *Finding {
+	if i := slices.IndexFunc(a.findings, func(f Finding) bool { return slices.Contains(problems, f.Problem) }); i >= 0 {
+		return &a.findings[i]
+	}
+	return nil
+}
+
+func (a *assessment) need(k kind, p Problem, evidence string) {
+	a.needs[k] = evidence
+	a.add(p, evidence, remedyRebootstrap)
+}
+
+func (a *assessment) checkSurroundings(spec Spec) {
+	if a.Skew.Abs() > spec.MaxSkew {
+		way, other := "ahead of", "the controller's"
+		if a.Skew < 0 {
+			way = "behind"
+		}
+		if a.asked {
+			other = "the API server's"
+		}
+		a.add(ClockSkew, fmt.Sprintf("the host's clock is %v %s %s", a.Skew.Abs().Round(time.Second), way, other),
+			"set the clock; the kubelet judges its certificates by it")
+	}
+	switch p := a.probe; {
+	case p.err != nil:
+		a.add(APIUnreachable, fmt.Sprintf("the host cannot reach %s: %s", a.Server, strings.TrimPrefix(p.err.Error(), a.Name+": ")),
+			"check the network, and the balancer or proxy at that address")
+	case len(p.chain) > 0 && a.now().After(p.chain[0].NotAfter):
+		a.add(APIExpired, fmt.Sprintf("the certificate of %s expired on %s", a.Server, date(p.chain[0].NotAfter)), remedyAPIExpired)
+	}
+}
+
+func (a *assessment) checkClient(info ClusterInfo, spec Spec) {
+	problem, evidence := a.client.fault(client, a.now(), spec.ExpiryWindow)
+	distrusted := !a.endpoint.Insecure && a.probe.distrusts(a.trust)
+	// Without the API server's word, a certificate from the CA that the server has left is as good as rejected.
+	rejected := a.clientRejected || !a.asked && distrusted && signedBy(a.client.chain, a.trust)
+	if rejected && (problem == "" || problem == NearExpiry) {
+		problem = ReplacedCA
+		evidence = fmt.Sprintf("the client certificate in %s is from a CA that the API server no longer trusts", a.client.Path)
+	}
+	if problem != "" {
+		a.need(client, problem, evidence)
+		a.dead = problem != NearExpiry
+	}
+	// Where no handshake could be tried, an unrelated CA is the only sign.
+	a.newCA = distrusted || len(a.probe.chain) == 0 && a.dead && len(info.CA) > 0 && !shareCA(a.trust, info.CA)
+	if distrusted {
+		a.repoint = fmt.Sprintf("%s is not signed by the CA in the kubelet's kubeconfig", a.Server)
+		if problem != ReplacedCA {
+			a.add(ReplacedCA, a.repoint, remedyRebootstrap)
+		}
+	}
+	if !a.dead && a.client.Path != a.named.Path && !a.named.usable(a.now()) {
+		_, why := a.named.fault(client, a.now(), spec.ExpiryWindow)
+		a.repoint = fmt.Sprintf("%s, but the one in %s is valid", why, a.client.Path)
+		a.add(StaleKubeconfig, a.repoint, remedyRebootstrap+", which repoints the kubeconfig and needs no CSR")
+	}
+	if a.dead && a.bootstrapErr != nil {
+		a.add(BootstrapRejected, fmt.Sprintf("%s: %v", a.Layout.Bootstrap, a.bootstrapErr), remedyRebootstrap)
+	}
+}
+
+func (a *assessment) checkServing(info ClusterInfo, spec Spec) {
+	problem, evidence := a.serving.fault(serving, a.now(), spec.ExpiryWindow)
+	// Some clusters sign serving certificates with a CA of their own, so another
+	// issuer is not enough to go by.
+	suspect := a.newCA || a.clientRejected || a.health != nil && strings.Contains(a.health.Error(), "unknown authority")
+	if problem == "" && suspect && len(info.CA) > 0 && !signedBy(a.serving.chain, info.CA) {
+		problem = ReplacedCA
+		evidence = fmt.Sprintf("the serving certificate in %s is not from the cluster's CA", a.serving.Path)
+	}
+	if problem != "" {
+		a.need(serving, problem, evidence)
+	}
+}
+
+func (a *assessment) checkRequests(spec Spec) {
+	applicant := a.applicant(a.bootstrapper, spec.SANs[a.Name], a.requests)
+	for _, k := range []kind{client, serving} {
+		r, refusals := pick(a.requests, k, applicant)
+		a.refusals = append(a.refusals, refusals...)
+		switch {
+		case r == nil || r.Issued:
+		case a.Started.IsZero():
+			a.refusals = append(a.refusals, Refusal{r.Name, "no kubelet is running that would collect the certificate"})
+		case a.needs[k] == "" && (r.Approved || k == serving && !a.settings.servingCSR || r.Requester != nodeUserPrefix+a.Node):
+			if !r.Approved {
+				a.refusals = append(a.refusals, Refusal{r.Name, "the kubelet has no use for it"})
+			}
+		case r.Approved:
+			a.waiting[k] = r
+			a.add(AwaitingSigner, fmt.Sprintf("the %s request %s is approved, and has not been issued", k, r.Name), remedySigner)
+		default:
+			a.waiting[k] = r
+			a.add(AwaitingApproval, fmt.Sprintf("the kubelet waits for its %s request %s", k, r.Name), "run node approve")
+		}
+	}
+	if len(a.waiting) > 0 && (!a.dead || a.waiting[client] != nil) && a.repoint == "" {
+		for i, f := range a.findings {
+			if f.Remedy == remedyRebootstrap && (a.waiting[client] != nil || f.Evidence == a.needs[serving]) {
+				a.findings[i].Remedy = "the kubelet has asked for a new one"
+			}
+		}
+	}
+}
+
+// checkKubelet reports what the credentials do not explain.
+func (a *assessment) checkKubelet() {
+	look := "see journalctl -u " + a.Layout.Unit + " on the host"
+	switch {
+	case a.dead || a.repoint != "":
+		if a.lastLog != "" {
+			f := a.find(BootstrapRejected)
+			if f == nil {
+				f = &a.findings[len(a.findings)-1]
+			}
+			f.Evidence += "; the kubelet last said: " + a.lastLog
+		}
+	case a.Started.IsZero():
+		evidence := a.unitState()
+		if a.lastLog != "" {
+			evidence += "; it last said: " + a.lastLog
+		}
+		a.add(KubeletDown, evidence, look)
+	case !a.asked:
+	case !a.Status.Registered:
+		a.add(NotReady, fmt.Sprintf("the cluster has no node %s", a.Node), "restart the kubelet, or give the node's name if it is another")
+	case !a.Status.Ready:
+		a.add(NotReady, "the node is not Ready: "+cmp.Or(a.Status.Message, "no reason is given"), look)
+	case a.health != nil && a.needs[serving] == "":
+		a.add(NotReady, a.health.Error(), "check that the API server can reach the kubelet's port")
+	}
+}
+
+func (a *assessment) checkLeftovers() {
+	var left []string
+	if a.marker.present() {
+		left = append(left, markerPath)
+	}
+	if a.Status.Marked {
+		left = append(left, "its cordon")
+	}
+	if a.hasToken {
+		left = append(left, "a bootstrap token")
+	}
+	if len(left) > 0 {
+		a.add(Unfinished, "a repair has not finished, and has left "+strings.Join(left, " and "), remedyRebootstrap+" to finish it")
+	}
+}

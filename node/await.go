@@ -1,0 +1,134 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/keelson/keelson"
+	"github.com/keelson/keelson/internal/job"
+)
+
+// obtain approves the kubelet's request of one kind, unless someone else does so
+// first, and waits until the host holds the certificate.
+func (r *repair) obtain(ctx context.Context, k kind) error {
+	w := &watch{repair: r, kind: k}
+	err := job.Wait(ctx, r.spec.Timeout, w.poll)
+	for _, line := range describeRefusals(w.refusals) {
+		r.run.Note(keelson.Note{Host: r.Name, Text: line})
+	}
+	if errors.Is(err, job.ErrTimeout) && errors.Is(err, errNoRequest) {
+		if said := lastComplaint(ctx, r.tr, r.Host); said != "" {
+			err = fmt.Errorf("%w; the kubelet last said: %s", err, said)
+		}
+	}
+	return err
+}
+
+var errNoRequest = errors.New("the kubelet has made no request that can be approved")
+
+// A watch follows one request from its creation to the host's disk.
+type watch struct {
+	*repair
+	kind kind
+	// approved is the request that we approved, or tried to.
+	approved *request
+	// refusals are the near misses that the plan did not report already.
+	refusals []Refusal
+	// looked is when the host was last read.
+	looked time.Time
+}
+
+func (w *watch) poll(ctx context.Context) error {
+	requests, err := w.session.requests(ctx, w.Node)
+	if err != nil {
+		return err
+	}
+	requests = slices.DeleteFunc(slices.Clone(requests), func(r request) bool { return w.earlier[r.UID] || r.kind() != w.kind })
+	// Asking the API server is cheap and reading the host is not.
+	if len(requests) == 0 && time.Since(w.looked) < time.Second {
+		return errNoRequest
+	}
+	w.looked = time.Now()
+	now, err := w.reread(ctx, w.tr, w.Layout.store(w.kind)...)
+	if err != nil {
+		return err
+	}
+	bootstrapper := w.bootstrapper
+	if w.bootstraps() {
+		bootstrapper = w.requester
+	}
+	r, refusals := pick(requests, w.kind, now.applicant(bootstrapper, w.spec.SANs[w.Name], requests))
+	w.refusals = slices.DeleteFunc(refusals, func(f Refusal) bool {
+		return slices.ContainsFunc(w.assessment.refusals, func(known Refusal) bool { return known.CSR == f.CSR })
+	})
+
+	if w.renewed(now, w.kind) {
+		if w.approved != nil && !w.approved.holds(now.stored(w.kind).leaf()) {
+			w.run.Note(keelson.Note{
+				Host: w.Name, Text: fmt.Sprintf("CSR %s was approved, but the host holds a certificate for another key", w.approved.Name),
+				Remedy: "unless the kubelet restarted just then, treat the bootstrap credential as stolen",
+			})
+		}
+		return nil
+	}
+	switch {
+	case r == nil && len(w.refusals) > 0:
+		return fmt.Errorf("%w: %s", errNoRequest, strings.Join(describeRefusals(w.refusals), "; "))
+	case r == nil && slices.ContainsFunc(requests, func(r request) bool { return r.Denied }):
+		return fmt.Errorf("%w: an earlier one was denied", errNoRequest)
+	case r == nil:
+		return fmt.Errorf("%w (%s)", errNoRequest, now.unitState())
+	case r.Issued:
+		return fmt.Errorf("CSR %s was issued, but the host does not hold its certificate", r.Name)
+	case r.Approved:
+		return fmt.Errorf("CSR %s was approved, but no signer has issued it; %s", r.Name, remedySigner)
+	}
+	// If another approver came first, this fails and the next poll sees why.
+	w.approved = r
+	if err := w.spec.Cluster.Approve(ctx, r.CSR); err != nil {
+		return fmt.Errorf("approving CSR %s: %w", r.Name, err)
+	}
+	w.run.Info(w.Name, "approved CSR "+r.Name)
+	return fmt.Errorf("CSR %s was approved, but no signer has issued it; %s", r.Name, remedySigner)
+}
+
+// renewed reports whether the host's store now holds a working certificate for
+// this node that it did not hold when the plan was made.
+func (r *repair) renewed(now *Host, k kind) bool {
+	p := now.stored(k)
+	return p.usable(r.now()) && p.Subject == nodeUserPrefix+r.Node && p.fingerprint() != r.stored(k).fingerprint()
+}
+
+// awaitHealth waits for proof that the running kubelet works in both directions:
+// it has told the API server that it is Ready, and it answers the API server.
+func (r *repair) awaitHealth(ctx context.Context) error {
+	var started time.Time
+	return job.Wait(ctx, r.spec.Timeout, func(ctx context.Context) error {
+		if started.IsZero() {
+			now, err := r.reread(ctx, r.tr)
+			if err != nil {
+				return err
+			}
+			if started = now.Started; started.IsZero() {
+				return errors.New(now.unitState())
+			}
+		}
+		status, err := r.spec.Cluster.Node(ctx, r.Node)
+		switch {
+		case err != nil:
+			return err
+		case !status.Registered:
+			return fmt.Errorf("the kubelet has not registered node %s", r.Node)
+		// Both times are by the host's clock. A heartbeat is cut to the second.
+		case status.Heartbeat.Before(started.Add(-100 * time.Millisecond).Truncate(time.Second)):
+			return errors.New("the kubelet has not posted its status since it started")
+		case !status.Ready:
+			return fmt.Errorf("the node is not Ready: %s", status.Message)
+		}
+		return healthz(ctx, r.spec.Cluster, r.Node)
+	})
+}

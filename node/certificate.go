@@ -1,0 +1,114 @@
+package node
+
+import (
+	"crypto/sha256"
+	"crypto/x509"
+	"encoding/hex"
+	"fmt"
+	"time"
+)
+
+// A Certificate describes one of a kubelet's certificates.
+type Certificate struct {
+	// Path is the file that holds it, or should.
+	Path string `json:"path"`
+	// Subject is its common name. It and the fields below are zero if the file
+	// holds no certificate.
+	Subject string `json:"subject,omitempty"`
+	// NotBefore and NotAfter bound its life.
+	NotBefore time.Time `json:"notBefore,omitzero"`
+	NotAfter  time.Time `json:"notAfter,omitzero"`
+	// KeyMatches reports that the host has the key that goes with it.
+	KeyMatches bool `json:"keyMatches"`
+}
+
+// A pair is a certificate with its key, as found on a host.
+type pair struct {
+	Certificate
+	chain      []*x509.Certificate
+	credential Credential
+}
+
+func newPair(path string, c Credential) pair {
+	p := pair{Certificate: Certificate{Path: path}, chain: certificates([]byte(c.Certificate)), credential: c}
+	if leaf := p.leaf(); leaf != nil {
+		p.Subject, p.NotBefore, p.NotAfter = leaf.Subject.CommonName, leaf.NotBefore, leaf.NotAfter
+		p.KeyMatches = sameKey(leaf.PublicKey, publicKey([]byte(c.Key)))
+	}
+	return p
+}
+
+// stored returns the pair that the kubelet's store holds.
+func (h *Host) stored(k kind) pair {
+	store := h.Layout.store(k)
+	k8 := kubeconfig{user: user{CertFile: store[0], KeyFile: store[0]}}
+	if !h.files[store[0]].Exists && h.files[store[1]].Exists {
+		k8.CertFile, k8.KeyFile = store[1], store[2]
+	}
+	return newPair(k8.CertFile, k8.credential(h.files))
+}
+
+func (p pair) leaf() *x509.Certificate {
+	if len(p.chain) == 0 {
+		return nil
+	}
+	return p.chain[0]
+}
+
+// fingerprint tells one certificate from another. It is empty for none.
+func (p pair) fingerprint() string {
+	if p.leaf() == nil {
+		return ""
+	}
+	sum := sha256.Sum256(p.leaf().Raw)
+	return hex.EncodeToString(sum[:])
+}
+
+func (p pair) usable(now time.Time) bool { return p.KeyMatches && now.Before(p.NotAfter) }
+
+// fault says what makes the pair unusable, or will soon. The problem is empty if nothing does.
+func (p pair) fault(k kind, now time.Time, window time.Duration) (Problem, string) {
+	missing, expired := ClientMissing, ClientExpired
+	if k == serving {
+		missing, expired = ServingMissing, ServingExpired
+	}
+	if window == 0 {
+		window = p.NotAfter.Sub(p.NotBefore) / 10
+	}
+	switch {
+	case p.leaf() == nil:
+		return missing, fmt.Sprintf("there is no %s certificate in %s", k, p.Path)
+	case !now.Before(p.NotAfter):
+		return expired, fmt.Sprintf("the %s certificate in %s expired on %s", k, p.Path, date(p.NotAfter))
+	case !p.KeyMatches:
+		return KeyMismatch, fmt.Sprintf("the %s certificate in %s does not go with its key", k, p.Path)
+	case p.NotAfter.Sub(now) < window:
+		return NearExpiry, fmt.Sprintf("the %s certificate in %s expires on %s", k, p.Path, date(p.NotAfter))
+	}
+	return "", ""
+}
+
+// judgeCredentials works out which certificates the kubelet uses.
+func (h *Host) judgeCredentials() {
+	h.named = newPair(h.Layout.Kubeconfig, h.live.credential(h.files))
+	if h.live.CertData == "" && h.live.CertFile != "" {
+		h.named.Path = h.live.CertFile
+	}
+	// With rotation on, the store's certificate wins over the kubeconfig's. So it
+	// does, once repointed, over one that is worse.
+	h.client = h.named
+	store := h.stored(client)
+	if h.named.leaf() == nil || store.leaf() != nil && (h.settings.rotationOn || !h.named.usable(h.now()) && store.NotAfter.After(h.named.NotAfter)) {
+		h.client = store
+	}
+	h.Client = h.client.Certificate
+	if h.settings.servingCSR {
+		h.serving = h.stored(serving)
+		h.Serving = h.serving.Certificate
+	}
+}
+
+// now returns the time by the API server's clock, which decides what has expired.
+func (h *Host) now() time.Time { return time.Now().Add(h.clusterOffset) }
+
+func date(t time.Time) string { return t.UTC().Format("2006-01-02 15:04 UTC") }

@@ -1,0 +1,173 @@
+package node
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"github.com/keelson/keelson"
+)
+
+// A cure is what will be done for one node. Each field adds work; the smallest
+// cure that mends the node is chosen.
+type cure struct {
+	*assessment
+	reason string
+	// replace lists the certificates that are moved aside, so that the kubelet asks again.
+	replace []kind
+	// await lists the certificates whose requests are approved, in order.
+	await []kind
+	// rewrite points the live kubeconfig at the store.
+	rewrite bool
+	// ownBootstrap says that the host's bootstrap credential will do.
+	ownBootstrap bool
+	// tidy removes what this repair or an earlier one has left.
+	tidy bool
+	// ca is the CA bundle for the kubeconfigs that are written.
+	ca []byte
+	// clientCA, if set, replaces the layout's ClientCA file.
+	clientCA []byte
+}
+
+func (c *cure) bootstraps() bool { return slices.Contains(c.replace, client) }
+func (c *cure) restarts() bool   { return len(c.replace) > 0 || c.rewrite }
+
+// working reports whether the kubelet does its job now. A node stays Ready for a
+// while after its kubelet has died, and a dead kubelet never lets a drain end.
+func (a *assessment) working() bool {
+	return a.Status.Ready && !a.dead && !a.Started.IsZero() && !a.newCA
+}
+
+// chooseRebootstrap returns the smallest cure for a node, or nil if there is
+// nothing that a cure could do.
+func chooseRebootstrap(a *assessment, info ClusterInfo, spec Spec) *cure {
+	c := &cure{assessment: a, tidy: true, ca: a.trust}
+	// A bootstrap token of ours is deleted by the run that finds it, and the API
+	// server goes on accepting a deleted one for some seconds.
+	c.ownBootstrap = a.bootstrapper != "" && spec.Credential == (Credential{}) && (!a.bootstrap.ours || a.Layout.ServiceAccount != "")
+	// Once a cut run has renewed the certificate, the same command only finishes it.
+	renewed := a.marker.present() && a.marker.Client != a.client.fingerprint() && !a.dead
+	forced := spec.IncludeHealthy && !renewed && a.live.usesCertificate()
+	waits := a.waiting[client] != nil && a.repoint == "" && (!a.dead || !a.bootstrap.ours || c.ownBootstrap)
+
+	switch {
+	case forced || a.needs[client] != "" && !waits:
+		c.reason = cmp.Or(a.needs[client], "new credentials were asked for")
+		c.replace = []kind{client}
+	case a.repoint != "":
+		c.reason, c.rewrite = a.repoint, true
+	case waits:
+		c.reason, c.await = "the kubelet waits for "+a.waiting[client].Name, []kind{client}
+	}
+	// A kubelet without a live serving certificate asks for one as soon as it can
+	// log in. One whose certificate is from another CA sees no need to.
+	asking := a.waiting[serving] != nil || waits && !a.serving.usable(a.now())
+	switch need := a.needs[serving]; {
+	case !a.settings.servingCSR:
+	case asking && !c.restarts():
+		c.await = append(c.await, serving)
+		if c.reason == "" {
+			c.reason = "the kubelet waits for " + a.waiting[serving].Name
+		}
+	case need != "" || forced:
+		// The restart loses a request that waits, so the kubelet has to ask anew.
+		if waits && a.needs[client] != "" && !c.bootstraps() {
+			c.reason, c.replace = a.needs[client], []kind{client}
+		}
+		c.reason, c.replace = cmp.Or(c.reason, need), append(c.replace, serving)
+	}
+	if c.restarts() {
+		c.await = c.replace
+	}
+	if c.reason == "" {
+		f := a.find(Unfinished)
+		if f == nil {
+			return nil
+		}
+		c.reason = f.Evidence
+	}
+
+	if a.newCA || len(certificates(c.ca)) == 0 {
+		c.ca = info.CA
+	}
+	if file := a.Layout.ClientCA; file != "" && c.restarts() {
+		// Some clusters give kubelets a client CA of their own. Only a file that is
+		// missing, or holds the CA that was replaced, is ours to write.
+		have := a.files[file].Data
+		old := a.newCA && shareCA(have, a.trust) || a.dead && signedBy(a.client.chain, have)
+		if len(certificates(have)) == 0 || old && !shareCA(have, info.CA) {
+			c.clientCA = info.CA
+		}
+	}
+	return c
+}
+
+// chooseApproval returns the cure that only approves, or nil if the kubelet waits for nothing.
+func chooseApproval(a *assessment) *cure {
+	c := &cure{assessment: a}
+	if r := a.waiting[client]; r != nil {
+		c.reason, c.await = "the kubelet waits for "+r.Name, []kind{client}
+	}
+	// A kubelet that has just got its client certificate asks for the other next.
+	soon := a.settings.servingCSR && !a.serving.usable(a.now()) && !a.Started.IsZero() &&
+		(len(c.await) > 0 || !a.dead && a.serving.leaf() == nil)
+	if r := a.waiting[serving]; r != nil {
+		c.reason, c.await = cmp.Or(c.reason, "the kubelet waits for "+r.Name), append(c.await, serving)
+	} else if soon {
+		c.reason, c.await = cmp.Or(c.reason, a.needs[serving]), append(c.await, serving)
+	}
+	if len(c.await) == 0 {
+		return nil
+	}
+	return c
+}
+
+// obstacle returns why the cure must not be tried, or nil.
+func (c *cure) obstacle() *keelson.Note {
+	refuse := func(remedy, format string, args ...any) *keelson.Note {
+		return &keelson.Note{Host: c.Name, Text: fmt.Sprintf(format, args...), Remedy: remedy}
+	}
+	// A cloned host carries the certificate, and so the name, of its original.
+	if own := c.Status.Addresses; c.Status.Ready && len(own) > 0 && !slices.ContainsFunc(own, func(a netip.Addr) bool { return hasAddress(c.addresses, a) }) {
+		return refuse("give the node's name", "node %s is Ready at %v, which is not this host", c.Node, own)
+	}
+	if !c.restarts() {
+		return nil
+	}
+	if f := c.find(ClockSkew); f != nil {
+		return refuse(f.Remedy, "%s", f.Evidence)
+	}
+	// A worker's local proxy is a static pod, which a kubelet that cannot start does not run.
+	if f := c.find(APIUnreachable); f != nil && (c.controlPlane || !c.endpoint.isLocal() || c.working()) {
+		if c.controlPlane {
+			return refuse("bring its API server back, or give the kubelet a kubeconfig made with the CA's key",
+				"this control-plane host cannot bootstrap itself: %s", f.Evidence)
+		}
+		return refuse(f.Remedy, "%s", f.Evidence)
+	}
+	l, flags := c.Layout, c.settings.flags
+	switch {
+	case c.unit.Load != "loaded":
+		return refuse("mend or unmask the unit", "the unit %s is %s", l.Unit, c.unit.Load)
+	case c.endpoint.Server == "":
+		return refuse("restore the kubelet's kubeconfig", "nothing says where the API server is")
+	case !c.endpoint.Insecure && (len(certificates(c.ca)) == 0 || c.probe.distrusts(c.ca)):
+		return refuse("check that the kubeconfig in use is this cluster's, with its CA",
+			"neither the host's CA nor the cluster's has signed the certificate of %s", c.Server)
+	case c.clientCA != nil && c.controlPlane:
+		return refuse("replace the CA on this host with the tool that built the control plane",
+			"this control-plane host cannot bootstrap itself: %s is not the cluster's CA, and its control plane uses that file too", l.ClientCA)
+	case !c.bootstraps():
+		return nil
+	case flags["kubeconfig"] != "" && flags["bootstrap-kubeconfig"] == "":
+		return refuse("add --bootstrap-kubeconfig="+l.Bootstrap+" to its unit", "the kubelet cannot bootstrap: it is started with no --bootstrap-kubeconfig")
+	case flags.amend(l) != l:
+		return refuse("correct the layout, or leave it to be detected", "the kubelet's flags name other paths than the layout %s does", l.Name)
+	case l.AdminKubeconfig != "" && slices.Contains([]string{l.Kubeconfig, l.Bootstrap}, l.AdminKubeconfig):
+		return refuse("give the kubelet kubeconfigs of its own", "this host cannot bootstrap itself: its kubelet uses %s, which must stay", l.AdminKubeconfig)
+	case kindOf(c.files[l.Bootstrap].Data) != "" && kindOf(c.files[l.Bootstrap].Data) != "Config":
+		return refuse("name the layout that the host has", "%s is not a kubeconfig", l.Bootstrap)
+	}
+	return nil
+}

@@ -1,0 +1,177 @@
+package node
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/keelson/keelson/transport"
+)
+
+// files holds what has been read from one host, by path.
+type files map[string]transport.Info
+
+// load reads, in one command, those of the paths that f lacks. A file that
+// cannot be read is an error: it is unknown, not absent.
+func (f files) load(ctx context.Context, tr transport.Transport, host string, paths ...string) error {
+	var qs []transport.Query
+	for _, p := range paths {
+		q := transport.Query{Want: transport.Contents, Name: p}
+		if _, ok := f[p]; !ok && p != "" && !slices.Contains(qs, q) {
+			qs = append(qs, q)
+		}
+	}
+	if len(qs) == 0 {
+		return nil
+	}
+	infos, err := tr.Read(ctx, host, qs...)
+	if err != nil {
+		return err
+	}
+	return f.add(host, qs, infos)
+}
+
+func (f files) add(host string, qs []transport.Query, infos []transport.Info) error {
+	for i, q := range qs {
+		if err := infos[i].Err; err != nil {
+			return fmt.Errorf("%s: reading %s: %w", host, cmp.Or(q.Name, string(q.Want)), err)
+		}
+		if q.Want == transport.Contents {
+			f[q.Name] = infos[i]
+		}
+	}
+	return nil
+}
+
+// errNoKubelet is wrapped by the error for a host that was read, and runs no kubelet that we know.
+var errNoKubelet = errors.New("no kubelet found")
+
+// read fills in all that the host itself can tell.
+func (h *Host) read(ctx context.Context, tr transport.Transport, spec Spec) error {
+	candidates := Layouts()
+	if spec.Layout != nil {
+		candidates = []Layout{*spec.Layout}
+	}
+	qs := []transport.Query{{Want: transport.Clock}, {Want: transport.Machine}, {Want: transport.Addresses}, {Want: transport.Contents, Name: markerPath}}
+	for _, l := range candidates {
+		for _, q := range []transport.Query{{Want: transport.UnitState, Name: l.Unit}, {Want: transport.Contents, Name: l.Config}} {
+			if q.Name != "" && !slices.Contains(qs, q) {
+				qs = append(qs, q)
+			}
+		}
+	}
+	asked := time.Now()
+	infos, err := tr.Read(ctx, h.Name, qs...)
+	if err != nil {
+		return err
+	}
+	h.files = make(files)
+	if err := h.files.add(h.Name, qs, infos); err != nil {
+		return err
+	}
+	h.clockOffset, h.clockError = time.Until(infos[0].Clock), min(time.Since(asked), 10*time.Second)
+	h.hostname, h.addresses, h.defaultAddress = infos[1].Hostname, infos[2].Addresses, infos[2].DefaultAddress
+	units := make(map[string]transport.Unit)
+	for i, q := range qs {
+		if q.Want == transport.UnitState {
+			units[q.Name] = infos[i].Unit
+		}
+	}
+
+	layout, err := detect(candidates, units, h.files)
+	if err != nil {
+		return fmt.Errorf("%s: %w", h.Name, err)
+	}
+	h.Layout = layout
+	h.setUnit(units[layout.Unit])
+	if err := h.files.load(ctx, tr, h.Name, append(unitFiles(h.unit), layout.credentials()...)...); err != nil {
+		return err
+	}
+	flags := flagsOf(h.unit, h.files)
+	if spec.Layout == nil {
+		h.Layout = flags.amend(layout)
+	}
+	if err := h.readCredentials(ctx, tr); err != nil {
+		return err
+	}
+	if config := h.Layout.Config; config != "" && !h.files[config].Exists {
+		return fmt.Errorf("%s: %w: %s does not exist, so the host has not joined a cluster in the %s layout", h.Name, errNoKubelet, config, h.Layout.Name)
+	}
+	if h.marker, err = parseMarker(h.files[markerPath]); err != nil {
+		return fmt.Errorf("%s: %w", h.Name, err)
+	}
+	h.settings = readSettings(h.Layout, flags, h.files[h.Layout.Config].Data)
+	h.judgeCredentials()
+
+	certified, _ := strings.CutPrefix(h.Client.Subject, nodeUserPrefix)
+	if certified == h.Client.Subject {
+		certified = ""
+	}
+	h.Node = cmp.Or(spec.Names[h.Name], h.settings.name, certified, h.marker.Node, strings.ToLower(h.hostname))
+	if !nodeName.MatchString(h.Node) {
+		return fmt.Errorf("%s: %q cannot be a node's name; give the node's name", h.Name, h.Node)
+	}
+	return nil
+}
+
+// detect returns the first layout whose unit and configuration the host has. If
+// none has both, it is the last whose unit is there.
+func detect(candidates []Layout, units map[string]transport.Unit, f files) (Layout, error) {
+	var found *Layout
+	var names []string
+	for _, l := range candidates {
+		if !slices.Contains(names, l.Unit) {
+			names = append(names, l.Unit)
+		}
+		if load := units[l.Unit].Load; load == "" || load == "not-found" {
+			continue
+		}
+		found = &l
+		// One installer's configuration file is another's kubeconfig.
+		if k := kindOf(f[l.Config].Data); k == "KubeletConfiguration" || k == "NodeConfig" {
+			break
+		}
+	}
+	if found == nil {
+		return Layout{}, fmt.Errorf("%w: systemd knows no unit %s", errNoKubelet, strings.Join(names, " or "))
+	}
+	return *found, nil
+}
+
+func (h *Host) setUnit(u transport.Unit) {
+	h.unit, h.Started = u, time.Time{}
+	if u.Main != nil {
+		h.Started = u.Main.Started
+	}
+}
+
+// readCredentials reads the layout's files, and those that its kubeconfigs name.
+func (h *Host) readCredentials(ctx context.Context, tr transport.Transport) error {
+	l := h.Layout
+	if err := h.files.load(ctx, tr, h.Name, append(l.credentials(), l.Config)...); err != nil {
+		return err
+	}
+	h.live = parseKubeconfig(l.Kubeconfig, h.files[l.Kubeconfig].Data)
+	h.bootstrap = parseKubeconfig(l.Bootstrap, h.files[l.Bootstrap].Data)
+	return h.files.load(ctx, tr, h.Name, append(h.live.paths(), h.bootstrap.paths()...)...)
+}
+
+// reread returns a copy of h with the unit's state and the given files as they are now.
+func (h *Host) reread(ctx context.Context, tr transport.Transport, paths ...string) (*Host, error) {
+	qs := []transport.Query{{Want: transport.UnitState, Name: h.Layout.Unit}}
+	for _, p := range paths {
+		qs = append(qs, transport.Query{Want: transport.Contents, Name: p})
+	}
+	infos, err := tr.Read(ctx, h.Name, qs...)
+	if err != nil {
+		return nil, err
+	}
+	now, copied := *h, *h.observed
+	now.observed, copied.files = &copied, make(files)
+	now.setUnit(infos[0].Unit)
+	return &now, now.files.add(h.Name, qs, infos)
+}

@@ -1,0 +1,318 @@
+package node
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"path"
+	"slices"
+	"time"
+
+	"github.com/keelson/keelson"
+	"github.com/keelson/keelson/internal/job"
+	"github.com/keelson/keelson/transport"
+)
+
+// A repair carries out one node's cure.
+//
+// It can be cut anywhere, so each thing that it leaves can be seen by the next
+// plan: a token by its label, a cordon by its mark, and a host that it has begun
+// on by the marker, which is written first and removed last.
+type repair struct {
+	*session
+	*cure
+
+	// credential is what the kubelet bootstraps with, as the user requester.
+	credential Credential
+	requester  string
+	// before is the host as it was backed up.
+	before *Host
+	// fallback is the backup to go back to, and backupPath its place on the host.
+	fallback   backup
+	backupPath string
+	// earlier holds the UIDs of the requests from before our restart.
+	earlier map[string]bool
+
+	// Each of these is set before the call that may make it true, since a call
+	// that fails may still have had its effect.
+	madeToken, marked, cordoned, stopped bool
+	// settled reports that the host holds what it came for, so that going back would lose it.
+	settled bool
+}
+
+func (r *repair) do(ctx context.Context) (err error) {
+	if !r.tidy {
+		return r.recover(ctx)
+	}
+	if err = r.prepare(ctx); err == nil {
+		err = r.recover(ctx)
+	}
+	if err == nil {
+		err = r.finish(ctx)
+	}
+
+	// What follows must happen after a Ctrl-C too.
+	ctx, cancel := job.Cleanup(ctx, r.spec.Timeout+r.spec.StopGrace+6*r.spec.RequestTimeout)
+	defer cancel()
+	if err != nil {
+		err = errors.Join(err, r.retreat(ctx))
+	}
+	if r.madeToken || r.hasToken {
+		err = errors.Join(err, r.deleteTokens(ctx, r.Name))
+	}
+	return err
+}
+
+// prepare does all that comes before the kubelet asks for certificates.
+func (r *repair) prepare(ctx context.Context) error {
+	if !r.restarts() {
+		if !r.marker.present() || !r.Started.IsZero() {
+			return nil
+		}
+		// An earlier run was cut while it had the kubelet stopped.
+		return r.run.Change(r.Name, "start the kubelet", func() error { return startKubelet(ctx, r.tr, r.Host) })
+	}
+	if r.bootstraps() {
+		if err := r.run.Check(r.Name, actionProve, func() error { return r.getCredential(ctx) }); err != nil {
+			return err
+		}
+	}
+	if err := r.run.Change(r.Name, actionBackUp, func() error { return r.backUp(ctx) }); err != nil {
+		return err
+	}
+	if r.bootstraps() && r.Status.Registered {
+		if err := r.vacate(ctx); err != nil {
+			return err
+		}
+	}
+	return r.run.Change(r.Name, r.actionRestart(), func() error { return r.restart(ctx) })
+}
+
+func (r *repair) getCredential(ctx context.Context) (err error) {
+	switch {
+	case r.ownBootstrap:
+		r.credential = r.bootstrap.credential(r.files)
+	case r.spec.Credential != (Credential{}):
+		r.credential = r.spec.Credential
+	default:
+		r.madeToken = r.Layout.ServiceAccount == ""
+		// The token has to outlast the drain, the stop and the wait for a certificate.
+		ttl := r.spec.Drain.Timeout + 2*r.spec.Timeout + 5*time.Minute
+		r.credential.Token, err = r.spec.Cluster.NewToken(ctx, TokenRequest{Host: r.Name, ServiceAccount: r.Layout.ServiceAccount, TTL: ttl})
+		if err != nil {
+			return err
+		}
+	}
+	r.requester, err = prove(ctx, r.spec, r.credential, r.spec.RequestTimeout)
+	return err
+}
+
+func (r *repair) backUp(ctx context.Context) (err error) {
+	if r.before, err = r.snapshot(ctx); err != nil {
+		return err
+	}
+	if r.before.client.fingerprint() != r.client.fingerprint() {
+		return fmt.Errorf("the client certificate has %w; plan again", transport.ErrStale)
+	}
+	r.fallback = newBackup(r.Layout, r.before.files)
+	archive, err := r.fallback.archive()
+	if err != nil {
+		return err
+	}
+	name := backupName(time.Now())
+	if r.spec.BackupDir != "" {
+		file, err := saveCopy(r.spec.BackupDir, r.Name, name, archive)
+		if err != nil {
+			return fmt.Errorf("keeping a copy on the controller: %w", err)
+		}
+		r.run.Info(r.Name, "a copy of the backup is in "+file)
+	}
+	m := marker{Version: markerVersion, Node: r.Node, Backup: name, Client: r.client.fingerprint()}
+	// After a run that was cut with the credentials gone, the state to go back to
+	// is the one from before that run.
+	if r.marker.present() && (r.client.leaf() == nil || r.marker.Client == m.Client) {
+		if first, err := loadBackup(ctx, r.tr, r.Name, r.marker.Backup); err == nil {
+			r.fallback, m = first, r.marker
+		} else if !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+	markerFile, err := m.file()
+	if err != nil {
+		return err
+	}
+	r.marked, r.backupPath = true, path.Join(stateDir, m.Backup)
+	return r.tr.Write(ctx, r.Name,
+		transport.File{Path: stateDir, Kind: transport.Directory, Mode: 0o700},
+		transport.File{Path: path.Join(stateDir, name), Mode: 0o600, Content: transport.Bytes(archive), Replaces: transport.Nothing},
+		markerFile)
+}
+
+// snapshot returns the host with its credentials as they are now.
+func (r *repair) snapshot(ctx context.Context) (*Host, error) {
+	now, err := r.reread(ctx, r.tr, slices.Concat(r.Layout.credentials(), []string{r.Layout.Config})...)
+	if err != nil {
+		return nil, err
+	}
+	if err := now.readCredentials(ctx, r.tr); err != nil {
+		return nil, err
+	}
+	now.judgeCredentials()
+	return now, nil
+}
+
+func (r *repair) vacate(ctx context.Context) error {
+	// This is asked for even if the plan saw a cordon, which may be gone by now.
+	r.cordoned = true
+	if err := r.run.Change(r.Name, actionCordon, func() error { return r.setCordon(ctx, true) }); err != nil {
+		return err
+	}
+	if !r.working() {
+		return nil
+	}
+	return r.run.Change(r.Name, actionDrain, func() error {
+		status, err := r.spec.Cluster.Node(ctx, r.Node)
+		if err != nil {
+			return err
+		}
+		if !status.Ready {
+			r.run.Info(r.Name, "the node is no longer Ready, so it is not drained")
+			return nil
+		}
+		return r.spec.Cluster.Drain(ctx, r.Node, r.spec.Drain)
+	})
+}
+
+func (r *repair) setCordon(ctx context.Context, on bool) error {
+	return r.persist(ctx, func(ctx context.Context) error { return r.spec.Cluster.SetCordon(ctx, r.Node, on) })
+}
+
+// restart changes the files while the kubelet is stopped, so that it neither
+// writes among them nor runs on with what they held.
+func (r *repair) restart(ctx context.Context) error {
+	changes, err := r.changes()
+	if err != nil {
+		return err
+	}
+	r.stopped = true
+	if err := stopKubelet(ctx, r.tr, r.Host, r.spec); err != nil {
+		return err
+	}
+	csrs, err := r.spec.Cluster.CSRs(ctx)
+	if err != nil {
+		return err
+	}
+	r.earlier = make(map[string]bool, len(csrs))
+	for _, csr := range csrs {
+		r.earlier[csr.UID] = true
+	}
+	if err := r.tr.Write(ctx, r.Name, changes...); err != nil {
+		return err
+	}
+	return startKubelet(ctx, r.tr, r.Host)
+}
+
+// changes returns the cure's changes to the files. New files come first and the
+// live kubeconfig last, so that wherever they are cut, the host still shows the
+// API server's URL and the reason for the cure.
+func (r *repair) changes() ([]transport.File, error) {
+	l, was := r.Layout, r.before.files
+	var changes []transport.File
+	write := func(file string, mode fs.FileMode, data []byte) {
+		changes = append(changes, transport.File{Path: file, Mode: mode, Owner: was[file].Owner, Group: was[file].Group, Content: transport.Bytes(data)})
+	}
+	if r.clientCA != nil {
+		write(l.ClientCA, 0o644, r.clientCA)
+	}
+	usable := r.ownBootstrap && r.bootstrap.Server == r.endpoint.Server && !r.newCA &&
+		shareCA(r.files.inline(r.bootstrap.CAData, r.bootstrap.CAFile), r.ca) &&
+		!r.probe.distrusts(r.files.inline(r.bootstrap.CAData, r.bootstrap.CAFile))
+	if r.bootstraps() && !usable {
+		data, err := renderKubeconfig(r.endpoint, r.ca, ourUser, inlineUser(r.credential))
+		if err != nil {
+			return nil, err
+		}
+		write(l.Bootstrap, 0o600, data)
+	}
+	changes = append(changes, r.removals(was)...)
+	if r.rewrite {
+		u := r.live.user
+		if store := r.stored(client); store.fingerprint() == r.client.fingerprint() {
+			u = user{CertFile: store.Path, KeyFile: store.Path}
+			if store.Path != l.current(client) {
+				u.KeyFile = l.store(client)[2]
+			}
+		}
+		data, err := renderKubeconfig(r.endpoint, r.ca, "default-auth", u)
+		if err != nil {
+			return nil, err
+		}
+		write(l.Kubeconfig, 0o600, data)
+	}
+	return changes, nil
+}
+
+// removals returns the changes that take the old credentials out of the
+// kubelet's sight. They fail if a certificate is no longer the one in the backup.
+func (c *cure) removals(was files) []transport.File {
+	var changes []transport.File
+	remove := func(file string, guard bool) {
+		f := transport.File{Path: file, Kind: transport.Absent}
+		if guard {
+			f.Replaces = cmp.Or(was[file].SHA256, transport.Nothing)
+			if was[file].Exists && was[file].SHA256 == "" {
+				f.Replaces = ""
+			}
+		}
+		changes = append(changes, f)
+	}
+	for _, k := range slices.Backward(c.replace) {
+		for _, file := range c.Layout.store(k) {
+			remove(file, file == c.Layout.current(k))
+		}
+		if dated := was[c.Layout.current(k)]; dated.Mode.IsRegular() && path.Dir(dated.RealPath) == c.Layout.CertDir {
+			remove(dated.RealPath, false)
+		}
+	}
+	if c.bootstraps() {
+		remove(c.Layout.Kubeconfig, false)
+	}
+	return changes
+}
+
+// recover sees the kubelet through its requests and back to health.
+func (r *repair) recover(ctx context.Context) error {
+	r.settled = len(r.await) == 0
+	for _, k := range r.await {
+		if err := r.run.Change(r.Name, actionApprove(k), func() error { return r.obtain(ctx, k) }); err != nil {
+			return err
+		}
+		r.settled = true
+	}
+	return r.run.Check(r.Name, actionHealth, func() error { return r.awaitHealth(ctx) })
+}
+
+// finish removes what a repair leaves, the marker last.
+func (r *repair) finish(ctx context.Context) error {
+	if r.cordoned || r.Status.Marked {
+		if err := r.run.Change(r.Name, actionUncordon, func() error { return r.setCordon(ctx, false) }); err != nil {
+			return err
+		}
+		r.cordoned, r.Status.Marked = false, false
+	}
+	if !r.marked && !r.marker.present() {
+		return nil
+	}
+	var changes []transport.File
+	if !r.Layout.KeepBootstrap && (r.bootstrap.ours || r.bootstraps()) {
+		changes = append(changes, transport.File{Path: r.Layout.Bootstrap, Kind: transport.Absent})
+	}
+	changes = append(changes, transport.File{Path: markerPath, Kind: transport.Absent})
+	err := r.run.Change(r.Name, "tidy up", func() error { return r.tr.Write(ctx, r.Name, changes...) })
+	if err == nil && r.marked {
+		r.run.Note(keelson.Note{Host: r.Name, Text: "the old credentials are in " + r.backupPath})
+	}
+	return err
+}

@@ -1,0 +1,73 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"sync/atomic"
+
+	"golang.org/x/sync/singleflight"
+
+	"github.com/keelson/keelson"
+	"github.com/keelson/keelson/internal/job"
+	"github.com/keelson/keelson/transport"
+)
+
+// A session is one Apply.
+type session struct {
+	tr   transport.Transport
+	spec Spec
+	run  *job.Run
+	// listing lets the nodes that wait at the same time share one list of CSRs.
+	listing singleflight.Group
+	failed  atomic.Bool
+}
+
+// apply cures the nodes that are out of service first, since each gives the
+// cluster room for the drains that follow.
+func (s *session) apply(ctx context.Context, d *decision) error {
+	tokensErr := job.Each(len(d.tokens), s.spec.Parallel, func(i int) error { return s.deleteTokens(ctx, d.tokens[i]) })
+	return errors.Join(tokensErr, s.each(ctx, d.together, s.spec.Parallel), s.each(ctx, d.inTurn, s.spec.ParallelReady), ctx.Err())
+}
+
+func (s *session) each(ctx context.Context, cures []*cure, limit int) error {
+	return job.Each(len(cures), limit, func(i int) error {
+		c := cures[i]
+		if s.failed.Load() || ctx.Err() != nil {
+			s.run.Note(keelson.Note{Host: c.Name, Text: "not tried, because the run stopped", Remedy: "run again"})
+			return nil
+		}
+		err := (&repair{session: s, cure: c}).do(ctx)
+		if err != nil {
+			s.failed.Store(true)
+		}
+		return err
+	})
+}
+
+func (s *session) deleteTokens(ctx context.Context, host string) error {
+	return s.run.Change(host, actionTokens, func() error {
+		return s.persist(ctx, func(ctx context.Context) error { return s.spec.Cluster.DeleteTokens(ctx, host) })
+	})
+}
+
+// persist makes a call that is safe to repeat up to three times, so that one lost
+// reply does not leave a token or a cordon behind.
+func (s *session) persist(ctx context.Context, call func(context.Context) error) error {
+	tries := 0
+	return job.Wait(ctx, 3*s.spec.RequestTimeout, func(ctx context.Context) error {
+		err := call(ctx)
+		if tries++; tries == 3 {
+			return job.Final(err)
+		}
+		return err
+	})
+}
+
+// requests returns the CSRs that name a node.
+func (s *session) requests(ctx context.Context, node string) ([]request, error) {
+	all, err, _ := s.listing.Do("", func() (any, error) {
+		csrs, err := s.spec.Cluster.CSRs(ctx)
+		return byNode(csrs), err
+	})
+	return all.(map[string][]request)[node], err
+}
