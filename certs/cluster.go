@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"strings"
 	"time"
 
 	"github.com/keelson/keelson/internal/pki"
@@ -113,3 +114,6 @@ func span(d time.Duration) string {
 		return d.Round(time.Second).String()
 	}
 }
+
+// withoutHost returns an error's text for a place that names the host already.
+func withoutHost(host string, err error) string { return strings.TrimPrefix(err.Error(), host+": ") }

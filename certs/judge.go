@@ -140,14 +140,14 @@ func rooted(served, bundle []*x509.Certificate, now time.Time) bool {
 }
 
 // namesake returns the other host that a certificate's subject names, if any.
-func (j *judge) namesake(h *HostState, leaf *x509.Certificate) string {
+func (c *cluster) namesake(h *HostState, leaf *x509.Certificate) string {
 	cn := leaf.Subject.CommonName
 	for _, u := range []Use{Server, Peer, Admin, Client} {
 		if cn == h.layout.pair(u).CN {
 			return ""
 		}
 	}
-	return j.namesakes[cn]
+	return c.namesakes[cn]
 }
 
 // window returns how long before its end a certificate is due.

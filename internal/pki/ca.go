@@ -41,7 +41,7 @@ func NewCA(certs []*x509.Certificate, key crypto.Signer) (*CA, error) {
 	if !CanSign(cert) {
 		return nil, fmt.Errorf("%s is not a CA certificate", Describe(cert))
 	}
-	return &CA{Chain: climb(cert, certs), Key: key}, nil
+	return &CA{Chain: Chain(cert, certs), Key: key}, nil
 }
 
 // Cert returns the certificate that signs leaves.
@@ -81,7 +81,7 @@ func Path(served, anchors []*x509.Certificate) []*x509.Certificate {
 	if len(served) == 0 {
 		return nil
 	}
-	way := climb(served[0], served[1:])
+	way := Chain(served[0], served[1:])
 	for i, c := range way {
 		if j := slices.IndexFunc(anchors, func(a *x509.Certificate) bool { return Issued(a, c) }); j >= 0 {
 			return append(way[:i+1:i+1], anchors[j])
@@ -90,8 +90,8 @@ func Path(served, anchors []*x509.Certificate) []*x509.Certificate {
 	return nil
 }
 
-// climb returns c and as many of its issuers as the pool holds.
-func climb(c *x509.Certificate, pool []*x509.Certificate) []*x509.Certificate {
+// Chain returns c and as many of its issuers as the pool holds.
+func Chain(c *x509.Certificate, pool []*x509.Certificate) []*x509.Certificate {
 	way := []*x509.Certificate{c}
 	for {
 		i := slices.IndexFunc(pool, func(p *x509.Certificate) bool {

@@ -1,0 +1,269 @@
+package certs
+
+import (
+	"cmp"
+	"context"
+	"crypto"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/keelson/keelson"
+	"github.com/keelson/keelson/internal/job"
+	"github.com/keelson/keelson/internal/pki"
+	"github.com/keelson/keelson/transport"
+)
+
+// AdoptOptions say where [PlanAdopt] finds the CA, and what it leaves behind.
+type AdoptOptions struct {
+	// Key is the CA's key in PEM. If nil, the hosts are searched for it. Its
+	// certificate is [Spec.CACert] or, if that is nil, the one on the hosts.
+	Key []byte
+	// RemoveStrayKeys removes the CA's key and other hosts' keys from the hosts,
+	// once the controller's copy of the CA has been read back and has signed.
+	// The installer that left them there may need them to add a node.
+	RemoveStrayKeys bool
+}
+
+// PlanAdopt plans to take over a cluster that another tool built. It finds the
+// CA's key on whichever host has it, checks that this CA signed what the members
+// use, and stores it in the PKI folder. It never replaces a CA that is there, and
+// changes no host unless stray keys are to be removed.
+//
+// With [Spec.Signer], [Spec.Issue] or [Spec.Supply] no key is needed, and only
+// the certificate is stored.
+func PlanAdopt(ctx context.Context, tr transport.Transport, spec Spec, opts AdoptOptions) (*keelson.Plan, error) {
+	c, err := newCluster(spec)
+	if err != nil {
+		return nil, err
+	}
+	a := &adopter{cluster: c, opts: opts, plan: keelson.Plan{Job: "certs adopt"}}
+	if err := a.load(); err != nil {
+		return nil, err
+	}
+	if a.state, err = c.inspect(ctx, tr); err != nil {
+		return nil, err
+	}
+	hosts := a.state.Hosts
+	a.troves = make([]trove, len(hosts))
+	err = job.Each(len(hosts), c.Parallel, func(i int) error {
+		if h := hosts[i]; h.Err == nil {
+			a.troves[i], h.Err = h.search(ctx, tr)
+		}
+		return nil
+	})
+	if err = cmp.Or(context.Cause(ctx), err); err != nil {
+		return nil, err
+	}
+	if a.decide(); opts.RemoveStrayKeys && len(a.plan.Blockers) == 0 {
+		if err := a.decideRemovals(ctx, tr); err != nil {
+			return nil, err
+		}
+	}
+	if len(a.plan.Blockers) > 0 {
+		a.plan.Steps = nil
+	}
+	return job.Plan(a.plan, c.covered(a.state), func(ctx context.Context, r *job.Run) error { return a.apply(ctx, tr, r) }), nil
+}
+
+// An adopter decides one adoption, and then applies it.
+type adopter struct {
+	*cluster
+	opts   AdoptOptions
+	folder *pki.Folder
+	// givenCerts and givenKey are what the caller brought, if anything.
+	givenCerts []*x509.Certificate
+	givenKey   crypto.Signer
+
+	state *State
+	// troves has one for each of state.Hosts.
+	troves []trove
+
+	ca       *pki.CA
+	stores   bool
+	plan     keelson.Plan
+	removals []removal
+}
+
+func (a *adopter) load() (err error) {
+	if a.PKI == "" {
+		return errors.New("no PKI folder is named; the CA needs one in which to be kept")
+	}
+	if a.folder, err = a.openFolder(); err != nil {
+		return err
+	}
+	if a.folder.CA != nil && a.folder.CA.KeyErr != nil {
+		return a.folder.CA.KeyErr
+	}
+	if a.CACert != nil {
+		if a.givenCerts, err = pki.ParseCerts(a.CACert); err != nil {
+			return fmt.Errorf("the given CA certificate: %w", err)
+		}
+	}
+	if a.opts.Key != nil {
+		if a.givenKey, err = pki.ParseKey(a.opts.Key, string(a.Passphrase)); err != nil {
+			return fmt.Errorf("the given CA key: %w", err)
+		}
+	}
+	return nil
+}
+
+func (a *adopter) block(text, remedy string) {
+	a.plan.Blockers = append(a.plan.Blockers, keelson.Note{Text: text, Remedy: remedy})
+}
+
+func (a *adopter) decide() {
+	for _, h := range a.state.Hosts {
+		if note, ok := h.misplaced(); ok {
+			a.plan.Blockers = append(a.plan.Blockers, note)
+		}
+		// An adoption alone asks nothing of a host, so one that is down fails nothing.
+		if h.Err != nil && a.opts.RemoveStrayKeys && a.within(h.Name) {
+			a.plan.Skipped = append(a.plan.Skipped, keelson.Note{Host: h.Name, Text: h.Err.Error()})
+		} else if h.Err != nil {
+			a.plan.Warnings = append(a.plan.Warnings, keelson.Note{Host: h.Name, Text: h.Err.Error()})
+		}
+	}
+	if a.folder.Rotating() {
+		a.block("a rotation of the CA is under way", `finish it with "certs rotate-ca"`)
+	}
+	if len(a.plan.Blockers) > 0 {
+		return
+	}
+	source := a.findCA()
+	if a.ca == nil || !a.checkInUse() {
+		return
+	}
+	name := pki.Describe(a.ca.Cert())
+	held := a.folder.CA
+	switch {
+	case held != nil && !pki.SameKey(held.Cert(), a.ca.Cert()), a.folder.LoneKey != nil && !pki.Matches(a.ca.Cert(), a.folder.LoneKey):
+		a.block(fmt.Sprintf("%s holds another CA than the cluster's, which is %s", a.PKI, name), "adopt into an empty folder")
+		return
+	case held == nil || held.Key == nil && a.ca.Key != nil:
+		a.stores = true
+		_, to := a.ca.Dates()
+		a.plan.Steps = append(a.plan.Steps, keelson.Step{Action: storeCA, Reason: "it signed what the members use", Details: []string{
+			fmt.Sprintf("%s: %s, valid until %s", a.folder.Path(pki.CertFile), name, stamp(to)), source}})
+	}
+	if _, to := a.ca.Dates(); a.now.After(to) {
+		a.plan.Warnings = append(a.plan.Warnings, keelson.Note{Text: fmt.Sprintf("the CA %s expired on %s", name, stamp(to)), Remedy: `replace it with "certs rotate-ca"`})
+	}
+	if a.opts.RemoveStrayKeys {
+		return
+	}
+	owners := newKeyOwners(a.cluster, a.state, trustIn(a.ca))
+	var holders []string
+	for i, h := range a.state.Hosts {
+		if slices.ContainsFunc(owners.strays(h, a.troves[i]), func(s stray) bool { return s.severity() == Warning }) {
+			holders = append(holders, h.Name)
+		}
+	}
+	if len(holders) > 0 {
+		a.plan.Warnings = append(a.plan.Warnings, keelson.Note{Text: "the CA's key or other hosts' keys stay on " + list(holders),
+			Remedy: `"certs audit" lists them, and adopting with the option to remove stray keys removes them`})
+	}
+}
+
+// findCA sets a.ca, or a blocker, and returns a line that says where its key is from.
+func (a *adopter) findCA() (source string) {
+	inUse := a.state.prevailingCA()
+	if inUse == nil {
+		a.block("no etcd host that was reached holds a CA certificate in the "+a.Layout.Name+" layout", `check the layout; a new cluster needs "certs sync" instead`)
+		return ""
+	}
+	a.ca = inUse
+	if a.givenCerts != nil {
+		given, err := pki.NewCA(a.givenCerts, a.givenKey)
+		if err != nil {
+			a.ca = nil
+			a.block("the given CA: "+err.Error(), "")
+			return ""
+		}
+		// The hosts may know more of its chain.
+		a.ca = &pki.CA{Chain: pki.Chain(given.Cert(), slices.Concat(given.Chain, inUse.Chain))}
+	}
+	cert, keyFile := a.ca.Cert(), a.folder.Path(pki.KeyFile)
+	switch {
+	case a.givenKey != nil && !pki.Matches(cert, a.givenKey):
+		a.ca = nil
+		a.block("the given key is not that of the cluster's CA, "+pki.Describe(cert), "")
+		return ""
+	case a.givenKey != nil:
+		a.ca.Key = a.givenKey
+		return keyFile + ": as given"
+	case pki.Matches(cert, a.folder.LoneKey):
+		a.ca.Key = a.folder.LoneKey
+		return keyFile + ": there already"
+	case a.folder.CA != nil && pki.Matches(cert, a.folder.CA.Key):
+		a.ca.Key = a.folder.CA.Key
+		return keyFile + ": there already"
+	case a.Signer != nil && !pki.Matches(cert, a.Signer):
+		a.ca = nil
+		a.block("the signer's key is not that of the cluster's CA, "+pki.Describe(cert), "")
+		return ""
+	case a.Signer != nil || a.Issue != nil:
+		return "its key stays where it is"
+	}
+	var locked []string
+	for i, h := range a.state.Hosts {
+		for _, k := range a.troves[i].keys {
+			key := k.key
+			if key == nil {
+				var err error
+				if key, err = pki.ParseKey(k.data, string(a.Passphrase)); errors.Is(err, pki.ErrPassphrase) {
+					locked = append(locked, k.path+" on "+h.Name)
+				}
+			}
+			if pki.Matches(cert, key) {
+				a.ca.Key = key
+				return fmt.Sprintf("%s: from %s on %s", keyFile, k.path, h.Name)
+			}
+		}
+	}
+	if a.Supply != nil {
+		return "its key stays where it is"
+	}
+	a.ca = nil
+	if len(locked) > 0 {
+		a.block(fmt.Sprintf("the key of the CA %s may be %s, which is encrypted", pki.Describe(cert), list(locked)), "give the passphrase that opens it")
+		return ""
+	}
+	a.block(fmt.Sprintf("no host that was reached holds the key of the CA %s", pki.Describe(cert)),
+		`give the key as a file (KubeKey 4 keeps it as root.key where it was run); if it is lost, use "certs rotate-ca"`)
+	return ""
+}
+
+// checkInUse reports whether the CA signed what most members use.
+func (a *adopter) checkInUse() bool {
+	var signed, not []string
+	for _, h := range a.state.witnesses() {
+		switch certs := h.Pairs[0].Cert.Certs; {
+		case pki.Path(certs, a.ca.Chain) != nil:
+			signed = append(signed, h.Name)
+		case certs != nil:
+			not = append(not, h.Name)
+		}
+	}
+	name := pki.Describe(a.ca.Cert())
+	switch {
+	case len(signed) == 0 && len(not) == 0:
+		a.block("no etcd host that was reached holds a certificate, so nothing shows that the CA "+name+" is in use", "check the layout, and the hosts' inventory names")
+	case len(signed) < len(not):
+		a.block(fmt.Sprintf("the CA %s did not sign the certificates on %s", name, list(not)), "give the CA that did")
+	case len(not) > 0:
+		a.plan.Warnings = append(a.plan.Warnings, keelson.Note{Text: fmt.Sprintf("the CA %s did not sign the certificates on %s", name, list(not)), Remedy: "the next sync replaces them"})
+	}
+	return len(a.plan.Blockers) == 0
+}
+
+func (a *adopter) apply(ctx context.Context, tr transport.Transport, run *job.Run) error {
+	if a.stores {
+		if err := run.Change("", storeCA, func() error { return a.folder.Store(ctx, a.ca) }); err != nil {
+			return err
+		}
+		run.Note(keelson.Note{Text: "the CA is in " + a.PKI, Remedy: "back that folder up, and keep it private"})
+	}
+	return a.applyRemovals(ctx, tr, run)
+}

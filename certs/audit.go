@@ -1,0 +1,247 @@
+package certs
+
+import (
+	"cmp"
+	"context"
+	"crypto/x509"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/keelson/keelson/internal/job"
+	"github.com/keelson/keelson/internal/pki"
+	"github.com/keelson/keelson/transport"
+)
+
+// maxSkew is how far a host's clock may be from the controller's without a warning.
+const maxSkew = time.Minute
+
+// Audit reports on every certificate of the layout, on the hosts' clocks, on
+// what a running etcd serves, and on keys that a host should not have. It
+// changes nothing. Without a CA on the controller, it judges by the one that
+// most members use. What is wrong with hosts is in the report, not the error.
+func Audit(ctx context.Context, tr transport.Transport, spec Spec) (*Report, error) {
+	c, err := newCluster(spec)
+	if err != nil {
+		return nil, err
+	}
+	folder, err := c.openFolder()
+	if err != nil {
+		return nil, err
+	}
+	t, err := c.loadTrust(folder)
+	if err != nil {
+		return nil, err
+	}
+	s, err := c.inspect(ctx, tr)
+	if err != nil {
+		return nil, err
+	}
+	report := &Report{Time: c.now.UTC().Truncate(time.Second), Layout: c.Layout.Name, Findings: []Finding{}}
+	p := t.poll(s)
+	if t.issuer != nil {
+		report.Findings = append(report.Findings, c.auditController(folder, t, p))
+	}
+	if len(p.rivals) > len(p.ours) {
+		t = trustIn(s.prevailingCA())
+	}
+	j := newJudge(c, t, s)
+	hosts := slices.DeleteFunc(slices.Clone(s.Hosts), func(h *HostState) bool { return !c.within(h.Name) })
+	owners := newKeyOwners(c, s, t)
+	perHost := make([][]Finding, len(hosts))
+	err = job.Each(len(hosts), c.Parallel, func(i int) error {
+		perHost[i] = j.auditHost(ctx, tr, hosts[i], owners)
+		return nil
+	})
+	if err = cmp.Or(context.Cause(ctx), err); err != nil {
+		return nil, err
+	}
+	report.Findings = append(report.Findings, slices.Concat(perHost...)...)
+	left := func(f Finding) int64 {
+		if f.Cert == nil {
+			return math.MinInt64
+		}
+		return f.Cert.SecondsLeft
+	}
+	slices.SortStableFunc(report.Findings, func(a, b Finding) int {
+		return cmp.Or(cmp.Compare(b.Severity.rank(), a.Severity.rank()), cmp.Compare(left(a), left(b)))
+	})
+	return report, nil
+}
+
+// prevailingCA returns the CA that most witnesses use, or nil if none has any.
+func (s *State) prevailingCA() *pki.CA {
+	var best *pki.CA
+	votes := map[string]int{}
+	for _, h := range s.witnesses() {
+		ca := h.caInUse()
+		if ca == nil {
+			continue
+		}
+		id := pki.KeyID(ca.Cert())
+		if votes[id]++; best == nil || votes[id] > votes[pki.KeyID(best.Cert())] {
+			best = ca
+		}
+	}
+	return best
+}
+
+// caInUse returns the CA, among those that a host trusts, that signed its pairs.
+func (h *HostState) caInUse() *pki.CA {
+	bundle := h.CAs[0].Certs
+	if len(bundle) == 0 {
+		return nil
+	}
+	for _, p := range h.Pairs {
+		if way := pki.Path(p.Cert.Certs, bundle); way != nil {
+			return &pki.CA{Chain: pki.Chain(way[1], slices.Concat(way[2:], bundle))}
+		}
+	}
+	return &pki.CA{Chain: pki.Chain(bundle[0], bundle)}
+}
+
+func (c *cluster) auditController(folder *pki.Folder, t trust, p poll) Finding {
+	f := Finding{Severity: Sound, Remarks: []string{}, Cert: c.summary(t.issuer.Cert())}
+	if folder.CA != nil && t.phase == "" {
+		f.Path = folder.Path(pki.CertFile)
+	}
+	c.auditDates(&f, t.issuer.Chain)
+	if len(p.rivals) > len(p.ours) {
+		f.remark(Critical, fmt.Sprintf("not the cluster's CA: that on %s is %s, by which the hosts are judged", list(p.rivals), p.rival))
+	}
+	if t.phase != "" {
+		f.remark(Warning, fmt.Sprintf(`a rotation is in phase %s; finish it with "certs rotate-ca"`, t.phase))
+	}
+	switch {
+	case t.issuer.KeyErr != nil:
+		f.remark(Notice, t.issuer.KeyErr.Error())
+	case !t.canIssue():
+		f.remark(Notice, "the controller has no key for it")
+	}
+	return f
+}
+
+// auditDates remarks on the dates of a CA's chain.
+func (c *cluster) auditDates(f *Finding, chain []*x509.Certificate) {
+	switch from, to := pki.Dates(chain); {
+	case c.now.After(to):
+		f.remark(Critical, "the CA expired on "+stamp(to))
+	case c.now.Before(from):
+		f.remark(Critical, "the CA is not valid before "+stamp(from))
+	case to.Sub(c.now) < c.window(chain[0]):
+		f.remark(Warning, "the CA expires on "+stamp(to))
+	}
+}
+
+func (j *judge) auditHost(ctx context.Context, tr transport.Transport, h *HostState, owners *keyOwners) []Finding {
+	var findings []Finding
+	about := func(path string, s Severity, text string) {
+		if text != "" {
+			findings = append(findings, Finding{Severity: s, Host: h.Name, Path: path, Remarks: []string{text}})
+		}
+	}
+	if h.Err != nil {
+		about("", Critical, withoutHost(h.Name, h.Err))
+		return findings
+	}
+	if note, ok := h.misplaced(); ok {
+		about("", Critical, note.Text+"; "+note.Remedy)
+		return findings
+	}
+	if h.Skew > maxSkew {
+		about("", Warning, "its clock is "+span(h.Skew)+" ahead of the controller's")
+	} else if h.Skew < -maxSkew {
+		about("", Warning, "its clock is "+span(h.Skew)+" behind the controller's")
+	}
+	for _, dir := range slices.Sorted(maps.Keys(h.dirs)) {
+		about(dir, Warning, dirFault(h.dirs[dir]))
+	}
+	for i := range h.CAs {
+		findings = append(findings, j.auditBundle(h, &h.CAs[i]))
+	}
+	for i := range h.Pairs {
+		f := j.auditPair(h, &h.Pairs[i])
+		j.auditServed(ctx, tr, h, &h.Pairs[i], &f)
+		findings = append(findings, f)
+	}
+	found, err := h.search(ctx, tr)
+	if err != nil {
+		about("", Critical, "its other files could not be searched for keys: "+withoutHost(h.Name, err))
+	}
+	for _, k := range owners.strays(h, found) {
+		about(k.path, k.severity(), k.String())
+	}
+	return findings
+}
+
+func (j *judge) fileFinding(h *HostState, file *File) Finding {
+	f := Finding{Severity: Sound, Host: h.Name, Path: file.Path, Remarks: []string{}}
+	f.Mode, f.Owner = file.access()
+	if len(file.Certs) > 0 {
+		f.Cert = j.summary(file.Certs[0])
+	}
+	_, fault := h.accessFor(file, false)
+	f.remark(Warning, fault)
+	return f
+}
+
+func (f *File) access() (mode, owner string) {
+	if !f.Exists {
+		return "", ""
+	}
+	return fmt.Sprintf("%04o", f.Mode.Perm()), f.Owner + ":" + f.Group
+}
+
+func (j *judge) auditBundle(h *HostState, file *File) Finding {
+	f := j.fileFinding(h, file)
+	if _, fault := j.bundle(file); fault != "" {
+		if j.issuer != nil && len(file.Certs) > 0 && !j.issuer.In(file.Certs) {
+			fault += ", where the cluster's is " + pki.Describe(j.issuer.Cert())
+		}
+		f.remark(Critical, fault)
+		return f
+	}
+	if extra := j.extraCAs(file); len(extra) > 0 {
+		f.remark(Notice, "it also trusts "+list(mapped(extra, pki.Describe)))
+	}
+	f.Cert = j.summary(j.issuer.Cert())
+	j.auditDates(&f, j.issuer.Chain)
+	return f
+}
+
+func (j *judge) auditPair(h *HostState, p *HeldPair) Finding {
+	f := j.fileFinding(h, &p.Cert)
+	f.Key = &KeySummary{Path: p.Key.Path, Matches: p.Matches}
+	f.Key.Mode, f.Key.Owner = p.Key.access()
+	needed, _, err := j.sansFor(h, p)
+	if err != nil {
+		f.remark(Warning, "its SANs were not checked: "+err.Error())
+	}
+	v := j.pair(h, p, needed)
+	f.remark(Critical, v.faults...)
+	if leaf := p.leaf(); leaf != nil && len(v.faults) == 0 && j.checkClock(h, leaf.NotBefore, leaf.NotAfter) != nil {
+		f.remark(Critical, "not valid by the host's clock")
+	}
+	if v.due {
+		f.remark(Warning, "due for renewal: it expires on "+stamp(v.ends))
+	}
+	if _, fault := h.accessFor(&p.Key, true); fault != "" {
+		f.remark(Warning, p.Key.Path+": "+fault)
+	}
+	f.remark(Notice, v.quirks...)
+	return f
+}
+
+func (c *cluster) summary(cert *x509.Certificate) *CertSummary {
+	s := &CertSummary{
+		Subject: cert.Subject.String(), Issuer: cert.Issuer.String(), KeyID: pki.KeyID(cert),
+		NotBefore: cert.NotBefore, NotAfter: cert.NotAfter, SecondsLeft: cert.NotAfter.Unix() - c.now.Unix(), SANs: sansOf(cert),
+	}
+	if !cert.IsCA {
+		lacking := missingUsages(cert.ExtKeyUsage, cert.UnknownExtKeyUsage != nil, Peer)
+		s.Usages = slices.DeleteFunc([]string{serverAuth, clientAuth}, func(u string) bool { return slices.Contains(lacking, u) })
+	}
+	return s
+}

@@ -1,0 +1,189 @@
+package certs
+
+import (
+	"cmp"
+	"context"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/keelson/keelson"
+	"github.com/keelson/keelson/internal/job"
+	"github.com/keelson/keelson/internal/pki"
+	"github.com/keelson/keelson/inventory"
+	"github.com/keelson/keelson/transport"
+)
+
+const (
+	verifyCA   = "verify the controller's copy of the CA"
+	removeKeys = "remove stray keys"
+)
+
+// A removal is the stray keys to take off one host.
+type removal struct {
+	host    string
+	files   []transport.File
+	details []string
+}
+
+func (a *adopter) decideRemovals(ctx context.Context, tr transport.Transport) error {
+	if a.ca.Key == nil && a.Signer == nil {
+		a.block("stray keys are removed only when the controller is seen to have the CA's key", "give the key or a signer")
+		return nil
+	}
+	owners := newKeyOwners(a.cluster, a.state, trustIn(a.ca))
+	hosts := a.state.Hosts
+	strays, inUse, errs := make([][]stray, len(hosts)), make([][]string, len(hosts)), make([]error, len(hosts))
+	err := job.Each(len(hosts), a.Parallel, func(i int) error {
+		if h := hosts[i]; h.Err == nil && a.within(h.Name) {
+			strays[i] = slices.DeleteFunc(owners.strays(h, a.troves[i]), func(s stray) bool { return s.severity() != Warning })
+			if len(strays[i]) > 0 {
+				inUse[i], errs[i] = h.pathsInUse(ctx, tr)
+			}
+		}
+		return nil
+	})
+	if err = cmp.Or(context.Cause(ctx), err); err != nil {
+		return err
+	}
+	j := newJudge(a.cluster, trustIn(a.ca), a.state)
+	for i, h := range hosts {
+		if errs[i] != nil {
+			a.plan.Skipped = append(a.plan.Skipped, keelson.Note{Host: h.Name, Text: errs[i].Error()})
+		} else if r := a.removalOn(j, h, strays[i], inUse[i]); len(r.files) > 0 {
+			a.removals = append(a.removals, r)
+		}
+	}
+	if len(a.removals) == 0 {
+		return nil
+	}
+	a.plan.Steps = append(a.plan.Steps, keelson.Step{Action: verifyCA, Reason: "it will be the only one"})
+	for _, r := range a.removals {
+		a.plan.Steps = append(a.plan.Steps, keelson.Step{Host: r.host, Action: removeKeys, Reason: "they are not this host's", Details: r.details})
+	}
+	a.plan.Warnings = append(a.plan.Warnings, keelson.Note{
+		Text:   "the installer that built the cluster may need these keys to add a node or to upgrade, and may make a new CA when it misses them",
+		Remedy: "remove them only if it will not manage etcd's certificates again, and back up " + a.PKI + " first"})
+	return nil
+}
+
+// pathsInUse returns the files that etcd is set to read, that running programs
+// were told to read, and that links in the layout's folders lead to.
+func (h *HostState) pathsInUse(ctx context.Context, tr transport.Transport) ([]string, error) {
+	var paths []string
+	for _, value := range h.settings {
+		paths = append(paths, value)
+	}
+	for _, f := range h.files() {
+		paths = append(paths, f.info.RealPath, linkTarget(*f.info))
+	}
+	for _, dir := range h.dirs {
+		paths = append(paths, mapped(dir.Entries, linkTarget)...)
+	}
+	var q questionnaire
+	for _, program := range []string{"etcd", "kube-apiserver"} {
+		q.ask(transport.Processes, program, func(in *transport.Info) error {
+			for _, p := range in.Processes {
+				for _, word := range slices.Concat(p.Args, p.Env) {
+					paths = append(paths, word[strings.LastIndexByte(word, '=')+1:])
+				}
+			}
+			return in.Err
+		})
+	}
+	return paths, q.put(ctx, tr, h.Name)
+}
+
+func (a *adopter) removalOn(j *judge, h *HostState, strays []stray, inUse []string) removal {
+	r := removal{host: h.Name}
+	for _, s := range strays {
+		// An API server, running or not, may be set to read any control plane's pair.
+		if shared, ok := a.sharedPair(h, s); ok {
+			own := h.pairFor(Client)
+			if len(j.pair(h, own, nil).faults) > 0 || own.Key.info.Link != "" {
+				a.keep(h, s, "the API server may use it, and the host has no working pair of its own", "sync first")
+				continue
+			}
+			key := link(shared.Key, own.Key.Path)
+			key.Replaces = s.sha256
+			// The certificate goes first, so that a cut run finds the key again.
+			r.files = append(r.files, link(shared.Cert, own.Cert.Path), key)
+			r.details = append(r.details, fmt.Sprintf("%s: a key of %s; its pair becomes links to the host's own", s.path, s.owner))
+			continue
+		}
+		if slices.ContainsFunc(inUse, func(p string) bool { return samePath(p, s.path) }) {
+			a.keep(h, s, "it is in use", "point what uses it at the host's own pair")
+			continue
+		}
+		whose := "a key of " + s.owner
+		if s.ofCA {
+			// The key of a CA further up is not one that the controller has.
+			if whose = "the CA's key"; !pki.Matches(a.ca.Cert(), s.key) {
+				a.keep(h, s, "the controller has no copy of it", "move it to a safe place yourself")
+				continue
+			}
+		}
+		r.files = append(r.files, transport.File{Path: s.path, Kind: transport.Absent, Replaces: s.sha256})
+		r.details = append(r.details, s.path+": "+whose)
+	}
+	return r
+}
+
+// sharedPair returns the paths of another control plane's client pair, if the
+// stray is its key and the layout has API servers share one path.
+func (a *adopter) sharedPair(h *HostState, s stray) (Pair, bool) {
+	if s.ofCA || !h.sharesClientPath() {
+		return Pair{}, false
+	}
+	for _, other := range a.Inventory.Hosts {
+		if other.Has(inventory.ControlPlane) && path.Clean(expand(a.Layout.Client.Key, other.Name)) == s.path {
+			return Pair{Cert: path.Clean(expand(a.Layout.Client.Cert, other.Name)), Key: s.path}, true
+		}
+	}
+	return Pair{}, false
+}
+
+func (a *adopter) keep(h *HostState, s stray, why, remedy string) {
+	a.plan.Warnings = append(a.plan.Warnings, keelson.Note{Host: h.Name, Text: s.path + " stays: " + why, Remedy: remedy})
+}
+
+func (a *adopter) applyRemovals(ctx context.Context, tr transport.Transport, run *job.Run) error {
+	if len(a.removals) == 0 {
+		return nil
+	}
+	if err := run.Check("", verifyCA, a.verifyCopy); err != nil {
+		return err
+	}
+	return job.Each(len(a.removals), a.Parallel, func(i int) error {
+		r := a.removals[i]
+		return run.Change(r.host, removeKeys, func() error { return tr.Write(ctx, r.host, r.files...) })
+	})
+}
+
+// verifyCopy reads the folder afresh, and has its key make a signature that the
+// cluster's CA certificate verifies.
+func (a *adopter) verifyCopy() error {
+	folder, err := a.folder.Reopen()
+	if err != nil {
+		return err
+	}
+	if folder.CA == nil || folder.Rotating() || folder.CA.Key == nil && a.Signer == nil {
+		return fmt.Errorf("%s no longer holds the CA and its key", a.PKI)
+	}
+	key := folder.CA.Key
+	if key == nil {
+		key = a.Signer
+	}
+	trial, err := pki.Sign(&x509.Certificate{PublicKey: key.Public(), NotAfter: time.Unix(0, 0)}, folder.CA.Cert(), key)
+	if err != nil {
+		return err
+	}
+	if !pki.Issued(a.ca.Cert(), trial) {
+		return errors.New("what it signs does not verify under the cluster's CA")
+	}
+	return nil
+}

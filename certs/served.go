@@ -1,0 +1,74 @@
+package certs
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"fmt"
+	"net"
+	"net/netip"
+
+	"github.com/keelson/keelson/internal/pki"
+	"github.com/keelson/keelson/transport"
+)
+
+// auditServed remarks on a running etcd that does not serve the pair on disk, or
+// does not trust the CA file on disk.
+func (j *judge) auditServed(ctx context.Context, tr transport.Transport, h *HostState, p *HeldPair, f *Finding) {
+	for _, u := range []Use{Server, Peer} {
+		if !p.has(u) {
+			continue
+		}
+		if path := h.settings[fileSetting(u, "cert-file")]; path != "" && !samePath(path, p.Cert.Path) {
+			f.remark(Warning, fmt.Sprintf("etcd's %s is %s, which a sync does not renew", fileSetting(u, "cert-file"), path))
+		}
+		addr := h.listenAddress(u)
+		if addr == "" {
+			continue
+		}
+		probe, err := j.probe(ctx, tr, h.Name, addr)
+		switch {
+		case len(probe.Served) == 0:
+			f.remark(Notice, fmt.Sprintf("what etcd serves on %s was not seen: %s", addr, withoutHost(h.Name, err)))
+			continue
+		case p.leaf() == nil || !p.leaf().Equal(probe.Served[0]):
+			served := probe.Served[0]
+			f.remark(Critical, fmt.Sprintf("etcd serves another certificate on %s: %s, until %s", addr, pki.Describe(served), stamp(served.NotAfter)))
+		}
+		if ca := h.CAs[0]; probe.Trusts != nil && ca.Certs != nil && !probe.TrustsJust(ca.Certs) {
+			f.remark(Warning, fmt.Sprintf("on %s etcd trusts other CAs than those in %s, which it reads only when it starts", addr, ca.Path))
+		}
+	}
+}
+
+// probe returns what was seen of a server, or an error if that is nothing.
+func (c *cluster) probe(ctx context.Context, tr transport.Transport, host, addr string) (pki.Probe, error) {
+	ctx, cancel := context.WithTimeout(ctx, c.Timeout)
+	defer cancel()
+	conn, err := tr.Dial(ctx, host, addr)
+	if err != nil {
+		return pki.Probe{}, err
+	}
+	return pki.Handshake(ctx, conn, tls.Certificate{})
+}
+
+// listenAddress returns where, on the member itself, one of etcd's ports can be
+// dialled. It is empty if nothing says that the host runs etcd.
+func (h *HostState) listenAddress(u Use) string {
+	advertise, listen := urlSettings(u)[0], urlSettings(u)[1]
+	if urls := append(h.settings.urls(listen), h.settings.urls(advertise)...); len(urls) > 0 {
+		url := urls[0]
+		if addr, err := netip.ParseAddr(url.Hostname()); err == nil && addr.IsUnspecified() {
+			return net.JoinHostPort("localhost", url.Port())
+		}
+		return url.Host
+	}
+	if h.unit.Active != "active" || h.settings[listen] != "" {
+		return ""
+	}
+	port := "2379"
+	if u == Peer {
+		port = "2380"
+	}
+	return net.JoinHostPort(cmp.Or(h.host.Address, h.address, "localhost"), port)
+}

@@ -1,0 +1,200 @@
+package certs
+
+import (
+	"context"
+	"crypto"
+	"crypto/x509"
+	"fmt"
+	"maps"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/keelson/keelson/internal/pki"
+	"github.com/keelson/keelson/transport"
+)
+
+// A trove is what a host's folders hold besides the layout's own files.
+type trove struct {
+	keys  []foundKey
+	certs []*x509.Certificate
+}
+
+// A foundKey is a file that holds a private key.
+type foundKey struct {
+	path, sha256 string
+	// key is nil if the file is encrypted or damaged, and data is then its content.
+	key  crypto.Signer
+	data []byte
+}
+
+// searchDepth reaches OpenShift's generated_certs/etcd-HOST/server.key.
+const searchDepth = 3
+
+// search reads a host's other files, with one command for each level of folders.
+func (h *HostState) search(ctx context.Context, tr transport.Transport) (trove, error) {
+	var t trove
+	var next []string
+	seen := map[string]bool{}
+	for _, f := range h.files() {
+		seen[f.Path] = true
+	}
+	var take func(in *transport.Info) error
+	take = func(in *transport.Info) error {
+		p := path.Clean(in.Path)
+		for i := range in.Entries {
+			if err := take(&in.Entries[i]); err != nil {
+				return err
+			}
+		}
+		switch {
+		case seen[p] || in.Link != "" || in.Size > transport.MaxEntryContent:
+		case in.Err != nil:
+			return unreadable(in)
+		case in.Mode.IsDir():
+			next = append(next, p)
+		default:
+			t.add(p, in)
+		}
+		seen[p] = true
+		return nil
+	}
+	var q questionnaire
+	for _, dir := range slices.Sorted(maps.Keys(h.dirs)) {
+		seen[dir] = true
+		if slices.ContainsFunc(h.Others, func(p string) bool { return path.Dir(p) == dir }) {
+			q.ask(transport.ListContents, dir, take)
+		}
+	}
+	for _, p := range h.layout.CAPairs {
+		// Where a listed folder holds them, that listing has told all.
+		for _, name := range []string{p.Cert, p.Key} {
+			if _, listed := h.dirs[path.Dir(name)]; !listed || slices.Contains(h.layout.SharedDirs, path.Dir(name)) {
+				q.ask(transport.Contents, name, take)
+			}
+		}
+	}
+	for depth := 0; depth < searchDepth && len(q.queries) > 0; depth++ {
+		if err := q.put(ctx, tr, h.Name); err != nil {
+			return t, err
+		}
+		q = questionnaire{}
+		for _, dir := range next {
+			q.ask(transport.ListContents, dir, take)
+		}
+		next = nil
+	}
+	return t, nil
+}
+
+func (t *trove) add(path string, in *transport.Info) {
+	if certs, err := pki.ParseCerts(in.Data); err == nil {
+		t.certs = append(t.certs, certs...)
+	}
+	if strings.Contains(string(in.Data), "PRIVATE KEY-----") {
+		k := foundKey{path: path, sha256: in.SHA256}
+		if k.key, _ = pki.ParseKey(in.Data, ""); k.key == nil {
+			k.data = in.Data
+		}
+		t.keys = append(t.keys, k)
+	}
+}
+
+// keyOwners tells whose a key is.
+type keyOwners struct {
+	*cluster
+	trust
+	// byKey maps a public key to a host that holds its certificate as its own.
+	byKey map[string]string
+	// byPath maps each path that has a host's name in it to that host.
+	byPath map[string]string
+}
+
+func newKeyOwners(c *cluster, s *State, t trust) *keyOwners {
+	o := &keyOwners{cluster: c, trust: t, byKey: map[string]string{}, byPath: map[string]string{}}
+	for _, h := range s.Hosts {
+		for _, p := range h.Pairs {
+			if p.Matches {
+				o.byKey[publicOf(p.Key.key)] = h.Name
+			}
+		}
+	}
+	for _, h := range c.Inventory.Hosts {
+		for _, u := range []Use{Server, Peer, Admin, Client} {
+			if template := c.Layout.pair(u).Key; strings.Contains(template, "{") {
+				o.byPath[path.Clean(expand(template, h.Name))] = h.Name
+			}
+		}
+	}
+	return o
+}
+
+func publicOf(key crypto.Signer) string {
+	der, _ := x509.MarshalPKIXPublicKey(key.Public()) // it knows every type that ParseKey returns
+	return string(der)
+}
+
+// A stray is a key that the layout does not give to the host that has it.
+type stray struct {
+	foundKey
+	// ofCA reports that it is the key of the cluster's CA. Otherwise owner is
+	// the host that it belongs to, if that is known.
+	ofCA  bool
+	owner string
+	// cn is set if it is the key of some other certificate of the cluster's CA.
+	cn string
+}
+
+func (s stray) severity() Severity {
+	if s.ofCA || s.owner != "" {
+		return Warning
+	}
+	return Notice
+}
+
+func (s stray) String() string {
+	switch {
+	case s.ofCA:
+		return "the CA's key should not be here"
+	case s.owner != "":
+		return "a key of " + s.owner + " should not be here"
+	case s.cn != "":
+		return fmt.Sprintf("the key of %q, which is no host in the inventory", s.cn)
+	}
+	return "a private key that the layout does not know"
+}
+
+// strays sorts the keys found on a host. Copies of its own are none.
+func (o *keyOwners) strays(h *HostState, t trove) []stray {
+	certs := make(map[string]*x509.Certificate, len(t.certs))
+	for _, c := range t.certs {
+		certs[string(c.RawSubjectPublicKeyInfo)] = c
+	}
+	var strays []stray
+	for _, k := range t.keys {
+		s := stray{foundKey: k}
+		if owner := o.byPath[k.path]; owner != h.Name {
+			s.owner = owner
+		}
+		if k.key == nil {
+			s.key, _ = pki.ParseKey(k.data, string(o.Passphrase))
+		}
+		if s.key == nil {
+			strays = append(strays, s)
+			continue
+		}
+		public := publicOf(s.key)
+		s.ofCA = slices.ContainsFunc(anchorsOf(o.known), func(c *x509.Certificate) bool { return pki.Matches(c, s.key) })
+		if !s.ofCA && slices.ContainsFunc(h.Pairs, func(p HeldPair) bool { return p.Key.key != nil && publicOf(p.Key.key) == public }) {
+			continue
+		}
+		if owner := o.byKey[public]; owner != "" {
+			s.owner = owner
+		}
+		if c := certs[public]; s.owner == "" && c != nil && pki.Path([]*x509.Certificate{c}, anchorsOf(o.known)) != nil {
+			s.owner, s.cn = o.namesake(h, c), c.Subject.CommonName
+		}
+		strays = append(strays, s)
+	}
+	return strays
+}
