@@ -162,24 +162,6 @@ func (p *Plan) MarshalJSON() ([]byte, error) {
 	return json.Marshal(f)
 }
 
-// A BlockedError says that a plan was refused, with nothing changed.
-type BlockedError struct {
-	// Job names the workflow.
-	Job string
-	// Blockers holds every reason.
-	Blockers []Note
-}
-
-// Error lists the blockers.
-func (e *BlockedError) Error() string {
-	if len(e.Blockers) == 1 {
-		return fmt.Sprintf("%s refused: %s", e.Job, e.Blockers[0])
-	}
-	var b strings.Builder
-	writeNotes(&b, e.Job+" refused", e.Blockers)
-	return strings.TrimSuffix(b.String(), "\n")
-}
-
 func writeNotes(b *strings.Builder, title string, notes []Note) {
 	if len(notes) == 0 {
 		return

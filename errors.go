@@ -1,0 +1,38 @@
+package keelson
+
+import (
+	"fmt"
+	"strings"
+)
+
+// A BlockedError says that a plan was refused, with nothing changed.
+type BlockedError struct {
+	// Job names the workflow.
+	Job string
+	// Blockers holds every reason.
+	Blockers []Note
+}
+
+// Error lists the blockers.
+func (e *BlockedError) Error() string {
+	if len(e.Blockers) == 1 {
+		return fmt.Sprintf("%s refused: %s", e.Job, e.Blockers[0])
+	}
+	var b strings.Builder
+	writeNotes(&b, e.Job+" refused", e.Blockers)
+	return strings.TrimSuffix(b.String(), "\n")
+}
+
+// A LockedError says that another controller is at work on the same hosts, and
+// that nothing was changed.
+type LockedError struct {
+	// Host is where its lock was found.
+	Host string
+	// Holder describes its job, user, machine and start, for a person.
+	Holder string
+}
+
+// Error names the holder.
+func (e *LockedError) Error() string {
+	return fmt.Sprintf("%s: locked by %s; let it finish, then plan again", e.Host, e.Holder)
+}

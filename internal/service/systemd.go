@@ -1,0 +1,137 @@
+package service
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/keelson/keelson/internal/job"
+	"github.com/keelson/keelson/transport"
+)
+
+// Systemd returns the manager of a unit, such as "etcd".
+func Systemd(unit string) Manager {
+	return systemd(strings.TrimSuffix(unit, ".service") + ".service")
+}
+
+type systemd string
+
+func (s systemd) Queries() []transport.Query {
+	return []transport.Query{{Want: transport.UnitState, Name: string(s)}}
+}
+
+func (systemd) State(answers []transport.Info) (transport.Unit, error) {
+	return answers[0].Unit, answers[0].Err
+}
+
+// File has no limit on starts or on the time to be ready: a member that waits
+// for its peers, or for a new certificate, must still be trying when they come.
+func (s systemd) File(d Definition) transport.File {
+	escape := strings.NewReplacer("%", "%%").Replace
+	program := escape(d.Program)
+	if strings.ContainsAny(program, ` "';`) {
+		program = strconv.Quote(program)
+	}
+	text := `# Written by Keelson, format 1.
+[Unit]
+Description=` + escape(d.Description) + `
+Wants=network-online.target
+After=network-online.target
+StartLimitIntervalSec=0
+
+[Service]
+Type=notify
+EnvironmentFile=` + escape(d.EnvFile) + `
+ExecStart=` + program + `
+Restart=always
+RestartSec=2
+TimeoutStartSec=0
+LimitNOFILE=65536
+
+[Install]
+WantedBy=multi-user.target
+`
+	return transport.File{Path: "/etc/systemd/system/" + string(s), Mode: 0o644, Content: transport.Bytes([]byte(text))}
+}
+
+func (systemd) Reload(ctx context.Context, tr transport.Transport, host string) error {
+	return run(ctx, tr, host, "systemctl", "daemon-reload")
+}
+
+func (s systemd) Enable(ctx context.Context, tr transport.Transport, host string) error {
+	return run(ctx, tr, host, "systemctl", "enable", string(s))
+}
+
+func (s systemd) Disable(ctx context.Context, tr transport.Transport, host string) error {
+	return run(ctx, tr, host, "systemctl", "disable", string(s))
+}
+
+func (s systemd) Start(ctx context.Context, tr transport.Transport, host string) error {
+	if err := s.resetFailed(ctx, tr, host); err != nil {
+		return err
+	}
+	return run(ctx, tr, host, "systemctl", "start", "--no-block", string(s))
+}
+
+// resetFailed lifts the limit on starts that a crash loop may have reached. It
+// exits non-zero for a unit that is not loaded, which has reached no limit.
+func (s systemd) resetFailed(ctx context.Context, tr transport.Transport, host string) error {
+	return unlessExit(run(ctx, tr, host, "systemctl", "reset-failed", string(s)))
+}
+
+func (s systemd) Stop(ctx context.Context, tr transport.Transport, host string, grace time.Duration) error {
+	if err := run(ctx, tr, host, "systemctl", "stop", "--no-block", string(s)); err != nil {
+		return err
+	}
+	return s.awaitEnd(ctx, tr, host, grace, func(u transport.Unit) bool {
+		return u.Main == nil && (u.Active == "inactive" || u.Active == "failed")
+	})
+}
+
+func (s systemd) Restart(ctx context.Context, tr transport.Transport, host string, grace time.Duration) error {
+	old, err := Read(ctx, tr, host, s)
+	if err == nil && old.Active != "active" {
+		err = s.resetFailed(ctx, tr, host)
+	}
+	if err == nil {
+		err = run(ctx, tr, host, "systemctl", "restart", "--no-block", string(s))
+	}
+	if err != nil || old.Main == nil {
+		return err
+	}
+	return s.awaitEnd(ctx, tr, host, grace, func(u transport.Unit) bool { return u.Main == nil || u.Main.PID != old.Main.PID })
+}
+
+// awaitEnd waits for a process that was asked to end, and kills it after grace.
+func (s systemd) awaitEnd(ctx context.Context, tr transport.Transport, host string, grace time.Duration, ended func(transport.Unit) bool) error {
+	const afterKill = 30 * time.Second
+	deadline, killed := time.Now().Add(grace), false
+	return job.Wait(ctx, grace+afterKill, func(ctx context.Context) error {
+		u, err := Read(ctx, tr, host, s)
+		if err != nil || ended(u) {
+			return err
+		}
+		// Only a process that was just seen alive is killed, never its successor on a guess.
+		if !killed && time.Now().After(deadline) {
+			if err := unlessExit(run(ctx, tr, host, "systemctl", "kill", "--signal=KILL", string(s))); err != nil {
+				return err
+			}
+			killed = true
+		}
+		return fmt.Errorf("%s is still %s", s, u.Active)
+	})
+}
+
+func (s systemd) Logs(ctx context.Context, tr transport.Transport, host string, lines int) string {
+	return logs(ctx, tr, host, "journalctl", "--unit="+string(s), "--lines="+strconv.Itoa(lines), "--output=cat", "--no-pager", "--quiet")
+}
+
+func unlessExit(err error) error {
+	if _, exited := errors.AsType[*transport.ExitError](err); exited {
+		return nil
+	}
+	return err
+}
