@@ -17,6 +17,8 @@ type dialect struct {
 	// variables lists the variables of each setting, the weakest first. A dot
 	// reaches into a map.
 	variables [numSettings][]string
+	// templates lists the marks that make a string a template.
+	templates []string
 	// bastion says that the host or group "bastion" is the way to the others.
 	bastion bool
 	// kubeKey selects KubeKey's defaults for logging in, and cluster those of
@@ -39,6 +41,8 @@ func ansibleDialect(inv *declared.Inventory) *dialect {
 	}
 	return spray
 }
+
+func jinjaMarks() []string { return []string{"{{", "{%", "{#"} }
 
 // ansibleVariables returns the variables of Ansible's own SSH connection.
 func ansibleVariables() [numSettings][]string {
@@ -80,6 +84,7 @@ func kubesprayDialect() *dialect {
 			"calico_rr":          {"k8s_cluster"},
 		},
 		variables: ansibleVariables(),
+		templates: jinjaMarks(),
 		bastion:   true,
 	}
 	d.addKubesprayVariables()
@@ -105,6 +110,7 @@ func openShiftDialect() *dialect {
 			Worker:       {"nodes", "new_nodes"},
 		},
 		variables: ansibleVariables(),
+		templates: jinjaMarks(),
 	}
 	// People who write an inventory by hand mix these groups with Kubespray's
 	// variables, which mean nothing else here.
@@ -134,8 +140,9 @@ func kubeKeyDialect(cluster bool) *dialect {
 		}
 	}
 	return &dialect{
-		kubeKey: true,
-		groups:  map[Role][]string{Etcd: {"etcd"}, ControlPlane: {"kube_control_plane"}, Worker: {"kube_worker"}},
+		kubeKey:   true,
+		templates: []string{"{{"},
+		groups:    map[Role][]string{Etcd: {"etcd"}, ControlPlane: {"kube_control_plane"}, Worker: {"kube_worker"}},
 		variables: [numSettings][]string{
 			connector:   {"connector.type"},
 			sshAddress:  {"connector.host"},

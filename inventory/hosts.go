@@ -17,7 +17,7 @@ func (l *loader) hosts(inv *declared.Inventory, d *dialect, groups map[string][]
 	var vars settings
 	if i := findBastion(hosts, d, groups); i >= 0 {
 		sieve.fill(&vars, *origins[i])
-		login.setBastion(hosts[i].Name, &lookup{settings: &vars, reader: &l.reader})
+		login.setBastion(hosts[i].Name, &lookup{settings: &vars, reader: &l.reader, dialect: d})
 	}
 	var found problems
 	for i := range hosts {
@@ -27,8 +27,8 @@ func (l *loader) hosts(inv *declared.Inventory, d *dialect, groups map[string][]
 			continue
 		}
 		sieve.fill(&vars, *origin)
-		cluster, ssh := lookup{settings: &vars, reader: &l.reader}, lookup{settings: &vars, reader: &l.reader}
-		h.setAddresses(&cluster, d)
+		cluster, ssh := lookup{settings: &vars, reader: &l.reader, dialect: d}, lookup{settings: &vars, reader: &l.reader, dialect: d}
+		h.setAddresses(&cluster)
 		h.Connection = login.connection(h.Name, &ssh)
 		h.Err = cluster.err()
 		// An inventory may also hold machines that have nothing to do with the
@@ -83,10 +83,10 @@ func findBastion(hosts []Host, d *dialect, groups map[string][]string) int {
 	return i
 }
 
-func (h *Host) setAddresses(l *lookup, d *dialect) {
+func (h *Host) setAddresses(l *lookup) {
 	switch {
-	case d.kubeKey:
-		h.setKubeKeyAddresses(l, d)
+	case l.dialect.kubeKey:
+		h.setKubeKeyAddresses(l)
 	case l.flag(l.pick(ipv4Stack), true):
 		h.Address, h.AccessAddress = l.text(address, checkIP), l.text(accessAddress, checkEndpoint)
 	default:
@@ -102,9 +102,9 @@ func (h *Host) setAddresses(l *lookup, d *dialect) {
 
 // setKubeKeyAddresses takes the first address of a dual-stack host as its
 // address, and the second as a SAN.
-func (h *Host) setKubeKeyAddresses(l *lookup, d *dialect) {
+func (h *Host) setKubeKeyAddresses(l *lookup) {
 	var first, second string
-	if d.cluster {
+	if l.dialect.cluster {
 		first, second = splitPair(l.checked(cmp.Or(l.filled(address), l.pick(sshAddress)), writeIt, checkPair))
 	} else if first, second = l.text(address, checkIP), l.text(address6, checkIP); first == "" {
 		first, second = second, ""

@@ -82,7 +82,7 @@ func (g *login) setCredentials(c *Connection, l *lookup) {
 	g.note(sshUser, user, g.opts.User)
 	g.note(sshKeyFile, keyFile, g.opts.KeyFile)
 	c.User = cmp.Or(l.checked(user, supplyIt, checkUser), g.opts.User)
-	if c.Key = Secret(l.scalar(l.optional(sshKey, g.opts.KeyFile != ""), supplyIt)); c.Key == "" || !isOpaque(keyFile) {
+	if c.Key = Secret(l.scalar(l.optional(sshKey, g.opts.KeyFile != ""), supplyIt)); c.Key == "" || !l.isOpaque(keyFile) {
 		c.KeyFile = cmp.Or(l.scalar(keyFile, supplyIt), g.opts.KeyFile)
 	}
 	if checkLine(c.KeyFile) != nil {
@@ -90,7 +90,7 @@ func (g *login) setCredentials(c *Connection, l *lookup) {
 		c.KeyFile = ""
 	}
 	// With a key to log in by, a password that cannot be read is not needed.
-	if c.Password = g.opts.Password; c.Key == "" && c.KeyFile == "" || !isOpaque(l.pick(sshPassword)) {
+	if c.Password = g.opts.Password; c.Key == "" && c.KeyFile == "" || !l.isOpaque(l.pick(sshPassword)) {
 		c.Password = l.secret(sshPassword, g.opts.Password)
 	}
 }
@@ -108,7 +108,7 @@ func (g *login) setSudo(c *Connection, l *lookup) {
 		l.cannotUse(f, "%s is %s, but only sudo is supported; log in as root instead", f.Key, source.Quote(program))
 	}
 	c.SudoUser = cmp.Or(l.checked(l.optional(sudoUser, g.opts.SudoUser != ""), supplyIt, checkUser), g.opts.SudoUser)
-	if f = l.pick(sudoPassword); c.User == "root" && isOpaque(f) {
+	if f = l.pick(sudoPassword); c.User == "root" && l.isOpaque(f) {
 		return // sudo does not ask root for a password
 	}
 	if c.SudoPassword = l.secret(sudoPassword, g.opts.SudoPassword); checkLine(string(c.SudoPassword)) != nil {

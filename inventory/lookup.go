@@ -3,6 +3,7 @@ package inventory
 import (
 	"cmp"
 	"errors"
+	"slices"
 	"strconv"
 	"strings"
 	"unicode/utf8"
@@ -15,7 +16,8 @@ import (
 // returns the zero value and keeps the first reason.
 type lookup struct {
 	*settings
-	reader *source.Reader
+	reader  *source.Reader
+	dialect *dialect
 	// mistake is a value that is wrong, and so fails the Load.
 	mistake error
 	// unusable is a value that is right for Ansible but that Keelson cannot use.
@@ -36,8 +38,14 @@ func (l *lookup) cannotUse(f *value.Field, format string, args ...any) {
 
 func (l *lookup) err() error { return cmp.Or(l.mistake, l.unusable) }
 
-func isOpaque(f *value.Field) bool {
-	return f != nil && (f.Value.Kind == value.Vault || f.Value.IsTemplate())
+func (l *lookup) isOpaque(f *value.Field) bool {
+	return f != nil && (f.Value.Kind == value.Vault || l.isTemplate(f.Value))
+}
+
+// isTemplate reports whether the installer would evaluate v. Where it would not,
+// a password may hold any braces.
+func (l *lookup) isTemplate(v value.Value) bool {
+	return v.Kind == value.String && slices.ContainsFunc(l.dialect.templates, func(mark string) bool { return strings.Contains(v.Text, mark) })
 }
 
 // scalar returns a field as it is written, whatever type that gave it, or "" if
@@ -47,7 +55,7 @@ func (l *lookup) scalar(f *value.Field, remedy string) string {
 	case f == nil || f.Value.Kind == value.Null:
 	case f.Value.Kind == value.Vault:
 		l.cannotUse(f, "%s is encrypted with Ansible Vault, which Keelson does not open; %s", f.Key, remedy)
-	case f.Value.IsTemplate():
+	case l.isTemplate(f.Value):
 		l.cannotUse(f, "%s is a template, which Keelson does not evaluate; %s", f.Key, remedy)
 	case f.Value.Kind >= value.List && f.Value.Text == "":
 		l.wrong(f, "%s is a list or a map, not a single value; if it is text, put it in quotes", f.Key)
@@ -89,7 +97,7 @@ func (l *lookup) text(which setting, rule func(string) error) string {
 // optional returns a setting that an option can stand in for. It is nil if the
 // option has to.
 func (l *lookup) optional(which setting, haveOption bool) *value.Field {
-	if f := l.pick(which); !haveOption || !isOpaque(f) {
+	if f := l.pick(which); !haveOption || !l.isOpaque(f) {
 		return f
 	}
 	return nil

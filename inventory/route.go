@@ -80,7 +80,7 @@ func (g *login) setRoute(c *Connection, name string, l *lookup) {
 		c.Jump = g.jump
 	case common != nil:
 		c.Jump = g.jump
-		if !isOpaque(common) {
+		if !l.isOpaque(common) {
 			l.reader.Warnf(common.Pos, "%s replaces the way through the bastion, as in Kubespray, yet names no jump host", common.Key)
 		}
 	default:

@@ -2,8 +2,10 @@ package inventory
 
 import (
 	"cmp"
+	"net"
 	"net/netip"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/keelson/keelson/inventory/internal/source"
@@ -100,32 +102,36 @@ func resembles(x, y string) bool {
 // warnOfSharedAddresses warns of two names for one machine, which would each
 // overwrite the other's files.
 func warnOfSharedAddresses(r *source.Reader, where source.Pos, hosts []Host) {
-	type place struct {
-		what, address string
-		port          int
-	}
-	first := make(map[place]string, 2*len(hosts))
-	for _, h := range hosts {
-		if len(h.Roles) == 0 {
-			continue
-		}
-		c := h.Connection
-		ssh := place{"SSH address", cmp.Or(c.Address, h.Name), cmp.Or(c.Port, 22)}
-		if c.Local {
-			ssh = place{"connection", "local", 0}
-		}
-		for _, p := range []place{ssh, {"address", h.Address, 0}, {"access address", h.AccessAddress, 0}} {
-			if p.address == "" {
+	first := make(map[string]int, len(hosts))
+	warned := make([]bool, len(hosts))
+	compare := func(what string, of func(*Host) string) {
+		clear(first)
+		for i := range hosts {
+			address := of(&hosts[i])
+			if address == "" || len(hosts[i].Roles) == 0 {
 				continue
 			}
-			p.address = canonical(p.address)
-			if other, taken := first[p]; taken {
-				r.Warnf(where, "hosts %q and %q have the same %s, %s", other, h.Name, p.what, p.address)
-				break
+			if other, taken := first[address]; !taken {
+				first[address] = i
+			} else if !warned[i] {
+				r.Warnf(where, "hosts %q and %q have the same %s, %s", hosts[other].Name, hosts[i].Name, what, address)
+				warned[i] = true
 			}
-			first[p] = h.Name
 		}
 	}
+	compare("SSH address", func(h *Host) string {
+		c := &h.Connection
+		if c.Local {
+			return "this machine"
+		}
+		address := canonical(cmp.Or(c.Address, h.Name))
+		if c.Port == 0 || c.Port == 22 {
+			return address
+		}
+		return net.JoinHostPort(address, strconv.Itoa(c.Port))
+	})
+	compare("address", func(h *Host) string { return canonical(h.Address) })
+	compare("access address", func(h *Host) string { return canonical(cmp.Or(h.AccessAddress, h.Address)) })
 }
 
 func canonical(address string) string {

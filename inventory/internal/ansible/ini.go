@@ -67,6 +67,9 @@ func (r *iniReader) read(line string, pos source.Pos) error {
 		if m := iniHeader.FindStringSubmatch(line); m != nil {
 			return r.header(m[1], m[2], pos)
 		}
+		if strings.HasSuffix(line, "]") && strings.Count(line, ":") > 1 && isAddress(line[1:len(line)-1]) {
+			return pos.Errorf("%w", errBareIPv6)
+		}
 		if nearHeader.MatchString(line) {
 			return pos.Errorf(`a section's header is [group], [group:vars] or [group:children], with no spaces, and only a "#" comment may follow it`)
 		}
@@ -126,15 +129,20 @@ func (r *iniReader) varLine(line string, pos source.Pos) error {
 	if !found {
 		return pos.Errorf("a line under [%s:vars] is written name=value", r.current.name)
 	}
-	f, err := r.variable(strings.TrimSpace(key), strings.TrimSpace(text), pos)
+	text = strings.TrimSpace(text)
+	f, err := r.variable(strings.TrimSpace(key), text, pos)
 	if err != nil {
 		return err
 	}
-	if IsPassword(f.Key) && f.Value.Kind == value.String {
-		switch written := strings.TrimSpace(text); {
-		case f.Value.Text == written && strings.Contains(written, " #"):
+	if IsPassword(f.Key) {
+		switch v := &f.Value; {
+		case v.Kind != value.String:
+			if strings.HasPrefix(text[len(v.Text):], "#") {
+				v.Text = text // Python takes 123#abc for 123 and a comment
+			}
+		case v.Text == text && strings.Contains(text, " #"):
 			r.reader.Warnf(pos, `what follows "#" is part of %s, not a comment; quote the password to make that plain`, f.Key)
-		case f.Value.Text != written && strings.Contains(written, `\`):
+		case v.Text != text && strings.Contains(text, `\`):
 			r.reader.Warnf(pos, `a backslash in the quotes of %s is read as an escape, as in Python`, f.Key)
 		}
 	}
@@ -166,6 +174,9 @@ func (r *iniReader) hostLine(line string, pos source.Pos) (err error) {
 		}
 		if vars[i], err = r.variable(key, text, pos); err != nil {
 			return err
+		}
+		if IsPassword(key) && vars[i].Value.Kind != value.String {
+			vars[i].Value.Text = text // a "#" that got this far was quoted, though Python drops it
 		}
 		switch {
 		case w.cut:

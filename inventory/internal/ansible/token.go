@@ -95,7 +95,10 @@ func expand(pattern string) ([]string, error) {
 	}
 }
 
-var errTooMany = fmt.Errorf("its ranges pass the limit of %d hosts", source.MaxHosts)
+var (
+	errTooMany  = fmt.Errorf("its ranges pass the limit of %d hosts", source.MaxHosts)
+	errBareIPv6 = errors.New("an IPv6 address takes brackets only when a port follows")
+)
 
 const letters = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
 
@@ -103,7 +106,7 @@ const letters = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
 func sequence(bounds string) ([]string, error) {
 	parts := strings.Split(bounds, ":")
 	if _, err := netip.ParseAddr(bounds); err == nil && len(parts) > 2 {
-		return nil, errors.New("an IPv6 address takes brackets only when a port follows")
+		return nil, errBareIPv6
 	}
 	if len(parts) < 2 || len(parts) > 3 || parts[1] == "" {
 		return nil, errors.New("a range is written [begin:end] or [begin:end:step]")

@@ -108,7 +108,7 @@ func (g *Graph) readHost(grp *group, f value.Field) error {
 		g.reader.Warnf(f.Pos, "%q is read as a host of %q; check its indentation", f.Key, grp.name)
 	}
 	for _, v := range f.Value.Fields {
-		if v.Value.Kind == value.Map && (v.Value.Get("ansible_host") != nil || v.Value.Get("ip") != nil) {
+		if v.Value.Kind == value.Null && g.hostNamed[v.Key] != nil || v.Value.Get("ansible_host") != nil {
 			g.reader.Warnf(v.Pos, "%s is read as a variable of %s, not as a host; check its indentation", source.Quote(v.Key), source.Quote(f.Key))
 		}
 	}

@@ -185,8 +185,12 @@ func (p *python) atString() bool {
 // strings parses adjacent strings, which join.
 func (p *python) strings() (Value, bool) {
 	var b strings.Builder
+	first, _ := p.prefix()
 	for p.atString() {
 		prefix, _ := p.prefix()
+		if strings.Contains(prefix, "b") != strings.Contains(first, "b") {
+			return Value{}, false // bytes do not join with text
+		}
 		s := p.rest[len(prefix):]
 		quote := s[:1]
 		if triple := strings.Repeat(quote, 3); strings.HasPrefix(s, triple) {

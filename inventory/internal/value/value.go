@@ -78,11 +78,6 @@ func (v Value) Retyped() bool {
 	return v.Kind != Null && v.Text != "" && (v.Kind >= List || v.Kind == Bool || v.Canonical() != v.Text)
 }
 
-// IsTemplate reports whether the value is a string that holds Jinja.
-func (v Value) IsTemplate() bool {
-	return v.Kind == String && (strings.Contains(v.Text, "{{") || strings.Contains(v.Text, "{%") || strings.Contains(v.Text, "{#"))
-}
-
 // Get returns a map's entry, or nil if it has none or is no map.
 func (v Value) Get(key string) *Field {
 	if v.Kind == Map {

@@ -20,6 +20,18 @@ func Documents(r *source.Reader, file source.Pos, text string) ([]Field, error) 
 		doc, err := fromJSON(r, file, text)
 		return []Field{doc}, err
 	}
+	if doc, entries, ok := fromSimpleYAML(file, text); ok || entries > source.MaxEntries {
+		return []Field{doc}, r.Spend(file, entries)
+	}
+	// The library builds a whole document before it can be counted. Nearly every
+	// value needs one of these marks.
+	marks := 0
+	for _, mark := range []string{",", ":", "- ", "-\n", "?", "["} {
+		marks += strings.Count(text, mark)
+	}
+	if marks > source.MaxEntries {
+		return nil, r.Spend(file, marks)
+	}
 	return fromYAML(r, file, text)
 }
 
@@ -127,7 +139,7 @@ func (c *converter) build(n *yaml.Node, depth int) (v Value, err error) {
 			v.Fields[i].Pos = c.file.At(n.Content[i].Line)
 			v.Fields[i].Value, err = c.convert(n.Content[i], depth+1)
 		}
-	case n.Style == 0:
+	case n.Style == 0, n.Style == yaml.TaggedStyle && n.Tag == "!unsafe":
 		v = plain(n.Value)
 	default:
 		v = Text(n.Value)
