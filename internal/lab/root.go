@@ -18,7 +18,7 @@ const localDir = ".usr-local"
 // makeRoot fills the host's root folder with the least that boots.
 func (h *Host) makeRoot() error {
 	for _, dir := range []string{
-		"etc/sudoers.d", "etc/systemd/system/multi-user.target.wants", "opt", "usr", "var/lib", "var/log",
+		"etc/sudoers.d", "etc/systemd/system/multi-user.target.wants", "opt", "usr", "var/lib", "var/log", "var/tmp",
 		localDir + "/bin", localDir + "/sbin",
 	} {
 		if err := os.MkdirAll(h.Path(dir), 0o755); err != nil {
@@ -46,6 +46,9 @@ func (h *Host) makeRoot() error {
 		if err := os.Chmod(h.Path(secret), 0o600); err != nil {
 			return err
 		}
+	}
+	if err := os.Chmod(h.Path("/var/tmp"), 0o777|os.ModeSticky); err != nil {
+		return err
 	}
 	return os.Chown(h.Path("/home/admin"), 1000, 1000)
 }
