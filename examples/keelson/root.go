@@ -1,0 +1,94 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/keelson/keelson/transport"
+)
+
+// An app is one run of the command.
+type app struct {
+	stdin          io.Reader
+	stdout, stderr io.Writer
+	// transport, if set, stands in for SSH.
+	transport transport.Transport
+	flags     commonFlags
+}
+
+// run runs a command line and returns the exit status.
+func (a *app) run(ctx context.Context, args []string) int {
+	root := a.root()
+	root.SetArgs(append([]string{}, args...))
+	root.SetOut(a.stdout)
+	root.SetErr(a.stderr)
+	// Whatever fails before a command's own code starts is wrong usage.
+	status := exitUsage
+	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
+		if err := errors.Join(cmd.ValidateRequiredFlags(), cmd.ValidateFlagGroups()); err != nil {
+			return err
+		}
+		status = exitFailed
+		return nil
+	}
+	cmd, err := root.ExecuteContextC(ctx)
+	if err == nil {
+		return exitDone
+	}
+	if exit, ok := errors.AsType[*exitError](err); ok {
+		status, err = exit.status, exit.cause
+	}
+	if err != nil {
+		fmt.Fprintf(a.stderr, "keelson: %v\n", err)
+	}
+	if err != nil && status == exitUsage {
+		fmt.Fprintf(a.stderr, "Run '%s --help' for usage.\n", cmd.CommandPath())
+	}
+	return status
+}
+
+func (a *app) root() *cobra.Command {
+	root := group("keelson", "Keep etcd, its certificates and the kubelets' credentials alive",
+		group("certs", "Issue, audit, adopt and rotate etcd's certificates"),
+
+		group("etcd", "Install, grow, upgrade and recover etcd"),
+
+		group("node", "Bring back kubelets whose credentials are dead"),
+	)
+	root.Long = `Keelson keeps etcd, its certificates and the kubelets' credentials alive.
+
+A command that changes something prints its plan and asks first.
+If a run is cut short, the same command finishes the job.
+
+Exit status: 0 done, 1 failed or refused, 2 wrong usage,
+3 audit, status or diagnose found a problem.`
+	root.SilenceErrors, root.SilenceUsage = true, true
+	a.flags.register(root)
+	return root
+}
+
+// group returns a command that only holds others.
+func group(name, short string, commands ...*cobra.Command) *cobra.Command {
+	g := &cobra.Command{
+		Use: name, Short: short, Args: cobra.ArbitraryArgs, SuggestionsMinimumDistance: 2,
+		DisableFlagsInUseLine: true,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if len(args) == 0 {
+				cmd.SetOut(cmd.ErrOrStderr())
+				return &exitError{exitUsage, cmd.Help()}
+			}
+			text := fmt.Sprintf("unknown command %q", args[0])
+			if near := cmd.SuggestionsFor(args[0]); len(near) > 0 {
+				text += "; did you mean " + strings.Join(near, " or ") + "?"
+			}
+			return usageError(errors.New(text))
+		},
+	}
+	g.AddCommand(commands...)
+	return g
+}

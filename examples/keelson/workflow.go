@@ -1,0 +1,131 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/keelson/keelson"
+)
+
+// planned makes cmd plan, show, ask and apply. Unless cmd says otherwise, it
+// takes no arguments.
+func (a *app) planned(cmd *cobra.Command, plan func(ctx context.Context, t *target, args []string) (*keelson.Plan, error)) *cobra.Command {
+	return a.action(cmd, func(ctx context.Context, t *target, args []string) error {
+		p, err := plan(ctx, t, args)
+		if err = cmp.Or(context.Cause(ctx), err); err != nil {
+			return err
+		}
+		return a.carryOut(ctx, p)
+	})
+}
+
+// A report is what a command that only reads has found.
+type report interface {
+	fmt.Stringer
+	OK() bool
+}
+
+// reported makes cmd print a report, and exit with 3 if that is not OK.
+func (a *app) reported(cmd *cobra.Command, inspect func(ctx context.Context, t *target, args []string) (report, error)) *cobra.Command {
+	return a.action(cmd, func(ctx context.Context, t *target, args []string) error {
+		r, err := inspect(ctx, t, args)
+		if err = cmp.Or(context.Cause(ctx), err); err != nil {
+			return err
+		}
+		if err := a.print(r); err != nil || r.OK() {
+			return err
+		}
+		return &exitError{status: exitProblem}
+	})
+}
+
+func (a *app) action(cmd *cobra.Command, do func(context.Context, *target, []string) error) *cobra.Command {
+	if cmd.Args == nil {
+		cmd.Args = cobra.NoArgs
+	}
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		return a.connected(cmd.Context(), func(t *target) error { return do(cmd.Context(), t, args) })
+	}
+	return cmd
+}
+
+// An outcome is all that a command with a plan prints under --json.
+type outcome struct {
+	Plan *keelson.Plan `json:"plan"`
+	// Result is null if the plan was not applied.
+	Result *keelson.Result `json:"result"`
+	Error  string          `json:"error,omitempty"`
+}
+
+// String leaves out the plan, which a person has seen by then.
+func (o outcome) String() string {
+	if o.Result == nil || o.Plan.Empty() && len(o.Result.Notes) == 0 && len(o.Result.Endpoints) == 0 {
+		return ""
+	}
+	return o.Result.String()
+}
+
+func (a *app) carryOut(ctx context.Context, plan *keelson.Plan) error {
+	asks := !a.flags.plan && !a.flags.yes && !plan.Empty() && plan.Err() == nil
+	if !a.flags.json {
+		fmt.Fprint(a.stdout, plan)
+	} else if asks {
+		fmt.Fprint(a.stderr, plan)
+	}
+	out := outcome{Plan: plan}
+	err := plan.Err()
+	if asks {
+		err = a.confirm(ctx)
+	}
+	switch {
+	case err != nil:
+	case !a.flags.plan:
+		out.Result, err = a.apply(ctx, plan)
+	case len(plan.Skipped) > 0:
+		err = errors.New("the plan skips hosts")
+	}
+	if err != nil {
+		out.Error = err.Error()
+	}
+	return errors.Join(a.print(out), a.brief(ctx, out, err))
+}
+
+func (a *app) apply(ctx context.Context, plan *keelson.Plan) (*keelson.Result, error) {
+	progress := newProgress(a.stderr)
+	defer progress.close()
+	defer context.AfterFunc(ctx, func() {
+		progress.show(keelson.Event{Kind: keelson.Info, Action: "stopping safely; interrupt again to quit at once"})
+	})()
+	return plan.Apply(ctx, keelson.ApplyOptions{OnEvent: progress.show})
+}
+
+// brief returns the last word on a run. It does not repeat the blockers that the
+// plan has listed.
+func (a *app) brief(ctx context.Context, out outcome, err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case out.Plan.Err() != nil && !a.flags.json:
+		return errors.New("refused; nothing was changed")
+	case ctx.Err() != nil && out.Result != nil:
+		return fmt.Errorf("%w; run the same command again to finish", context.Cause(ctx))
+	}
+	return err
+}
+
+// print writes a result as text or as JSON.
+func (a *app) print(v fmt.Stringer) error {
+	if !a.flags.json {
+		_, err := fmt.Fprint(a.stdout, v)
+		return err
+	}
+	enc := json.NewEncoder(a.stdout)
+	enc.SetIndent("", "  ")
+	enc.SetEscapeHTML(false)
+	return enc.Encode(v)
+}
