@@ -1,0 +1,216 @@
+package etcd
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/keelson/keelson"
+	"github.com/keelson/keelson/certs"
+	"github.com/keelson/keelson/internal/job"
+	"github.com/keelson/keelson/transport"
+)
+
+// An agenda is a plan being drawn up: its description, and the work behind it.
+type agenda struct {
+	keelson.Plan
+	work []work
+	// shipments lists the releases that hosts need before any work starts.
+	shipments []shipment
+	// ship and syncCerts run before the work, in that order, with checks between.
+	checks    []work
+	syncCerts *keelson.Plan
+	// checkSteps and certSteps describe those, and go before the other steps.
+	checkSteps, certSteps []keelson.Step
+}
+
+// work is a part of Apply. It runs under the lock.
+type work func(context.Context, *job.Run) error
+
+func newAgenda(name string) *agenda { return &agenda{Plan: keelson.Plan{Job: name}} }
+
+// add appends work, and the steps that describe it.
+func (a *agenda) add(do work, steps ...keelson.Step) {
+	a.work, a.Steps = append(a.work, do), append(a.Steps, steps...)
+}
+
+func (a *agenda) block(host, text, remedy string) {
+	if n := (keelson.Note{Host: host, Text: text, Remedy: remedy}); !slices.Contains(a.Blockers, n) {
+		a.Blockers = append(a.Blockers, n)
+	}
+}
+
+func (a *agenda) warn(host, text, remedy string) {
+	if n := (keelson.Note{Host: host, Text: text, Remedy: remedy}); !slices.Contains(a.Warnings, n) {
+		a.Warnings = append(a.Warnings, n)
+	}
+}
+
+func (a *agenda) blocked() bool { return len(a.Blockers) > 0 }
+
+// needCerts makes the agenda sync the certificates of some hosts. They will cover
+// the URLs in the member list and those given, by host name.
+func (c *cluster) needCerts(ctx context.Context, a *agenda, hosts []*Host, urls map[string][]string) error {
+	spec := c.spec.Certs
+	spec.Limit, spec.SANs = nil, map[string][]string{}
+	for _, h := range hosts {
+		if h.Err != nil || !c.spec.mayChange(h.Name) {
+			continue
+		}
+		spec.Limit = append(spec.Limit, h.Name)
+		spec.SANs[h.Name] = slices.Concat(c.spec.Certs.SANs[h.Name], urls[h.Name])
+		if m := h.Member; m != nil {
+			spec.SANs[h.Name] = slices.Concat(spec.SANs[h.Name], m.PeerURLs, m.ClientURLs)
+		}
+	}
+	if spec.Limit == nil {
+		return nil
+	}
+	plan, err := certs.PlanSync(ctx, c.tr, spec)
+	if err != nil {
+		return err
+	}
+	a.Warnings = append(a.Warnings, plan.Warnings...)
+	a.Blockers = slices.Concat(a.Blockers, plan.Blockers, plan.Skipped)
+	if !plan.Empty() {
+		a.syncCerts, a.certSteps = plan, plan.Steps
+	}
+	return nil
+}
+
+// plan turns an agenda into a plan. Its Apply takes the lock, makes sure that the
+// hosts are as they were, and does all that can fail harmlessly before the rest.
+func (c *cluster) plan(ctx context.Context, a *agenda) (*keelson.Plan, error) {
+	stock := c.newStock(ctx, a)
+	if ctx.Err() != nil {
+		stock.close()
+		return nil, context.Cause(ctx)
+	}
+	a.Steps = slices.Concat(stock.steps(), a.checkSteps, a.certSteps, a.Steps)
+	if a.blocked() {
+		a.Steps = nil
+		stock.close()
+	}
+	return job.Plan(a.Plan, hostNames(c.state.Hosts), func(ctx context.Context, run *job.Run) (err error) {
+		defer func() { run.SetEndpoints(c.state.Endpoints()) }()
+		if len(a.Steps) == 0 {
+			return nil
+		}
+		defer stock.close()
+		defer c.api.close()
+		return c.locked(ctx, run, a.Job, func(locked context.Context) (err error) {
+			// After the lock is lost, the scratch folders may be another controller's.
+			caller, ctx := ctx, locked
+			if err := c.checkUnchanged(ctx); err != nil {
+				return err
+			}
+			defer func() {
+				if ctx.Err() == nil || caller.Err() != nil {
+					err = errors.Join(err, c.sweepUp(ctx, err == nil))
+				}
+			}()
+			for _, do := range slices.Concat([]work{stock.ship}, a.checks, []work{c.applyCerts(a.syncCerts)}, a.work) {
+				if err := do(ctx, run); err != nil {
+					return err
+				}
+			}
+			return nil
+		})
+	}), nil
+}
+
+func (c *cluster) applyCerts(plan *keelson.Plan) work {
+	return func(ctx context.Context, run *job.Run) error {
+		if plan == nil {
+			return nil
+		}
+		if err := run.Apply(ctx, plan); err != nil {
+			return err
+		}
+		return c.signIn(ctx) // the CA may be new
+	}
+}
+
+// checkUnchanged catches what another controller did between the plan and the lock.
+func (c *cluster) checkUnchanged(ctx context.Context) error {
+	err := eachHost(c.reachable(), func(h *Host) error {
+		a, err := c.read(ctx, h, c.stampQuestions(h))
+		if err == nil && c.stampOf(h, a) != h.stamp {
+			err = fmt.Errorf("%s: etcd's files %w; plan again", h.Name, errStale{})
+		}
+		return err
+	})
+	if err == nil && c.api.tls != nil {
+		err = c.signIn(ctx) // the plan may have waited for longer than its certificate lasts
+	}
+	return err
+}
+
+// errStale is [transport.ErrStale], worded for a whole plan.
+type errStale struct{}
+
+func (errStale) Error() string { return "changed since the plan was made" }
+func (errStale) Unwrap() error { return transport.ErrStale }
+
+func (c *cluster) reachable() []*Host {
+	return filter(c.state.Hosts, func(h *Host) bool { return h.Err == nil })
+}
+
+// refuseUnchangeable blocks any change to a cluster that is not one cluster, or
+// not ours to change.
+func (c *cluster) refuseUnchangeable(a *agenda) {
+	for _, h := range c.reachable() {
+		switch {
+		case h.frozen != "" && (h.Name != c.subject || h.Runtime != Systemd || h.running()):
+			a.block(h.Name, "etcd cannot be changed here: "+h.frozen, "use the tool that installed it; status and snapshot work as they are")
+		case h.OtherCluster != 0 && h.Name != c.subject:
+			a.block(h.Name, c.twoClusters(h), "give each cluster an inventory of its own; if this host lost its data and began anew, replace it")
+		case h.Unfinished == jobRestore:
+			a.block(h.Name, "a restore was cut short here", "run the same restore again")
+		}
+	}
+}
+
+func (c *cluster) twoClusters(h *Host) string {
+	var others []string
+	for _, o := range c.state.Hosts {
+		if o.OtherCluster == 0 && o.RunningVersion != "" {
+			others = append(others, o.Name)
+		}
+	}
+	if h.OtherCluster == c.state.ClusterID {
+		return fmt.Sprintf("the hosts belong to two different clusters: it has another member list than %s, under the same cluster ID", strings.Join(others, ", "))
+	}
+	return fmt.Sprintf("the hosts belong to two different clusters: it is in %s, and %s in %s", h.OtherCluster, strings.Join(others, ", "), c.state.ClusterID)
+}
+
+// refuseAiling blocks on a host that is unreachable, or whose etcd should serve
+// and does not.
+func (c *cluster) refuseAiling(a *agenda, h *Host) {
+	switch {
+	case h.Err != nil:
+		a.block(h.Name, h.Err.Error(), "bring the host back, or if it is gone for good, remove it from the cluster and from the inventory")
+	case h.Service != Running:
+		a.block(h.Name, withLog(fmt.Sprintf("etcd is installed but not running (%s)", h.Service), h.log), "mend and start it, or replace the member")
+	case h.askErr == nil:
+	case errors.Is(h.askErr, certs.ErrNoCA):
+		a.block(h.Name, "etcd runs here, and the PKI folder holds no CA with which to call it", "name the right folder, or adopt the cluster's CA")
+	case denied(h.askErr):
+		a.block(h.Name, fmt.Sprintf("etcd's authentication is on and turns the controller's user away: %v", h.askErr), "name a user who has the role root")
+	case errors.Is(h.askErr, transport.ErrNoForwarding):
+		a.block(h.Name, h.askErr.Error(), "allow TCP forwarding in sshd, or have the transport dial directly")
+	default:
+		a.block(h.Name, "etcd runs but does not serve: "+strings.TrimPrefix(h.askErr.Error(), h.Name+": "),
+			"read its log; expired certificates are mended by a certificate sync, and a quorum that is lost for good by a restore")
+	}
+}
+
+// withLog appends a service's last lines to a text.
+func withLog(text, log string) string {
+	if log == "" {
+		return text
+	}
+	return text + "; its last log lines:\n" + log
+}

@@ -1,0 +1,141 @@
+package etcd
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"google.golang.org/grpc"
+
+	"github.com/keelson/keelson/internal/job"
+)
+
+// await asks the members until check passes. It stops at once if the member list
+// is not the expected one: somebody else is at work, or removed members have come
+// back from a stale v2 store.
+func (c *cluster) await(ctx context.Context, check func(context.Context) error) error {
+	return job.Wait(ctx, c.spec.Timeouts.Start, func(ctx context.Context) error {
+		c.ask(ctx)
+		if h := first(c.state.Hosts, func(h *Host) bool { return h.OtherCluster != 0 && h.Name != c.subject }); h != nil {
+			return job.Final(fmt.Errorf("%s: %s", h.Name, c.twoClusters(h)))
+		}
+		if len(c.state.healthyVoters(nil)) == 0 {
+			if h := first(c.state.Hosts, func(h *Host) bool { return h.askErr != nil }); h != nil {
+				return fmt.Errorf("no member serves; %s: %w", h.Name, h.askErr)
+			}
+			return errors.New("no member serves")
+		}
+		if err := c.checkRoster(); err != nil {
+			return err
+		}
+		return check(ctx)
+	})
+}
+
+func (c *cluster) checkRoster() error {
+	if ids := c.state.ids(); !slices.Equal(ids, c.roster) {
+		return job.Final(fmt.Errorf("the members were %v and are now %v, which this run did not cause; look at the member list, then plan again", c.roster, ids))
+	}
+	return nil
+}
+
+// awaitHealthy waits until every voter serves and has caught up.
+func (c *cluster) awaitHealthy(ctx context.Context) error {
+	return c.await(ctx, func(context.Context) error { return c.state.allHealthy() })
+}
+
+func (s *State) allHealthy() error {
+	if slices.Contains(s.Alarms, pb.AlarmType_CORRUPT.String()) {
+		return job.Final(errors.New("etcd has raised the alarm CORRUPT"))
+	}
+	if m := first(s.voters(), func(m *Member) bool { return m.Err != nil }); m != nil {
+		return fmt.Errorf("%s is not healthy: %w", m.label(), m.Err)
+	}
+	if s.leader() == nil {
+		return errors.New("there is no leader")
+	}
+	return nil
+}
+
+// handOver waits until ready passes and the member does not lead, moving the
+// leadership if it does. The only voter stays leader.
+func (c *cluster) handOver(ctx context.Context, run *job.Run, id ID, ready func() error) error {
+	return c.await(ctx, func(ctx context.Context) error {
+		if err := ready(); err != nil {
+			return err
+		}
+		m := c.state.member(id)
+		heirs := c.state.healthyVoters(m)
+		if m == nil || !m.Leader || len(heirs) == 0 {
+			return nil
+		}
+		// Writes wait while the heir catches up, so take the one furthest ahead.
+		heir := heirs[0]
+		for _, o := range heirs {
+			if o.RaftIndex > heir.RaftIndex {
+				heir = o
+			}
+		}
+		run.Info(m.Host, "handing the leadership to "+heir.label())
+		err := c.api.call(ctx, m.at, func(ctx context.Context, conn *grpc.ClientConn) error {
+			_, err := pb.NewMaintenanceClient(conn).MoveLeader(ctx, &pb.MoveLeaderRequest{TargetID: uint64(heir.ID)})
+			return err
+		})
+		if denied(err) {
+			return job.Final(err)
+		}
+		// Whatever the reply, the members are asked again.
+		return errors.Join(fmt.Errorf("%s still leads", m.label()), err)
+	})
+}
+
+// A crashError says that a member's process ended.
+type crashError struct{}
+
+func (crashError) Error() string { return "etcd exited" }
+
+// awaitUp waits for a host's new process to serve. oldPID is that of the process
+// before, or 0. It gives up as soon as the new one ends.
+func (c *cluster) awaitUp(ctx context.Context, h *Host, oldPID int, version string) error {
+	pid, restarts := 0, -1
+	return job.Wait(ctx, c.spec.Timeouts.Start, func(ctx context.Context) error {
+		if err := c.pollService(ctx, h); err != nil {
+			return err
+		}
+		if restarts < 0 {
+			restarts = h.unit.Restarts
+		}
+		switch {
+		case h.Service == Failed, h.unit.Restarts > restarts, h.process == nil && h.Runtime == Process,
+			pid != 0 && (h.process == nil || h.process.PID != pid):
+			return job.Final(crashError{})
+		case h.process == nil:
+			return errors.New("etcd has not started")
+		case h.process.PID == oldPID:
+			return errors.New("the old process has not stopped")
+		}
+		pid = h.process.PID
+		r := c.api.probe(ctx, h.endpoint())
+		if r.err == nil && version != "" && r.status.Version != version {
+			return job.Final(fmt.Errorf("etcd runs as version %s, not %s", r.status.Version, version))
+		}
+		return r.err
+	})
+}
+
+// failedStart adds a member's last log lines to the reason why it did not come up.
+func (c *cluster) failedStart(ctx context.Context, h *Host, cause error) error {
+	if cause == nil || ctx.Err() != nil {
+		return cause
+	}
+	return fmt.Errorf("%w%s", cause, withLog("", c.lastLines(ctx, h)))
+}
+
+func (h *Host) pid() int {
+	if h.process == nil {
+		return 0
+	}
+	return h.process.PID
+}

@@ -1,0 +1,146 @@
+package etcd
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/keelson/keelson"
+	"github.com/keelson/keelson/internal/job"
+	"github.com/keelson/keelson/inventory"
+	"github.com/keelson/keelson/transport"
+)
+
+// ReplaceOptions adjust [PlanReplace].
+type ReplaceOptions struct {
+	// Again allows replacing a healthy member that was replaced within the last
+	// hour. Without it, such a plan is empty and says why.
+	Again bool
+}
+
+// PlanReplace plans to rebuild the member on a host that was wiped or is damaged.
+// The old member is removed and what is left of its data is moved aside. A new one
+// joins under the same name, with the version and the settings of the others, and
+// takes its data from them. They must all be healthy.
+func PlanReplace(ctx context.Context, tr transport.Transport, spec Spec, host string, opts ReplaceOptions) (*keelson.Plan, error) {
+	if spec.Inventory != nil {
+		if h, _ := spec.Inventory.Host(host); !h.Has(inventory.Etcd) {
+			return nil, fmt.Errorf("%q is not an etcd host of the inventory", host)
+		}
+	}
+	c, err := openFor(ctx, tr, spec, host)
+	if err != nil {
+		return nil, err
+	}
+	defer c.api.close()
+	c.settle(ctx)
+	a, h := newAgenda("etcd replace"), c.state.host(host)
+	if c.refuseUnchangeable(a); a.blocked() || c.refuseLeaderless(a) {
+		return c.plan(ctx, a)
+	}
+	if newcomers := c.decideReplace(a, h, opts); len(newcomers) > 0 {
+		if err := c.needCerts(ctx, a, []*Host{h}, urlsOf(newcomers)); err != nil {
+			return nil, err
+		}
+	}
+	return c.plan(ctx, a)
+}
+
+func (c *cluster) decideReplace(a *agenda, h *Host, opts ReplaceOptions) []newcomer {
+	m, rec := h.Member, h.record
+	serves := m != nil && m.Err == nil
+	switch {
+	case h.Err != nil:
+		a.block(h.Name, h.Err.Error(), "a member is rebuilt on its host; if that is gone, remove the member and add another")
+		return nil
+	case !c.spec.mayChange(h.Name):
+		a.block(h.Name, "it is outside the limit", "widen the limit")
+		return nil
+	case h.Unfinished == jobReplace && serves && m.ID != rec.Member:
+		if m.Learner {
+			c.decidePromotion(a, h)
+		}
+		a.add(c.finishReplace(h), keelson.Step{Host: h.Name, Action: "finish the replacement", Reason: "it was cut short after the new member started"})
+		return nil
+	case rec.Job == jobReplace && h.Unfinished == "" && serves && m.ID == rec.Member && h.clock.Sub(rec.Done) < repeatWindow && !opts.Again:
+		a.warn(h.Name, fmt.Sprintf("its member was replaced %v ago and is healthy", h.clock.Sub(rec.Done).Round(time.Second)), "to replace it once more, ask for it again by name")
+		if h.leftovers {
+			c.decideTidying(a, triage{members: []*Host{h}})
+		}
+		return nil
+	case h.OtherCluster != 0 && m == nil:
+		a.block(h.Name, c.twoClusters(h)+", which does not list it", "check the inventory")
+	case m == nil:
+		c.refuseUnmatched(a, h)
+	}
+
+	// etcd adds no member while one is down, so the old one is not removed then.
+	var donor *Host
+	var taken []string
+	for _, o := range filter(c.state.Members, func(o *Member) bool { return o != m }) {
+		taken = append(taken, o.Name)
+		switch host := c.state.host(o.Host); {
+		case o.Learner:
+			a.block(o.Host, fmt.Sprintf("etcd takes one learner at a time, and has the learner %s", o.describe()), "promote or remove it first")
+		case o.Err != nil:
+			a.block(o.Host, fmt.Sprintf("the member %s is not healthy either: %v", o.describe(), o.Err), "remove it first, and add it again afterwards")
+		case host != nil && host.running() && (donor == nil || compareVersions(o.Version, donor.RunningVersion) < 0):
+			donor = host
+		}
+	}
+	if serves && !m.Learner {
+		a.warn(h.Name, "its member is healthy, and the cluster will be one voter short until the new one has caught up", "")
+	}
+
+	ports, name := c.hostSpec(h), ""
+	next := record{Job: jobReplace}
+	if h.Unfinished == jobReplace {
+		name, ports.PeerPort = rec.Name, cmp.Or(portOf(firstOf(rec.PeerURLs)), ports.PeerPort)
+		ports.ClientPort = cmp.Or(portOf(firstOf(rec.ClientURLs)), ports.ClientPort)
+	}
+	if m != nil {
+		next.Member, name = m.ID, cmp.Or(m.Name, name)
+		ports.PeerPort, ports.ClientPort = cmp.Or(portOf(firstOf(m.PeerURLs)), ports.PeerPort), cmp.Or(portOf(firstOf(m.ClientURLs)), ports.ClientPort)
+	}
+	if name == "" || slices.Contains(taken, name) {
+		name = c.nameMembers(a, []*Host{h}, taken)[h]
+	}
+	var n newcomer
+	a.add(func(ctx context.Context, _ *job.Run) error { return c.openRecord(ctx, h, next) })
+	c.decideVacating(a, h, "it is being replaced")
+	if donor == nil {
+		if !a.blocked() {
+			a.block("", "no other member's host can be read for the version and the settings", "")
+		}
+		return nil
+	}
+	version := donor.RunningVersion
+	if c.spec.Version != "" && c.spec.Version != version {
+		a.warn(h.Name, fmt.Sprintf("the new member runs %s like the others, not %s", version, c.spec.Version), "change the version afterwards")
+	}
+	n = newcomer{h, version, c.newMemberEnv(h, name, version, ports, c.bequest(donor, donor.runningEnv(), h))}
+	next.Name, next.PeerURLs, next.ClientURLs = name, n.peerURLs(), splitList(n.env[envClientURLs])
+	c.refuseUnfit(a, []newcomer{n})
+	a.need(h, version)
+	a.add(func(ctx context.Context, run *job.Run) error { return c.join(ctx, run, n, next) }, n.joinStep("it takes the old member's place"))
+	a.add(c.finishReplace(h))
+	if m == nil || !slices.Equal(m.ClientURLs, next.ClientURLs) {
+		a.add(c.tellClients)
+	}
+	return []newcomer{n}
+}
+
+// finishReplace leaves a record of the finished job, by which a repeat is noticed.
+func (c *cluster) finishReplace(h *Host) work {
+	return func(ctx context.Context, run *job.Run) error {
+		return run.Change(h.Name, "finish the replacement", func() error {
+			a, err := c.read(ctx, h, []transport.Query{{Want: transport.Clock}})
+			if err != nil {
+				return err
+			}
+			return c.openRecord(ctx, h, record{Job: jobReplace, Member: h.Member.ID, Done: a.about(transport.Clock, "").Clock.UTC()})
+		})
+	}
+}

@@ -1,0 +1,109 @@
+package etcd
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path"
+	"slices"
+
+	"github.com/keelson/keelson/internal/job"
+	"github.com/keelson/keelson/transport"
+)
+
+// restartOrGoBack restarts a member whose files are in place, and closes its
+// record. If it does not come back, it gets its previous files again.
+func (c *cluster) restartOrGoBack(ctx context.Context, run *job.Run, h *Host, version string) error {
+	oldPID := h.pid()
+	if err := c.restartService(ctx, h); err != nil {
+		return err
+	}
+	err := c.awaitUp(ctx, h, oldPID, version)
+	if err == nil {
+		return c.closeRecord(ctx, h)
+	}
+	if ctx.Err() != nil {
+		return err // the record stays, and the next run takes it from here
+	}
+	log := c.lastLines(ctx, h)
+	run.Info(h.Name, "it did not come back; putting back what ran before")
+	outcome := fmt.Sprintf("it runs %s with its previous settings again", h.record.From)
+	if failure := c.goBack(ctx, h); failure != nil {
+		outcome = fmt.Sprintf("it was not rolled back: %v; mend it and run again, or replace the member", failure)
+	}
+	return fmt.Errorf("the member did not come back (%w); %s", err, withLog(outcome, log))
+}
+
+// goBack restores the programs and settings that ran before a restart.
+func (c *cluster) goBack(ctx context.Context, h *Host) error {
+	from, envPath := h.record.From, path.Join(h.previousDir(), "etcd.env")
+	a, err := c.read(ctx, h, []transport.Query{{Want: transport.List, Name: h.previousDir()}, {Want: transport.Contents, Name: envPath}})
+	if err != nil {
+		return err
+	}
+	var files []transport.File
+	for _, e := range slices.Backward(a.about(transport.List, h.previousDir()).Entries) {
+		if name := path.Base(e.Path); slices.Contains([]string{"etcd", "etcdctl", "etcdutl"}, name) {
+			files = append(files, moved(e.Path, h.tool(name)))
+		}
+	}
+	if h.DiskVersion != from && !slices.ContainsFunc(files, func(f transport.File) bool { return f.Path == h.Program }) {
+		return fmt.Errorf("etcd %s is no longer on the host", from)
+	}
+	if len(files) > 0 && !slices.Contains(programsOf(from), "etcdutl") {
+		files = append([]transport.File{absent(h.tool("etcdutl"))}, files...)
+	}
+	file := h.file
+	if info := a.about(transport.Contents, envPath); info.Exists {
+		file = envFile(info.Data)
+		files = append(files, h.envUpdate(file))
+	}
+
+	// The cluster version can rise for as long as the new process lives, so the
+	// answer that counts is the one after the stop.
+	if err := c.mayRun(ctx, h, from); err != nil {
+		return err
+	}
+	if err := c.stopService(ctx, h); err != nil {
+		return err
+	}
+	if err := c.mayRun(ctx, h, from); err != nil {
+		return errors.Join(err, c.restartService(ctx, h))
+	}
+	if err := c.tr.Write(ctx, h.Name, files...); err != nil {
+		return err
+	}
+	h.setFile(file)
+	h.DiskVersion = from
+	if err := c.restartService(ctx, h); err != nil {
+		return err
+	}
+	if err := c.awaitUp(ctx, h, 0, from); err != nil {
+		return fmt.Errorf("%s does not come up either: %w", from, err)
+	}
+	return c.closeRecord(ctx, h)
+}
+
+// mayRun makes sure that the cluster version has not risen above a release.
+func (c *cluster) mayRun(ctx context.Context, h *Host, version string) error {
+	if minorOf(version) == minorOf(h.DiskVersion) {
+		return nil
+	}
+	// A lone member has nobody to ask, and no peer to harm: its old program checks
+	// the data itself, and refuses what is too new.
+	heard := len(c.roster) == 1
+	for _, o := range filter(c.state.Hosts, (*Host).running) {
+		if o == h && len(c.roster) > 1 {
+			continue
+		}
+		answer, err := c.api.clusterVersion(ctx, o.endpoint())
+		if err == nil && compareVersions(minorOf(answer), minorOf(version)) > 0 {
+			return fmt.Errorf("the cluster version has risen to %s, which %s cannot join", minorOf(answer), version)
+		}
+		heard = heard || err == nil
+	}
+	if !heard {
+		return errors.New("no other member told the cluster version")
+	}
+	return nil
+}
