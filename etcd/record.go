@@ -26,13 +26,15 @@ type record struct {
 	Name       string   `json:"name,omitempty"`
 	PeerURLs   []string `json:"peerURLs,omitempty"`
 	ClientURLs []string `json:"clientURLs,omitempty"`
-	// From is the version that ran before a restart.
+	// From is the version that ran before a restart, or that a restore ends with.
 	From string `json:"from,omitempty"`
 	// Snapshot is the hash of the file being restored, Token the new cluster's
 	// token, and Stage how far the restore came.
 	Snapshot string `json:"snapshot,omitempty"`
 	Token    string `json:"token,omitempty"`
 	Stage    string `json:"stage,omitempty"`
+	// Revision is the one at which the restored cluster starts.
+	Revision int64 `json:"revision,omitempty"`
 	// Done is when the job ended, by the host's clock. Only jobs that must not be
 	// repeated by accident leave their record behind.
 	Done time.Time `json:"done,omitzero"`

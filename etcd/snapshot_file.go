@@ -10,12 +10,15 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"iter"
 	"os"
 	"runtime/debug"
 	"slices"
 	"time"
 
 	"go.etcd.io/bbolt"
+	"go.etcd.io/etcd/api/v3/authpb"
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
 	"github.com/keelson/keelson/transport"
 )
@@ -37,6 +40,10 @@ type SnapshotInfo struct {
 	Auth bool `json:"auth"`
 	// PeerURLs are those of the members that the cluster had, sorted.
 	PeerURLs []string `json:"peerURLs"`
+	// Alarms are those that were raised, such as "NOSPACE".
+	Alarms []string `json:"alarms"`
+
+	admins []string // the users with the role root
 }
 
 // String returns the description as one line for a person.
@@ -169,18 +176,41 @@ func (s *SnapshotInfo) readBuckets(tx *bbolt.Tx) error {
 		}
 	}
 	s.Auth = bytes.Equal(get("auth", "authEnabled"), []byte{1})
-	s.PeerURLs = []string{}
-	if members := tx.Bucket([]byte("members")); members != nil {
-		c := members.Cursor()
-		for id, text := c.First(); id != nil; id, text = c.Next() {
-			var m struct{ PeerURLs []string }
-			if json.Unmarshal(text, &m) == nil {
-				s.PeerURLs = append(s.PeerURLs, m.PeerURLs...)
-			}
+	s.PeerURLs, s.Alarms, s.admins = []string{}, []string{}, nil
+	for _, value := range bucketEntries(tx, "members") {
+		var m struct{ PeerURLs []string }
+		if json.Unmarshal(value, &m) == nil {
+			s.PeerURLs = append(s.PeerURLs, m.PeerURLs...)
 		}
 	}
 	slices.Sort(s.PeerURLs)
+	for key := range bucketEntries(tx, "alarm") {
+		var a pb.AlarmMember
+		if a.Unmarshal(key) == nil && !slices.Contains(s.Alarms, a.Alarm.String()) {
+			s.Alarms = append(s.Alarms, a.Alarm.String())
+		}
+	}
+	for name, value := range bucketEntries(tx, "authUsers") {
+		var user authpb.User
+		if user.Unmarshal(value) == nil && slices.Contains(user.Roles, "root") {
+			s.admins = append(s.admins, string(name))
+		}
+	}
 	return nil
+}
+
+// bucketEntries yields the keys and values of a bucket, which need not exist.
+func bucketEntries(tx *bbolt.Tx, name string) iter.Seq2[[]byte, []byte] {
+	return func(yield func(key, value []byte) bool) {
+		b := tx.Bucket([]byte(name))
+		if b == nil {
+			return
+		}
+		c := b.Cursor()
+		for key, value := c.First(); key != nil && yield(key, value); {
+			key, value = c.Next()
+		}
+	}
 }
 
 // byteSize writes a size for a person.

@@ -41,7 +41,7 @@ func (h *Host) previousDir() string { return h.tool(".keelson-previous") }
 func (c *cluster) v2CheckDir() string { return path.Join(c.spec.Paths.StateDir, "etcd-v2-check") }
 
 func (c *cluster) scratchDirs(h *Host) []string {
-	return []string{h.stagingDir(), c.v2CheckDir(), h.previousDir()}
+	return append([]string{h.stagingDir(), c.v2CheckDir(), h.previousDir()}, h.restoreDirs()...)
 }
 
 // putInPlace returns the renames that install a staged release. etcd goes last,

@@ -264,7 +264,7 @@ func (c *cluster) decideSnapshot(a *agenda, hop Hop) {
 		if err := c.awaitClusterVersion(ctx); err != nil {
 			return err
 		}
-		if _, err := c.backUp(ctx, run, file); err != nil {
+		if _, err := c.saveSnapshot(ctx, run, file); err != nil {
 			return err
 		}
 		run.Note(keelson.Note{Text: fmt.Sprintf("the snapshot from before %s is %s", hop.To, file)})

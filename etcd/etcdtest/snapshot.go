@@ -10,6 +10,7 @@ import (
 	"os"
 
 	"go.etcd.io/bbolt"
+	"go.etcd.io/etcd/api/v3/authpb"
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/mvccpb"
 )
@@ -51,7 +52,8 @@ func (c *cluster) snapshot(m *member) ([]byte, error) {
 		records = append(records, record{"alarm", key, nil})
 	}
 	for _, user := range c.admins {
-		records = append(records, record{"auth", []byte("authEnabled"), []byte{1}}, record{"authUsers", []byte(user), nil})
+		value, _ := (&authpb.User{Name: []byte(user), Roles: []string{"root"}}).Marshal()
+		records = append(records, record{"auth", []byte("authEnabled"), []byte{1}}, record{"authUsers", []byte(user), value})
 	}
 	var out bytes.Buffer
 	err := withDatabase(nil, func(db *bbolt.DB) error {

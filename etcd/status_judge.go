@@ -1,0 +1,126 @@
+package etcd
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/keelson/keelson"
+)
+
+// The points from which a figure is a problem.
+const (
+	quotaAlertPercent = 80
+	lagAlert          = 5000 // etcd itself refuses proposals this far ahead of what it has applied
+	expiryAlert       = 30 * 24 * time.Hour
+)
+
+const (
+	alarmNoSpace = "NOSPACE"
+	alarmCorrupt = "CORRUPT"
+)
+
+// judge fills in the problems and the warnings.
+func (r *Report) judge(s *State, now time.Time) {
+	r.Problems, r.Warnings = []keelson.Note{}, []keelson.Note{}
+	problem := func(host, text, remedy string) {
+		r.Problems = append(r.Problems, keelson.Note{Host: host, Text: text, Remedy: remedy})
+	}
+	warn := func(host, text, remedy string) {
+		r.Warnings = append(r.Warnings, keelson.Note{Host: host, Text: text, Remedy: remedy})
+	}
+	switch {
+	case slices.Contains(s.Alarms, alarmCorrupt):
+		problem("", "the alarm CORRUPT is raised, so the cluster serves no key", "find the member with \"etcdctl alarm list\", replace it and disarm the alarm; or restore a snapshot")
+	case len(s.Members) > 0 && !r.Quorum:
+		problem("", fmt.Sprintf("there is no quorum: it takes %d of the %d voters", quorum(len(s.voters())), len(s.voters())),
+			"bring members back; if they are lost, take a snapshot from one that answers and restore it")
+	}
+	if slices.Contains(s.Alarms, alarmNoSpace) {
+		problem("", "the alarm NOSPACE is raised, so the cluster takes no writes", "run etcd defrag")
+	}
+	r.Problems = append(r.Problems, s.hostProblems()...)
+	for _, h := range s.Hosts {
+		if h.Unfinished != "" {
+			problem(h.Name, fmt.Sprintf("the job %q is under way or was cut short", h.Unfinished), "if nobody is running it, run the same command again")
+		}
+		if h.DiskVersion != "" && h.RunningVersion != "" && h.DiskVersion != h.RunningVersion {
+			warn(h.Name, fmt.Sprintf("it runs %s, but would restart as %s", h.RunningVersion, h.DiskVersion), "run etcd apply with the version that you want")
+		}
+	}
+	var versions []string
+	for _, m := range r.Members {
+		who := cmp.Or(m.Host, m.Name, m.ID.String())
+		if m.Version != "" && !slices.Contains(versions, m.Version) {
+			versions = append(versions, m.Version)
+		}
+		if m.Host == "" {
+			warn(who, "it is a member, but no etcd host of the inventory is", "add its host to the inventory, or remove the member")
+		}
+		if m.Role == "learner" {
+			warn(who, "it is a learner, and does not vote", "run etcd apply to promote it")
+		}
+		if m.RaftLag > lagAlert {
+			problem(who, fmt.Sprintf("it is %d entries behind", m.RaftLag), "check its disk and its network")
+		}
+		if m.Quota > 0 && m.DBSize*100/m.Quota >= quotaAlertPercent {
+			problem(who, "its database takes "+m.quotaText(), "run etcd defrag, or raise quota-backend-bytes")
+		}
+		switch end := m.CertExpiry.UTC().Format(time.DateTime + " MST"); {
+		case m.CertExpiry.IsZero():
+		case m.CertExpiry.Before(now):
+			problem(who, "its certificate expired on "+end, "run certs sync")
+		case m.CertExpiry.Before(now.Add(expiryAlert)):
+			problem(who, "its certificate expires on "+end, "run certs sync --renew")
+		}
+	}
+	if slices.SortFunc(versions, compareVersions); len(versions) > 1 {
+		warn("", "the members run different versions: "+strings.Join(versions, ", "), "run etcd apply with the version that you want")
+	}
+	if s.DowngradingTo != "" {
+		warn("", "a downgrade to "+s.DowngradingTo+" is under way", "")
+	}
+	if n := len(s.voters()); n > 0 && n%2 == 0 {
+		warn("", fmt.Sprintf("%d voters survive no more failures than %d would", n, n-1), "")
+	}
+}
+
+// hostProblems says what is wrong with each host and member that does not serve.
+func (s *State) hostProblems() []keelson.Note {
+	var notes []keelson.Note
+	for _, h := range s.Hosts {
+		if text := s.hostProblem(h); text != "" {
+			notes = append(notes, keelson.Note{Host: h.Name, Text: text})
+		}
+	}
+	for _, m := range s.Members {
+		if m.Host == "" && m.Err != nil {
+			notes = append(notes, keelson.Note{Text: fmt.Sprintf("the member %s at %s does not serve: %v", m.label(), strings.Join(m.PeerURLs, ", "), m.Err)})
+		}
+	}
+	return notes
+}
+
+func (s *State) hostProblem(h *Host) string {
+	switch {
+	case h.Err != nil:
+		return h.Err.Error()
+	case h.OtherCluster != 0:
+		return fmt.Sprintf("its etcd belongs to another cluster (%s) than the rest", h.OtherCluster)
+	case h.Service == Absent:
+		return "etcd is not installed"
+	case h.Service != Running:
+		return strings.TrimSpace(fmt.Sprintf("etcd is %s\n%s", h.Service, h.log))
+	case denied(h.askErr):
+		return fmt.Sprintf("etcd's authentication is on and turns us away (%v); name a user that has the role root", h.askErr)
+	case h.askErr != nil:
+		return "etcd runs, but does not serve: " + strings.TrimPrefix(h.askErr.Error(), h.Name+": ")
+	case h.Member == nil && len(s.Members) > 0:
+		return "etcd runs, but is not in the member list"
+	case h.Member == nil:
+		return "etcd runs, but no voter answers"
+	}
+	return ""
+}
