@@ -13,6 +13,8 @@ const (
 	stateDir      = "/var/lib/keelson/node"
 	markerPath    = stateDir + "/repair.json"
 	markerVersion = 1
+	// lockDir keeps two controllers from repairing one host at once.
+	lockDir = "/run/keelson-node.lock"
 )
 
 // A marker says that a repair has begun on a host and not ended. It keeps what

@@ -12,6 +12,7 @@ import (
 
 	"github.com/keelson/keelson"
 	"github.com/keelson/keelson/internal/job"
+	"github.com/keelson/keelson/internal/lease"
 	"github.com/keelson/keelson/transport"
 )
 
@@ -42,10 +43,24 @@ type repair struct {
 	settled bool
 }
 
-func (r *repair) do(ctx context.Context) (err error) {
+// do holds the host's lock, unless it only approves.
+func (r *repair) do(ctx context.Context) error {
 	if !r.tidy {
 		return r.recover(ctx)
 	}
+	lock := lease.Request{Hosts: []string{r.Name}, Dir: lockDir, Job: rebootstrap, Waiting: r.run.Info}
+	held := false
+	err := lease.Hold(ctx, r.tr, lock, func(ctx context.Context) error {
+		held = true
+		return r.mend(ctx)
+	})
+	if !held {
+		return r.run.Check(r.Name, "take the lock", func() error { return err })
+	}
+	return err
+}
+
+func (r *repair) mend(ctx context.Context) (err error) {
 	if err = r.prepare(ctx); err == nil {
 		err = r.recover(ctx)
 	}

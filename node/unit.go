@@ -63,7 +63,7 @@ var (
 // lastComplaint returns the kubelet's last error in the journal, or "". It is
 // evidence only, so a journal that cannot be read is no failure.
 func lastComplaint(ctx context.Context, tr transport.Transport, h *Host) string {
-	out, _ := transport.Output(ctx, tr, h.Name, "journalctl", "-u", h.Layout.Unit, "-n", "200", "-o", "cat", "--no-pager")
+	out, _ := transport.Output(ctx, tr, h.Name, "journalctl", "--unit="+h.Layout.Unit, "--lines=200", "--output=cat", "--no-pager")
 	for _, line := range slices.Backward(strings.Split(string(out), "\n")) {
 		if !complaint.MatchString(line) {
 			continue

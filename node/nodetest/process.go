@@ -1,0 +1,244 @@
+package nodetest
+
+import (
+	"bytes"
+	"crypto/ecdsa"
+	"crypto/rand"
+	"crypto/sha256"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"io"
+	"path"
+	"slices"
+	"time"
+
+	"github.com/keelson/keelson/node"
+	"github.com/keelson/keelson/transport/transporttest"
+)
+
+const (
+	clientFile  = "kubelet-client"
+	servingFile = "kubelet-server"
+	// gracePeriod is how long a node stays Ready after its kubelet falls silent.
+	gracePeriod = 40 * time.Second
+)
+
+// A process is one run of a kubelet. It reads its files once, at its start.
+type process struct {
+	log             io.Writer
+	config          kubeconfig
+	clientCA        []byte
+	client, serving pair
+	// bootstrapping reports that config is the bootstrap kubeconfig.
+	bootstrapping bool
+	// asking holds, by file, the requests that it waits for.
+	asking map[string]*application
+	// posted reports that it has posted its status, and complained that it has logged a refusal.
+	posted, complained bool
+}
+
+type application struct {
+	key *ecdsa.PrivateKey
+	csr *csr
+}
+
+func (k *Kubelet) start(inv transporttest.Invocation, _ func(error)) (transporttest.Daemon, error) {
+	p := &process{log: inv.Stderr, asking: make(map[string]*application)}
+	var err error
+	k.cluster.change(func() {
+		if err = k.load(p, inv.Args); err == nil {
+			k.process = p
+		}
+	})
+	if err != nil {
+		return transporttest.Daemon{}, fmt.Errorf("E0101 00:00:00.000000 failed to run Kubelet: %w", err)
+	}
+	blocked := func() (is bool) {
+		k.cluster.change(func() { is = k.opts.Blocking && p.bootstrapping })
+		return is
+	}
+	return transporttest.Daemon{
+		Ready:       func() bool { return !blocked() },
+		IgnoresTerm: blocked,
+		Stop:        func() { k.cluster.change(func() { k.process = nil }) },
+	}, nil
+}
+
+// load takes the live kubeconfig unless its certificate is missing or expired. Like
+// a real kubelet, it does not ask who issued that.
+func (k *Kubelet) load(p *process, args []string) (err error) {
+	if k.crash != nil {
+		return k.crash
+	}
+	now, stored := k.host.Now(), k.stored(clientFile)
+	p.serving = k.stored(servingFile)
+	p.clientCA, _ = k.host.ReadFile(k.layout.ClientCA)
+	p.config, _ = readKubeconfig(k.host, k.layout.Kubeconfig)
+	if p.client = parsePair([]byte(p.config.login.Certificate + string(p.config.login.Key))); p.client.valid(now) {
+		if !k.opts.Blocking && stored.Certificate != nil {
+			p.client = stored
+		}
+		return nil
+	}
+	if !slices.Contains(args, "--bootstrap-kubeconfig="+k.layout.Bootstrap) {
+		return errors.New("the kubeconfig has no valid certificate")
+	}
+	if p.config, err = readKubeconfig(k.host, k.layout.Bootstrap); err != nil {
+		return fmt.Errorf("unable to load bootstrap kubeconfig: %w", err)
+	}
+	p.client, p.bootstrapping = stored, !stored.valid(now)
+	if !k.opts.Blocking || !p.bootstrapping {
+		k.writeLive(p.config)
+	}
+	return nil
+}
+
+func (k *Kubelet) current(file string) string {
+	return path.Join(k.layout.CertDir, file+"-current.pem")
+}
+func (k *Kubelet) pendingKey() string { return path.Join(k.layout.CertDir, clientFile+".key.tmp") }
+
+func (k *Kubelet) writeLive(config kubeconfig) {
+	config.write(k.host, k.layout.Kubeconfig, fmt.Sprintf("client-certificate: %s, client-key: %[1]s", k.current(clientFile)))
+}
+
+func (k *Kubelet) stored(file string) pair {
+	data, _ := k.host.ReadFile(k.current(file))
+	return parsePair(data)
+}
+
+// store reports whether it could move the link. A regular file in its place stops rotation.
+func (k *Kubelet) store(file string, p pair) bool {
+	if info := k.host.Stat(k.current(file)); info.Exists && info.Link == "" {
+		return false
+	}
+	k.files++
+	dated := path.Join(k.layout.CertDir, fmt.Sprintf("%s-%s-%d.pem", file, k.host.Now().UTC().Format(time.DateOnly), k.files))
+	k.host.WriteFile(dated, append(p.certPEM(), p.keyPEM()...), 0o600)
+	k.host.Symlink(dated, k.current(file))
+	return true
+}
+
+func (k *Kubelet) subject() pkix.Name {
+	return pkix.Name{CommonName: "system:node:" + k.name, Organization: []string{"system:nodes"}}
+}
+
+// connected reports that the kubelet reaches the API server, and trusts it.
+func (k *Kubelet) connected() bool {
+	c, p := k.cluster, k.process
+	return p != nil && c.reachable() == nil && p.config.server == c.server() && bytes.Contains(p.config.ca, c.ca.certPEM())
+}
+
+func (k *Kubelet) loggedIn() bool {
+	return k.connected() && !k.process.bootstrapping && k.cluster.ca.accepts(k.process.client)
+}
+
+// step does whatever the kubelet would do next.
+func (k *Kubelet) step() {
+	p := k.process
+	if k.connected() && p.bootstrapping {
+		if user := k.cluster.authenticate(p.config.login); user != "" {
+			k.ask(clientFile, user, &p.client)
+		} else if !p.complained {
+			p.complained = true
+			fmt.Fprintln(p.log, "E0101 00:00:00.000000 cannot create certificate signing request: Unauthorized")
+		}
+	}
+	if !k.loggedIn() {
+		if k.status.Registered && time.Since(k.seen) > gracePeriod {
+			k.status.Ready, k.status.Message = false, "Kubelet stopped posting node status."
+		}
+		return
+	}
+	now, self := k.host.Now(), k.subject().CommonName
+	if k.seen = time.Now(); !p.posted || !k.status.Ready {
+		p.posted = true
+		k.status.Registered, k.status.Ready, k.status.Message = true, true, "kubelet is posting ready status"
+		k.status.Heartbeat, k.status.Addresses = now.Truncate(time.Second), k.host.Addresses()[:1]
+	}
+	if !k.opts.Blocking && p.client.due(now) {
+		k.ask(clientFile, self, &p.client)
+	}
+	if !k.opts.SelfSigned && (!p.serving.valid(now) || p.serving.due(now)) {
+		k.ask(servingFile, self, &p.serving)
+	}
+}
+
+// ask makes a request, or collects the certificate of the one that it has made.
+func (k *Kubelet) ask(file, requester string, into *pair) {
+	p := k.process
+	blocking := k.opts.Blocking && file == clientFile
+	a := p.asking[file]
+	if a == nil || a.csr.Denied && !blocking {
+		a = k.apply(file, requester, blocking)
+		p.asking[file] = a
+	}
+	got := pair{a.csr.cert, a.key}
+	if !a.csr.Issued || !k.store(file, got) {
+		return
+	}
+	delete(p.asking, file)
+	*into, p.bootstrapping = got, false
+	if blocking {
+		k.host.Remove(k.pendingKey())
+		k.writeLive(p.config)
+	}
+	k.cluster.serial++
+}
+
+func (k *Kubelet) apply(file, requester string, blocking bool) *application {
+	a := &application{key: newKey()}
+	in := node.CSR{Requester: requester, Signer: "kubernetes.io/kube-apiserver-client-kubelet", Usages: []string{"digital signature", "client auth"}}
+	template := &x509.CertificateRequest{Subject: k.subject()}
+	if file == servingFile {
+		in.Signer, in.Usages[1] = "kubernetes.io/kubelet-serving", "server auth"
+		template.DNSNames, template.IPAddresses = []string{k.name}, ips(k.host)
+	}
+	if k.opts.Blocking {
+		in.Signer, in.Usages = "", append(in.Usages, "key encipherment")
+	}
+	if blocking {
+		a.key = k.lastingKey()
+		in.Name = fmt.Sprintf("node-csr-%.8x", sha256.Sum256(pair{key: a.key}.keyPEM()))
+		if a.csr = k.cluster.named(in.Name); a.csr != nil && (!a.csr.Issued || time.Now().Before(a.csr.cert.NotAfter)) {
+			return a
+		}
+	}
+	der := must(x509.CreateCertificateRequest(rand.Reader, template, a.key))
+	in.Request = pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE REQUEST", Bytes: der})
+	a.csr = k.cluster.create(in, true)
+	return a
+}
+
+// lastingKey returns the key of a blocking bootstrap, which is the same after a restart.
+func (k *Kubelet) lastingKey() *ecdsa.PrivateKey {
+	if key := k.stored(clientFile).key; key != nil {
+		return key
+	}
+	data, _ := k.host.ReadFile(k.pendingKey())
+	p := parsePair(data)
+	if p.key == nil {
+		p.key = newKey()
+		k.host.WriteFile(k.pendingKey(), p.keyPEM(), 0o600)
+	}
+	return p.key
+}
+
+// answer returns why a request from the API server does not reach the kubelet, or nil.
+func (k *Kubelet) answer() error {
+	p, ca := k.process, k.cluster.ca
+	switch {
+	case p == nil || k.opts.Blocking && p.bootstrapping:
+		return errors.New("error trying to reach service: connection refused")
+	case !k.opts.SelfSigned && !p.serving.valid(time.Now()):
+		return errors.New("error trying to reach service: remote error: tls: internal error")
+	case !k.opts.SelfSigned && !ca.accepts(p.serving):
+		return errors.New("error trying to reach service: x509: certificate signed by unknown authority")
+	case k.layout.ClientCA != "" && !bytes.Contains(p.clientCA, ca.certPEM()):
+		return errors.New("the server has asked for the client to provide credentials")
+	}
+	return nil
+}
