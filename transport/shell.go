@@ -79,11 +79,7 @@ func (s Shell) exec(ctx context.Context, host string, script *shell.Script, payl
 	if ctx.Err() != nil {
 		return 0, "", named(host, context.Cause(ctx))
 	}
-	command, text := script.Text()
-	var stdin io.Reader = strings.NewReader(text)
-	if payload != nil {
-		stdin = io.MultiReader(stdin, payload)
-	}
+	command, stdin := script.Command(payload)
 	var last tail
 	out := script.Frame(cmp.Or(stdout, io.Discard))
 	errOut := script.Frame(io.MultiWriter(&last, cmp.Or(stderr, io.Discard)))
@@ -105,11 +101,11 @@ func (s Shell) exec(ctx context.Context, host string, script *shell.Script, payl
 		return 0, "", named(host, interrupted)
 	case err == nil:
 		err = errors.New("the command did not run to its end")
-		said = cmp.Or(said, printable(out.Noise()))
 	case !sent && !errors.Is(err, ErrUnreachable):
 		err = fmt.Errorf("%w: %w", ErrUnreachable, err)
 	}
-	if said != "" && !strings.Contains(err.Error(), said) {
+	// A login that runs nothing, such as nologin, explains itself on standard output.
+	if said = cmp.Or(said, printable(out.Noise())); said != "" && !strings.Contains(err.Error(), said) {
 		err = fmt.Errorf("%w: %s", err, said)
 	}
 	return 0, "", named(host, err)

@@ -2,6 +2,7 @@ package shell
 
 import (
 	"bytes"
+	"errors"
 	"io"
 	"strconv"
 )
@@ -14,10 +15,16 @@ type Frame struct {
 	held, noise []byte
 	begun, done bool
 	status      int
+	// outside counts the bytes before the first mark and after the last.
+	outside int
 }
 
-// maxNoise is how much is kept of the text before the first mark.
-const maxNoise = 2048
+const (
+	// maxNoise is how much is kept of the text before the first mark.
+	maxNoise = 2048
+	// maxOutside is how much a login may print around a script.
+	maxOutside = 1 << 20
+)
 
 // Frame returns a writer for one of the script's output streams.
 func (s *Script) Frame(to io.Writer) *Frame {
@@ -25,7 +32,11 @@ func (s *Script) Frame(to io.Writer) *Frame {
 }
 
 func (f *Frame) Write(p []byte) (int, error) {
+	if f.outside > maxOutside {
+		return 0, errors.New("the login's start-up files print without end")
+	}
 	if f.done {
+		f.outside += len(p)
 		return len(p), nil
 	}
 	f.held = append(f.held, p...)
@@ -33,7 +44,7 @@ func (f *Frame) Write(p []byte) (int, error) {
 		_, after, found := bytes.Cut(f.held, f.begin)
 		if !found {
 			f.held = f.held[max(0, len(f.held)-maxNoise):]
-			f.noise = f.held
+			f.noise, f.outside = f.held, f.outside+len(p)
 			return len(p), nil
 		}
 		f.begun, f.held, f.noise = true, after, nil

@@ -17,6 +17,7 @@ package shell
 import (
 	"crypto/rand"
 	"fmt"
+	"io"
 	"strings"
 )
 
@@ -44,15 +45,17 @@ printf '\n%s<\n' "$M"
 
 func newScript() *Script { return &Script{Mark: rand.Text()} }
 
-// Text returns the command line, which every common login shell parses alike,
-// and what its standard input must start with.
-func (s *Script) Text() (command, stdin string) {
+// Command returns the command line, which every common login shell parses
+// alike, and its standard input. Content is what the script streams, if any.
+func (s *Script) Command(content io.Reader) (line string, stdin io.Reader) {
 	group := "{\nM=" + s.Mark + "\n" + prelude + s.body.String() + "exit 0\n}"
 	if !s.streams {
-		return "sh -s", group + " </dev/null\n"
+		return "sh -s", strings.NewReader(group + " </dev/null\n")
 	}
 	// A shell reads ahead in its script, so dd hands it exactly its share.
-	return fmt.Sprintf(`sh -c 'eval "$(dd bs=%d count=1 iflag=fullblock 2>/dev/null)"'`, len(group)), group
+	line = fmt.Sprintf(`sh -c 'eval "$(dd bs=%d count=1 iflag=fullblock 2>/dev/null)"'`, len(group))
+	// The mark after the content says that the sender met no error in it.
+	return line, io.MultiReader(strings.NewReader(group), content, strings.NewReader(s.Mark+"\n"))
 }
 
 // line adds a line made of words that are already shell text.

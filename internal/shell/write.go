@@ -45,6 +45,8 @@ func NewWrite() *Write { return &Write{script: newScript(), stages: map[string]s
 // base DIR sets b to the nearest folder that exists, and clears it of staging
 // folders whose script was killed.
 const writeFuncs = `die() { printf '%s\n' "$1" >&2; exit 1; }
+nospace() { e=${2#*dd: }; die "cannot store $1: ${e%%
+*}"; }
 stale() { r stale; printf %s "$1"; exit 1; }
 isdir() { [ -d "$1" ] && [ ! -L "$1" ]; }
 there() { [ -e "$1" ] || [ -L "$1" ]; }
@@ -78,7 +80,7 @@ func (w *Write) Stream(name string, size int64, sha256 string, a Attrs) {
 	if rest := size % block; rest > 0 {
 		take += fmt.Sprintf(" && dd bs=%d count=1 iflag=fullblock", rest)
 	}
-	w.fill = append(w.fill, fmt.Sprintf(`e=$({ %s; } 2>&1 >%s) || die %s"$e"`, take, staged, quote("cannot store "+name+": ")))
+	w.fill = append(w.fill, fmt.Sprintf(`e=$({ %s; } 2>&1 >%s) || nospace %s "$e"`, take, staged, quote(name)))
 }
 
 func (w *Write) regular(name, sha256 string, a Attrs) (staged string) {
@@ -152,6 +154,9 @@ func (w *Write) Script() *Script {
 	}
 	s.line("umask 077")
 	s.lines(w.fill)
+	if s.streams {
+		s.line(`read -r e && [ "$e" = "$M" ] || die 'the content arrived cut short'`)
+	}
 	s.line("umask 022")
 	s.lines(w.owners.commands("chown -h"))
 	s.lines(w.modes.commands("chmod"))

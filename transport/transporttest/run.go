@@ -48,7 +48,8 @@ func (inv Invocation) Getenv(name string) string {
 // bare name, or the path of an executable file with that base name.
 //
 // Hosts know these already: systemctl, journalctl, "cat FILE", "cp -a FROM... TO",
-// "rm -rf PATH...", true and false. They reject any other program or usage.
+// "rm -rf PATH...", "printenv NAME", true and false. They reject any other
+// program or usage.
 func (h *Host) SetProgram(name string, p Program) { h.locked(func() { h.programs[name] = p }) }
 
 // Run implements [transport.Transport].
@@ -123,12 +124,22 @@ func builtin(name string) Program {
 		return journalctl
 	case "cat", "cp", "rm":
 		return fileTool
+	case "printenv":
+		return printenv
 	case "true":
 		return func(context.Context, Invocation) error { return nil }
 	case "false":
 		return func(context.Context, Invocation) error { return &transport.ExitError{Code: 1} }
 	}
 	return nil
+}
+
+func printenv(_ context.Context, inv Invocation) error {
+	if len(inv.Args) != 2 {
+		return unknownUsage(inv)
+	}
+	_, err := fmt.Fprintln(inv.Stdout, inv.Getenv(inv.Args[1]))
+	return err
 }
 
 func fileTool(_ context.Context, inv Invocation) error {

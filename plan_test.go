@@ -1,0 +1,59 @@
+package keelson_test
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"testing"
+
+	"github.com/keelson/keelson"
+)
+
+func counting(description keelson.Plan, runs *int) *keelson.Plan {
+	return keelson.NewPlan(description, func(context.Context, keelson.ApplyOptions) (*keelson.Result, error) {
+		*runs++
+		return &keelson.Result{Hosts: []keelson.HostResult{{Host: "a", Changed: true}}}, nil
+	})
+}
+
+func TestBlockersCannotBeEditedAway(t *testing.T) {
+	var runs int
+	plan := counting(keelson.Plan{Job: "job", Blockers: []keelson.Note{{Text: "one"}, {Text: "two"}}}, &runs)
+	plan.Blockers = nil
+	result, err := plan.Apply(t.Context(), keelson.ApplyOptions{})
+	if blocked, ok := errors.AsType[*keelson.BlockedError](err); !ok || len(blocked.Blockers) != 2 || runs != 0 || result == nil {
+		t.Errorf("%d runs, result %v, error %v", runs, result, err)
+	}
+}
+
+func TestAppliedOnce(t *testing.T) {
+	var runs int
+	plan := counting(keelson.Plan{}, &runs)
+	_, first := plan.Apply(t.Context(), keelson.ApplyOptions{})
+	_, second := plan.Apply(t.Context(), keelson.ApplyOptions{})
+	_, bare := new(keelson.Plan).Apply(t.Context(), keelson.ApplyOptions{})
+	if first != nil || second == nil || bare == nil || runs != 1 {
+		t.Errorf("%d runs, errors %v, %v, %v", runs, first, second, bare)
+	}
+}
+
+func TestJSON(t *testing.T) {
+	var runs int
+	plan := counting(keelson.Plan{
+		Job:     "job",
+		Steps:   []keelson.Step{{Host: "a", Action: "do", Reason: "why", Details: []string{"more"}, Pause: true}},
+		Skipped: []keelson.Note{{Host: "b", Text: "b: down", Remedy: "start it"}},
+	}, &runs)
+	result, err := plan.Apply(t.Context(), keelson.ApplyOptions{})
+	if err == nil || err.Error() != "b: down; start it" {
+		t.Errorf("a skipped host gave error %v", err)
+	}
+	planText, _ := json.Marshal(plan)
+	resultText, _ := json.Marshal(result)
+	const want = `{"job":"job","steps":[{"host":"a","action":"do","reason":"why","details":["more"],"pause":true}],` +
+		`"warnings":[],"skipped":[{"host":"b","text":"b: down","remedy":"start it"}],"blockers":[]}` +
+		`{"job":"job","hosts":[{"host":"a","changed":true},{"host":"b","changed":false,"error":"b: down; start it"}],"notes":[]}`
+	if got := string(planText) + string(resultText); got != want {
+		t.Errorf("got  %s\nwant %s", got, want)
+	}
+}
