@@ -35,8 +35,9 @@ func ansibleDialect(inv *declared.Inventory) *dialect {
 			return len(g.Hosts) > 0 && (slices.Contains(d.groups[ControlPlane], g.Name) || slices.Contains(d.groups[Worker], g.Name))
 		})
 	}
-	spray, shift := kubesprayDialect(), openShiftDialect()
-	if !uses(spray) && (uses(shift) || slices.ContainsFunc(inv.Groups, func(g declared.Group) bool { return g.Name == "OSEv3" })) {
+	certain := slices.ContainsFunc(inv.Groups, func(g declared.Group) bool { return g.Name == "OSEv3" })
+	spray, shift := kubesprayDialect(), openShiftDialect(certain)
+	if !uses(spray) && (certain || uses(shift)) {
 		return shift
 	}
 	return spray
@@ -102,7 +103,9 @@ func (d *dialect) addKubesprayVariables() {
 	d.variables[altAddresses] = []string{"etcd_cert_alt_ips"}
 }
 
-func openShiftDialect() *dialect {
+// openShiftDialect is certain if the inventory has the group OSEv3. Without it,
+// "masters" and "nodes" may be somebody's own names beside Kubespray's variables.
+func openShiftDialect(certain bool) *dialect {
 	d := &dialect{
 		groups: map[Role][]string{
 			Etcd:         {"etcd", "new_etcd"},
@@ -112,11 +115,11 @@ func openShiftDialect() *dialect {
 		variables: ansibleVariables(),
 		templates: jinjaMarks(),
 	}
-	// People who write an inventory by hand mix these groups with Kubespray's
-	// variables, which mean nothing else here.
-	d.addKubesprayVariables()
-	d.variables[address] = []string{"ip", "openshift_ip", "etcd_ip"}
-	d.variables[memberName] = []string{"etcd_member_name", "etcd_hostname"}
+	if !certain {
+		d.addKubesprayVariables()
+	}
+	d.variables[address] = append(d.variables[address], "openshift_ip", "etcd_ip")
+	d.variables[memberName] = append(d.variables[memberName], "etcd_hostname")
 	d.variables[dnsName] = []string{"openshift_hostname", "etcd_hostname"}
 	return d
 }

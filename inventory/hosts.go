@@ -16,7 +16,9 @@ func (l *loader) hosts(inv *declared.Inventory, d *dialect, groups map[string][]
 	login := login{opts: l.opts, jump: l.jump, dialect: d, split: map[string]arguments{}, outranked: map[setting]*outranked{}}
 	var vars settings
 	if i := findBastion(hosts, d, groups); i >= 0 {
-		sieve.fill(&vars, *origins[i])
+		if err := sieve.fill(&vars, *origins[i]); err != nil {
+			return nil, err
+		}
 		login.setBastion(hosts[i].Name, &lookup{settings: &vars, reader: &l.reader, dialect: d})
 	}
 	var found problems
@@ -26,7 +28,9 @@ func (l *loader) hosts(inv *declared.Inventory, d *dialect, groups map[string][]
 			found.add(origin.Pos.Errorf("the name of host %s %w", source.Quote(h.Name), err))
 			continue
 		}
-		sieve.fill(&vars, *origin)
+		if err := sieve.fill(&vars, *origin); err != nil {
+			return nil, err
+		}
 		cluster, ssh := lookup{settings: &vars, reader: &l.reader, dialect: d}, lookup{settings: &vars, reader: &l.reader, dialect: d}
 		h.setAddresses(&cluster)
 		h.Connection = login.connection(h.Name, &ssh)

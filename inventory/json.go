@@ -117,6 +117,9 @@ func (s secrets) isSecret(name string, v value.Value) bool {
 	if v.Kind == value.Null || v.Kind == value.Bool || v.Text == "" && len(v.Fields) == 0 {
 		return false
 	}
+	if name == "private_key" && (strings.HasPrefix(v.Text, "/") || strings.HasPrefix(v.Text, "~/")) && !strings.Contains(v.Text, "\n") {
+		return false // KubeKey's name for a key's path
+	}
 	named, known := s.names[name]
 	if !known {
 		named = name != "key" && secretName.MatchString(name) && !pathName.MatchString(name)

@@ -153,11 +153,10 @@ func (l *lookup) list(which setting, rule func(string) error) (items []string) {
 	if f.Value.Kind == value.List {
 		fields = f.Value.Fields
 	}
-	if err := l.reader.Spend(f.Pos, len(fields)); err != nil {
-		l.mistake = err
-		return nil
-	}
 	for _, item := range fields {
+		if l.mistake != nil {
+			return nil
+		}
 		item.Key = f.Key
 		if s := l.checked(&item, writeIt, rule); s != "" {
 			items = append(items, s)

@@ -63,7 +63,7 @@ func (inv *Inventory) Match(pattern string) ([]string, error) {
 	return selected, nil
 }
 
-var colonTerm = regexp.MustCompile(`(?:[^\s:\[\]]|\[[^\]]*\])+`)
+var colonTerm = regexp.MustCompile(`(?:\[[^\]]*\]|[^\s:])+`)
 
 func splitPattern(pattern string) ([]string, error) {
 	var parts, terms []string

@@ -33,6 +33,9 @@ func checkName(s string) error {
 
 // checkLabels checks for dot-separated words that need quoting nowhere.
 func checkLabels(s string) error {
+	if len(s) > maxDNS {
+		return fmt.Errorf("is longer than %d bytes", maxDNS)
+	}
 	for _, c := range s {
 		if !isAlphanumeric(c) && c != '-' && c != '_' && c != '.' {
 			return fmt.Errorf(`holds %+q; only ASCII letters, digits, "-", "_" and "." are safe in paths, commands and certificates`, c)
@@ -43,8 +46,6 @@ func checkLabels(s string) error {
 		return errors.New("is empty")
 	case s[0] == '-':
 		return errors.New(`starts with "-", like an option`)
-	case len(s) > maxDNS:
-		return fmt.Errorf("is longer than %d bytes", maxDNS)
 	}
 	for label := range strings.SplitSeq(s, ".") {
 		if label == "" {
@@ -110,6 +111,9 @@ func checkSSHAddress(s string) error {
 
 // checkUser allows directory accounts such as ops@corp and CORP\ops.
 func checkUser(s string) error {
+	if len(s) > maxName {
+		return fmt.Errorf("is longer than %d bytes", maxName)
+	}
 	for _, c := range s {
 		if !unicode.IsLetter(c) && !unicode.IsDigit(c) && !strings.ContainsRune(`-_.@\+:#`, c) {
 			return fmt.Errorf("holds %+q, which is not safe in a user's name", c)

@@ -106,10 +106,6 @@ func (g *login) arguments(f *value.Field, l *lookup) arguments {
 	if f == nil {
 		return arguments{}
 	}
-	if err := l.reader.Spend(f.Pos, len(f.Value.Text)/256); err != nil {
-		l.mistake = err
-		return arguments{}
-	}
 	text := l.scalar(f, "write the value itself, or supply a jump host from outside the inventory")
 	args, done := g.split[text]
 	if done {

@@ -65,6 +65,15 @@ type slot struct {
 type found struct {
 	slot
 	field *value.Field
+	cost  int // in entries, for each host that has it
+}
+
+func newFound(at slot, f *value.Field) found {
+	size := len(f.Value.Text)
+	for _, item := range f.Value.Fields {
+		size += len(item.Value.Text)
+	}
+	return found{at, f, len(f.Value.Fields) + size/1024}
 }
 
 // A sieve picks the settings out of hosts' variables. It sifts a large layer
@@ -91,11 +100,13 @@ func newSieve(r *source.Reader, d *dialect) *sieve {
 	return s
 }
 
-// fill sets dst to the host's settings.
-func (s *sieve) fill(dst *settings, h declared.Host) {
+// fill sets dst to the host's settings. A shared value is checked again for each
+// host, so a large one is charged each time.
+func (s *sieve) fill(dst *settings, h declared.Host) error {
 	const small = 8 // a layer that is quicker to sift than to remember
 	*dst = settings{}
 	var buffer [small]found
+	cost := 0
 	for _, layer := range h.Layers {
 		var fields []found
 		if len(layer) <= small && !s.dialect.kubeKey {
@@ -109,8 +120,10 @@ func (s *sieve) fill(dst *settings, h declared.Host) {
 		}
 		for _, f := range fields {
 			dst[f.setting][f.alias] = f.field
+			cost += f.cost
 		}
 	}
+	return s.reader.Spend(h.Pos, cost)
 }
 
 func (s *sieve) sift(fields []found, layer []value.Field) []found {
@@ -128,23 +141,26 @@ func (s *sieve) sift(fields []found, layer []value.Field) []found {
 	return fields
 }
 
+// maxSpellChecks bounds the variable names that are compared with the known ones.
+const maxSpellChecks = 10_000
+
 // add appends f if it is a setting, or replaces an earlier value of it.
 func (s *sieve) add(fields []found, f *value.Field) []found {
 	slots, seen := s.slots[f.Key]
-	if !seen {
+	if !seen && len(s.slots) < maxSpellChecks {
 		s.slots[f.Key] = nil
 		warnOfMisspeltVariable(s.reader, s.dialect, f)
 	}
 	for _, at := range slots {
 		i := slices.IndexFunc(fields, func(e found) bool { return e.slot == at })
 		if i < 0 {
-			fields = append(fields, found{at, f})
+			fields = append(fields, newFound(at, f))
 			continue
 		}
 		if old := fields[i].field; (at.setting == sshAddress || at.setting == address) && old.Value.Text != f.Value.Text {
 			s.reader.Warnf(f.Pos, "%s replaces the different one at %s; is one name used for two machines?", f.Key, old.Pos)
 		}
-		fields[i].field = f
+		fields[i] = newFound(at, f)
 	}
 	return fields
 }

@@ -91,16 +91,20 @@ func (g *Graph) checkGroups(pos source.Pos) error {
 
 // addHosts adds the hosts of a token, which may hold ranges and a port.
 func (g *Graph) addHosts(grp *group, token string, vars []value.Field, pos source.Pos) error {
-	pattern, port := splitPort(token)
-	names, err := expand(pattern)
+	text, port := splitPort(token)
+	names, err := parsePattern(text)
 	if err != nil {
 		return pos.Errorf("host %s: %w", source.Quote(token), err)
 	}
-	if len(names) == 0 {
+	if names.count == 0 {
 		g.reader.Warnf(pos, "%s gives no hosts, because its range runs backwards", source.Quote(token))
 	}
-	for _, name := range names {
-		if err := g.addHost(grp, name, port, vars, pos); err != nil {
+	// The whole range is charged first, so that too large a one is never made.
+	if err := g.reader.Spend(pos, names.count*(1+len(vars)+len(text)/64)); err != nil {
+		return err
+	}
+	for i := range names.count {
+		if err := g.addHost(grp, names.name(i), port, vars, pos); err != nil {
 			return err
 		}
 	}
@@ -114,9 +118,6 @@ func (g *Graph) addHost(grp *group, name string, port int, vars []value.Field, p
 	}
 	grp.hosts = append(grp.hosts, h)
 	h.grouped = h.grouped || grp != g.all && grp != g.ungrouped
-	if err := g.reader.Spend(pos, 1+len(vars)); err != nil {
-		return err
-	}
 	// Ansible looks a name up among the groups first, so that the variables of
 	// a host named like a group go to that group.
 	if namesake := g.groupNamed[name]; namesake != nil {

@@ -63,6 +63,9 @@ func (r *iniReader) read(line string, pos source.Pos) error {
 	if line == "" || line[0] == '#' || line[0] == ';' {
 		return nil
 	}
+	if len(line) > source.MaxLine {
+		return pos.Errorf("the line passes the limit of %d MiB", source.MaxLine>>20)
+	}
 	if line[0] == '[' {
 		if m := iniHeader.FindStringSubmatch(line); m != nil {
 			return r.header(m[1], m[2], pos)
@@ -135,16 +138,7 @@ func (r *iniReader) varLine(line string, pos source.Pos) error {
 		return err
 	}
 	if IsPassword(f.Key) {
-		switch v := &f.Value; {
-		case v.Kind != value.String:
-			if strings.HasPrefix(text[len(v.Text):], "#") {
-				v.Text = text // Python takes 123#abc for 123 and a comment
-			}
-		case v.Text == text && strings.Contains(text, " #"):
-			r.reader.Warnf(pos, `what follows "#" is part of %s, not a comment; quote the password to make that plain`, f.Key)
-		case v.Text != text && strings.Contains(text, `\`):
-			r.reader.Warnf(pos, `a backslash in the quotes of %s is read as an escape, as in Python`, f.Key)
-		}
+		r.guardVarsPassword(&f, text)
 	}
 	if err := r.reader.Spend(pos, 1); err != nil {
 		return err
@@ -175,16 +169,11 @@ func (r *iniReader) hostLine(line string, pos source.Pos) (err error) {
 		if vars[i], err = r.variable(key, text, pos); err != nil {
 			return err
 		}
-		if IsPassword(key) && vars[i].Value.Kind != value.String {
-			vars[i].Value.Text = text // a "#" that got this far was quoted, though Python drops it
-		}
-		switch {
-		case w.cut:
+		if w.cut {
 			r.reader.Warnf(pos, `the value of %s ends at the "#", which starts a comment; quote the value to keep it whole`, key)
-		case w.escaped && IsPassword(key):
-			r.reader.Warnf(pos, "a backslash in %s is dropped; put the password in single quotes to keep it", key)
-		case IsPassword(key) && vars[i].Value.Kind == value.String && vars[i].Value.Text != text:
-			r.reader.Warnf(pos, "the inner quotes of %s are dropped too, as Ansible drops them", key)
+		}
+		if IsPassword(key) {
+			r.guardHostPassword(&vars[i], text, w)
 		}
 	}
 	return r.addHosts(r.current, token, vars, pos)
@@ -196,9 +185,4 @@ func (r *iniReader) variable(key, text string, pos source.Pos) (value.Field, err
 	}
 	v, err := value.Literal(r.reader, pos, text)
 	return value.Field{Key: key, KeyKind: value.String, Value: v, Pos: pos}, err
-}
-
-// IsPassword reports whether a variable is a login or sudo password.
-func IsPassword(name string) bool {
-	return strings.HasPrefix(name, "ansible_") && (strings.HasSuffix(name, "_pass") || strings.HasSuffix(name, "_password"))
 }

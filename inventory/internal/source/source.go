@@ -18,6 +18,7 @@ const (
 	MaxTotalSize = 128 << 20 // bytes in all files
 	MaxFiles     = 500_000   // files and folders
 	MaxHosts     = 250_000   // hosts, and also the names that one range may give
+	MaxLine      = 1 << 20   // bytes in a line of an INI file
 	MaxName      = 1024      // bytes in a host's name before ranges are expanded
 	MaxDepth     = 100       // nesting of values, groups and folders
 	MaxEntries   = 5_000_000 // values and group members, with aliases, ranges and children expanded

@@ -177,6 +177,8 @@ func appendString(b []byte, s string) []byte {
 			b = append(b, '\\', byte(c))
 		case c == '\n':
 			b = append(b, `\n`...)
+		case c == '\t':
+			b = append(b, `\t`...)
 		case c < ' ', c >= 0x7f && c < 0xa0:
 			b = append(b, '\\', 'u', '0', '0', hex[c>>4], hex[c&15])
 		default:

@@ -151,7 +151,11 @@ func (p *python) number() (Value, bool) {
 	if p.eat(""); p.rest == "" || !strings.Contains("0123456789.", p.rest[:1]) {
 		return Value{}, false
 	}
-	m := pyNumber.FindStringSubmatch(p.rest[:min(len(p.rest), maxNumber+1)])
+	token := p.rest[:min(len(p.rest), maxNumber+1)]
+	if end := strings.IndexAny(token, ",:)]} "); end >= 0 {
+		token = token[:end]
+	}
+	m := pyNumber.FindStringSubmatch(token)
 	if m == nil {
 		return Value{}, false
 	}
