@@ -160,15 +160,17 @@ func (a *authenticator) explain(err error) error {
 		return errMoreToTry
 	}
 	facts := []string{"the server wants " + printable(strings.Join(a.allowed, " or "))}
+	unusable, problems := a.keys.problems(a.login)
+	a.tried = slices.DeleteFunc(a.tried, func(name string) bool { return slices.Contains(unusable, name) })
 	switch n := len(a.tried); {
 	case n > 4:
 		facts = append(facts, fmt.Sprintf("it refused %s and %d more keys", strings.Join(a.tried[:3], ", "), n-3))
 	case n > 0:
 		facts = append(facts, "it refused "+strings.Join(a.tried, ", "))
-	case a.login.password == "" && a.accepted == 0:
+	case a.login.password == "" && a.accepted == 0 && len(problems) == 0:
 		facts = append(facts, "there is no key or password to offer")
 	}
-	text := strings.Join(slices.Concat(facts, a.notes, a.keys.problems(a.login)), "; ")
+	text := strings.Join(slices.Concat(facts, a.notes, problems), "; ")
 	if a.wrongPassword {
 		return fmt.Errorf("login failed: %w; %s", errWrongPassword, text)
 	}

@@ -69,7 +69,7 @@ func (d deadline) pause() (resume func()) {
 
 // handshake is one try at connecting.
 func (t *Transport) handshake(ctx context.Context, l *login, auth *authenticator) (*conn, error) {
-	check, err := t.knownHosts.checker(l, t.cfg.TrustOnFirstUse)
+	check, err := t.knownHosts.checker(l, t.cfg)
 	if err != nil {
 		return nil, err
 	}

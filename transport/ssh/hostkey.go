@@ -8,6 +8,7 @@ import (
 	"strings"
 	"sync"
 
+	"go.uber.org/zap"
 	"golang.org/x/crypto/ssh"
 )
 
@@ -16,6 +17,7 @@ type keyCheck struct {
 	db       *knownHosts
 	login    *login
 	firstUse bool
+	log      *zap.Logger
 	name     string // as known_hosts spells it
 	records  []record
 	portless []record // for the name without its port, if it has no keys with it
@@ -25,8 +27,8 @@ type keyCheck struct {
 	err      error
 }
 
-func (k *knownHosts) checker(l *login, firstUse bool) (*keyCheck, error) {
-	c := &keyCheck{db: k, login: l, firstUse: firstUse, name: l.keyName}
+func (k *knownHosts) checker(l *login, cfg Config) (*keyCheck, error) {
+	c := &keyCheck{db: k, login: l, firstUse: cfg.TrustOnFirstUse, log: cfg.Logger, name: l.keyName}
 	if l.keyPort != 22 {
 		c.name = fmt.Sprintf("[%s]:%d", l.keyName, l.keyPort)
 	}
@@ -130,7 +132,8 @@ func (c *keyCheck) judge(key ssh.PublicKey) error {
 		if c.records, err = c.db.trust(c.login.knownHosts, c.name, key, c.login.hashKnownHosts); err != nil {
 			return err
 		}
-		if find(c.records, "", key) != nil {
+		if r := find(c.records, "", key); r != nil {
+			c.log.Info("trusted a host key on first use", zap.String("name", c.name), zap.String("key", shown), zap.String("place", r.place))
 			return nil
 		}
 	}

@@ -138,18 +138,17 @@ func (r *keyring) prefer(id string) {
 	r.preferred = id
 }
 
-// problems says why keys of a login could not be used.
-func (r *keyring) problems(l *login) []string {
+// problems names the keys of a login that could not be used, and says why.
+func (r *keyring) problems(l *login) (names, reasons []string) {
 	keys := r.keysOf(l)
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	var list []string
 	for _, k := range keys {
 		if k.err != nil && (!l.defaultKeys || !errors.Is(k.err, fs.ErrNotExist)) {
-			list = append(list, fmt.Sprintf("%s cannot be used: %v", k.name, k.err))
+			names, reasons = append(names, k.name), append(reasons, fmt.Sprintf("%s cannot be used: %v", k.name, k.err))
 		}
 	}
-	return list
+	return names, reasons
 }
 
 // unlock returns a key's signer, asking for its passphrase the first time.

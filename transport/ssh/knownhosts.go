@@ -161,6 +161,9 @@ func (k *knownHosts) trust(paths []string, name string, key ssh.PublicKey, hashe
 }
 
 func (k *knownHosts) append(path, line string) error {
+	if strings.HasPrefix(path, "~/") {
+		return fmt.Errorf("there is no home folder for %s", path)
+	}
 	f, err := k.load(path)
 	if err != nil {
 		return err

@@ -139,6 +139,9 @@ func (r *resolver) login(h hop, depth int) (*login, error) {
 		return nil, errors.New("no user is given, and the local one has no name")
 	}
 	if alias := e.get("hostkeyalias"); alias != "" {
+		if !hostName.MatchString(strings.NewReplacer("[", "", "]", "").Replace(alias)) {
+			return nil, fmt.Errorf("%s: %q cannot be a name in known_hosts", e.options["hostkeyalias"].place, alias)
+		}
 		l.keyName, l.keyPort = strings.ToLower(alias), 22
 	}
 	if e.is("addressfamily", "inet") {

@@ -79,7 +79,8 @@ type Config struct {
 	// are not counted. The default is 256, and the least is 2.
 	MaxConnections int
 
-	// Logger is told of connections, at debug level. Nil is silent.
+	// Logger is told of keys trusted on first use and, at debug level, of
+	// connections. Nil is silent.
 	Logger *zap.Logger
 }
 

@@ -152,7 +152,7 @@ func (d *dialogue) listen(p []byte) []byte {
 		d.input <- d.cmd.stdin
 		return rest
 	}
-	if before, after, ok := bytes.Cut(d.heard, []byte(promptMark)); ok {
+	if before, after, ok := bytes.Cut(d.heard, []byte(promptMark)); ok && d.password != "" {
 		d.said, d.heard = string(before), after
 		if d.prompts++; d.prompts == 1 {
 			d.input <- passwordLine{strings.NewReader(string(d.password) + "\n")}
