@@ -34,6 +34,7 @@ func TestLabKnownHosts(t *testing.T) {
 		name, file string
 		args       []string
 		hash       bool
+		stricter   bool // than OpenSSH
 		refusal    string
 	}{
 		{name: "plain", file: "HOST ED\n"},
@@ -47,7 +48,9 @@ func TestLabKnownHosts(t *testing.T) {
 		{name: "other port", file: "HOST OTHER\n[HOST]:2222 ED\n", args: []string{"-p", "2222"}},
 		{name: "other port, hashed", file: "[HOST]:2222 RSA\n", args: []string{"-p", "2222"}, hash: true},
 		{name: "other port, listed without", file: "HOST ED\n", args: []string{"-p", "2222"}},
-		{name: "other port, changed", file: "HOST ED\n[HOST]:2222 OTHER\n", args: []string{"-p", "2222"}, refusal: "has changed"},
+		{name: "other port, changed", file: "[HOST]:2222 OTHER\n", args: []string{"-p", "2222"}, refusal: "has changed"},
+		// For a host with a certificate, OpenSSH falls back to the line with no port.
+		{name: "other port, changed to that of port 22", file: "HOST ED\n[HOST]:2222 OTHER\n", args: []string{"-p", "2222"}, refusal: "has changed", stricter: true},
 		{name: "listed for another port", file: "[HOST]:2222 ED\n", refusal: "unknown host key"},
 		{name: "alias", file: "Alias ED\n", args: []string{"-p", "2222", "-o", "HostKeyAlias=alias"}},
 		{name: "authority", file: "@cert-authority 10.* CA\n"},
@@ -68,7 +71,7 @@ func TestLabKnownHosts(t *testing.T) {
 			if tc.hash {
 				l.Run(t, "ssh-keygen", "-q", "-H", "-f", file)
 			}
-			if accepted := openSSHAccepts(t, l, h, file, tc.args...); accepted != (tc.refusal == "") {
+			if accepted := openSSHAccepts(t, l, h, file, tc.args...); accepted != (tc.refusal == "" || tc.stricter) {
 				t.Errorf("OpenSSH accepts the host: %v", accepted)
 			}
 			with := func(firstUse bool) *client {
