@@ -51,6 +51,7 @@ func (c *cluster) inspect(ctx context.Context, tr transport.Transport) (*State, 
 
 // newHostState lists the files that the layout gives a host.
 func newHostState(host inventory.Host, l Layout) *HostState {
+	host.Connection = inventory.Connection{} // in an unexported field, its secrets would print unmasked
 	h := &HostState{Name: host.Name, Member: host.Has(inventory.Etcd), host: host, layout: l}
 	add := func(ca string, uses ...Use) {
 		if len(h.CAs) == 0 || h.CAs[0].Path != path.Clean(ca) {

@@ -4,13 +4,15 @@ import (
 	"net/url"
 	"regexp"
 	"strings"
+
+	"github.com/keelson/keelson/internal/envfile"
 )
 
 // settings holds those of a member's etcd settings that bear on certificates,
 // by the name of their flag.
 type settings map[string]string
 
-// The settings that name URLs and files, for each of a member's ports.
+// urlSettings returns the settings with a port's advertised and listening URLs.
 func urlSettings(u Use) []string {
 	if u == Peer {
 		return []string{"initial-advertise-peer-urls", "listen-peer-urls"}
@@ -18,6 +20,7 @@ func urlSettings(u Use) []string {
 	return []string{"advertise-client-urls", "listen-client-urls"}
 }
 
+// fileSetting returns the setting, such as cert-file, as it is called for a port.
 func fileSetting(u Use, name string) string {
 	if u == Peer {
 		return "peer-" + name
@@ -27,19 +30,18 @@ func fileSetting(u Use, name string) string {
 
 func (s settings) add(name, value string) {
 	if strings.HasSuffix(name, "-urls") || strings.HasSuffix(name, "-file") {
-		s[name] = strings.Trim(strings.TrimSpace(value), `"'`)
+		s[name] = value
 	}
 }
 
-var (
-	envLine  = regexp.MustCompile(`(?m)^[ \t]*(?:export[ \t]+)?ETCD_([A-Z_]+)[ \t]*=(.*)$`)
-	flagLine = regexp.MustCompile(`(?m)^[ \t]*-[ \t]+["']?--([a-z-]+)=(\S+)`)
-)
+var flagLine = regexp.MustCompile(`(?m)^[ \t]*-[ \t]+["']?--([a-z-]+)=([^\s"']+)`)
 
 // addEnv reads an environment file.
 func (s settings) addEnv(data []byte) {
-	for _, m := range envLine.FindAllSubmatch(data, -1) {
-		s.add(strings.ReplaceAll(strings.ToLower(string(m[1])), "_", "-"), string(m[2]))
+	for variable, value := range envfile.Parse(data) {
+		if name, ok := strings.CutPrefix(variable, "ETCD_"); ok {
+			s.add(strings.ReplaceAll(strings.ToLower(name), "_", "-"), value)
+		}
 	}
 }
 

@@ -1,0 +1,117 @@
+package certs_test
+
+import (
+	"crypto/x509"
+	"os"
+	"path/filepath"
+	"sync"
+	"testing"
+
+	"github.com/keelson/keelson"
+	"github.com/keelson/keelson/certs"
+)
+
+func TestTrustIsNeverReplacedByAccident(t *testing.T) {
+	forget := func(w *world) { check(w, os.RemoveAll(w.spec.PKI)) }
+	swap := func(w *world) pair {
+		other := newCA() // with the same subject
+		w.keep(other.certPEM(), other.keyPEM())
+		return other
+	}
+	onMembers := func(w *world, do func(host string)) {
+		for _, host := range []string{"etcd1", "etcd2", "etcd3"} {
+			do(host)
+		}
+	}
+	tests := []struct {
+		name  string
+		setup func(*world)
+		want  string
+	}{
+		{"an empty folder", forget, "certs adopt"},
+		{"an empty folder, under a limit", func(w *world) { forget(w); w.spec.Limit = []string{"w1"} }, "certs adopt"},
+		{"an empty folder, and only leaves on the members", func(w *world) {
+			forget(w)
+			onMembers(w, func(host string) { w.Host(host).Remove(dir + "ca.pem") })
+		}, "certs adopt"},
+		{"an empty folder, and a member that is down", func(w *world) {
+			forget(w)
+			onMembers(w, func(host string) { w.Host(host).Remove(dir) })
+			w.Host("etcd3").SetDown(true)
+		}, "every etcd host is seen to hold none"},
+		{"an empty folder, and an unreadable CA", func(w *world) {
+			forget(w)
+			onMembers(w, func(host string) { w.Host(host).Remove(dir) })
+			w.Host("etcd2").WriteFile(dir+"ca.pem", []byte("?"), 0o644)
+		}, "exists and is unreadable"},
+		{"an empty folder, and no member", func(w *world) { forget(w); w.spec.Inventory.Hosts = w.spec.Inventory.Hosts[3:] }, "holds no CA"},
+		// Kubespray 10441: a rebuilt first member came back under a new CA.
+		{"a CA that no member has", func(w *world) { swap(w) }, "no member trusts"},
+		{"a CA that only the first member has", func(w *world) { w.Host("etcd1").WriteFile(dir+"ca.pem", swap(w).certPEM(), 0o644) }, "only etcd1"},
+		{"an expired CA", func(w *world) {
+			ca := w.ca()
+			w.keep(pair{}.issueFor(ca.key, "etcd-ca", isCA, lives(-9*day, -day)).certPEM(), nil)
+		}, "certs rotate-ca"},
+		{"another layout", func(w *world) { w.spec.Layout = must(certs.LayoutNamed("kubekey"))(w) }, "use the layout kubespray"},
+		{"other names", func(w *world) {
+			w.Host("etcd1").Remove(dir + "member-etcd1.pem")
+			w.Host("etcd1").WriteFile("/etc/etcd.env", []byte("ETCD_CERT_FILE="+dir+"member-node1.pem\n"), 0o644)
+		}, "etcd is set to serve " + dir + "member-node1.pem"},
+	}
+	for _, tt := range tests {
+		t.Run(tt.name, func(t *testing.T) {
+			w := synced(t)
+			w.Host("w1").Remove(dir)
+			tt.setup(w)
+			w.refuses(w.plan(), tt.want)
+		})
+	}
+}
+
+func TestAWorkersCAStaysWhileNoMemberCanSayWhichIsRight(t *testing.T) {
+	w := synced(t, "etcd1", "w1")
+	other := newCA()
+	w.keep(other.certPEM(), other.keyPEM())
+	w.Host("etcd1").SetDown(true)
+	equal(t, "changes", w.changes(func() { mentions(t, fails(t, w.plan()), "no member was reached") }), nil)
+}
+
+func TestTwoRunsCannotMakeTwoCAs(t *testing.T) {
+	w := newWorld(t)
+	plans := []*keelson.Plan{w.plan(), w.plan(), w.plan(), w.plan()}
+	errs := make([]error, len(plans))
+	var wg sync.WaitGroup
+	for i, plan := range plans {
+		wg.Go(func() { _, errs[i] = plan.Apply(t.Context(), keelson.ApplyOptions{}) })
+	}
+	wg.Wait()
+	won := 0
+	for _, err := range errs {
+		if err == nil {
+			won++
+		} else {
+			mentions(t, err.Error(), "plan again")
+		}
+	}
+	equal(t, "runs that made a CA", won, 1)
+	equal(t, "the hosts have the folder's CA", w.plan().Empty(), true)
+}
+
+func TestARunCutBetweenTheCAsTwoFilesKeepsTheKey(t *testing.T) {
+	w, lone := newWorld(t), newCA()
+	w.keep(nil, lone.keyPEM())
+	check(t, os.Remove(filepath.Join(w.spec.PKI, "ca.pem")))
+	w.sync()
+	equal(t, "the key", w.ca().keyPEM(), lone.keyPEM())
+}
+
+func TestARenewedCACertificateReachesTheHosts(t *testing.T) {
+	w := synced(t, "etcd1")
+	renewed := pair{}.issueFor(w.ca().key, "etcd-ca", isCA, lives(-day, 9000*day))
+	w.keep(renewed.certPEM(), nil)
+	plan := w.plan()
+	equal(t, "changes", w.changes(func() { mentions(t, apply(t, plan).String(), "read it only when they start") }), []string{"etcd1:ca.pem"})
+	mentions(t, string(w.read("etcd1", dir+"ca.pem")), string(renewed.certPEM()))
+	check(t, verify(w.pair("etcd1", "member"), renewed.certPEM(), "", x509.ExtKeyUsageServerAuth))
+	equal(t, "a second plan is empty", w.plan().Empty(), true)
+}
