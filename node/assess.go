@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io/fs"
 	"slices"
 	"strings"
 	"time"
@@ -31,6 +32,9 @@ type assessment struct {
 // assess judges a host. It is a pure function of what was inspected, and of the time.
 func assess(h *Host, info ClusterInfo, spec Spec) *assessment {
 	a := &assessment{Host: h, needs: make(map[kind]string), waiting: make(map[kind]*request)}
+	if h.standalone() {
+		return a
+	}
 	if h.Err != nil {
 		a.add(Unknown, strings.TrimPrefix(h.Err.Error(), h.Name+": "), remedyUnknown(h.Err))
 		return a
@@ -56,10 +60,12 @@ func remedyUnknown(err error) string {
 	switch {
 	case errors.Is(err, transport.ErrUnreachable):
 		return "check that the host is up and can be logged in to"
-	case errors.Is(err, errNoKubelet):
+	case errors.Is(err, fs.ErrPermission):
+		return "log in as root, or use sudo"
+	case errors.Is(err, errNoKubelet), errors.Is(err, errNotJoined):
 		return "name the layout, or leave the host out"
 	}
-	return "mend that and run again; the kubelet's files can only be read as root"
+	return "mend that and run again"
 }
 
 func (a *assessment) add(p Problem, evidence, remedy string) {
@@ -109,6 +115,12 @@ func (a *assessment) checkClient(info ClusterInfo, spec Spec) {
 		problem = ReplacedCA
 		evidence = fmt.Sprintf("the client certificate in %s is from a CA that the API server no longer trusts", a.client.Path)
 	}
+	// A clone of another node has that one's certificate. Only the caller can say so,
+	// because a cloud provider may give a node a name that the host does not show.
+	if other := a.client.node(); problem == "" && other != "" && other != a.Node &&
+		spec.Names[a.Name] == cmp.Or(a.settings.name, strings.ToLower(a.hostname)) {
+		problem, evidence = ClientMissing, fmt.Sprintf("the client certificate in %s is node %s's", a.client.Path, other)
+	}
 	if problem != "" {
 		a.need(client, problem, evidence)
 		a.dead = problem != NearExpiry
@@ -136,6 +148,9 @@ func (a *assessment) checkServing(info ClusterInfo, spec Spec) {
 	// Some clusters sign serving certificates with a CA of their own, so another
 	// issuer is not enough to go by.
 	suspect := a.newCA || a.clientRejected || a.health != nil && strings.Contains(a.health.Error(), "unknown authority")
+	if other := a.serving.node(); problem == "" && a.dead && other != "" && other != a.Node {
+		problem, evidence = ServingMissing, fmt.Sprintf("the serving certificate in %s is node %s's", a.serving.Path, other)
+	}
 	if problem == "" && suspect && len(info.CA) > 0 && !signedBy(a.serving.chain, info.CA) {
 		problem = ReplacedCA
 		evidence = fmt.Sprintf("the serving certificate in %s is not from the cluster's CA", a.serving.Path)
@@ -181,10 +196,7 @@ func (a *assessment) checkKubelet() {
 	switch {
 	case a.dead || a.repoint != "":
 		if a.lastLog != "" {
-			f := a.find(BootstrapRejected)
-			if f == nil {
-				f = &a.findings[len(a.findings)-1]
-			}
+			f := cmp.Or(a.find(BootstrapRejected), a.find(ClientExpired, ClientMissing, KeyMismatch, ReplacedCA, StaleKubeconfig))
 			f.Evidence += "; the kubelet last said: " + a.lastLog
 		}
 	case a.Started.IsZero():

@@ -20,6 +20,12 @@ func (r *repair) obtain(ctx context.Context, k kind) error {
 	for _, line := range describeRefusals(w.refusals) {
 		r.run.Note(keelson.Note{Host: r.Name, Text: line})
 	}
+	if w.astray && ctx.Err() == nil {
+		r.run.Note(keelson.Note{
+			Host: r.Name, Text: fmt.Sprintf("CSR %s was approved and issued, but the host does not hold its certificate", w.approved.Name),
+			Remedy: "unless the kubelet ended just then, treat the credential of " + w.approved.Requester + " as stolen",
+		})
+	}
 	if errors.Is(err, job.ErrTimeout) && errors.Is(err, errNoRequest) {
 		if said := lastComplaint(ctx, r.tr, r.Host); said != "" {
 			err = fmt.Errorf("%w; the kubelet last said: %s", err, said)
@@ -36,6 +42,8 @@ type watch struct {
 	kind kind
 	// approved is the request that we approved, or tried to.
 	approved *request
+	// astray reports that its certificate was issued, and is not on the host.
+	astray bool
 	// refusals are the near misses that the plan did not report already.
 	refusals []Refusal
 	// looked is when the host was last read.
@@ -67,14 +75,10 @@ func (w *watch) poll(ctx context.Context) error {
 	})
 
 	if w.renewed(now, w.kind) {
-		if w.approved != nil && !w.approved.holds(now.stored(w.kind).leaf()) {
-			w.run.Note(keelson.Note{
-				Host: w.Name, Text: fmt.Sprintf("CSR %s was approved, but the host holds a certificate for another key", w.approved.Name),
-				Remedy: "unless the kubelet restarted just then, treat the bootstrap credential as stolen",
-			})
-		}
+		w.astray = w.approved != nil && !w.approved.holds(now.stored(w.kind).leaf())
 		return nil
 	}
+	w.astray = w.approved != nil && slices.ContainsFunc(requests, func(r request) bool { return r.UID == w.approved.UID && r.Issued })
 	switch {
 	case r == nil && len(w.refusals) > 0:
 		return fmt.Errorf("%w: %s", errNoRequest, strings.Join(describeRefusals(w.refusals), "; "))
@@ -100,7 +104,7 @@ func (w *watch) poll(ctx context.Context) error {
 // this node that it did not hold when the plan was made.
 func (r *repair) renewed(now *Host, k kind) bool {
 	p := now.stored(k)
-	return p.usable(r.now()) && p.Subject == nodeUserPrefix+r.Node && p.fingerprint() != r.stored(k).fingerprint()
+	return p.usable(r.now()) && p.node() == r.Node && p.fingerprint() != r.stored(k).fingerprint()
 }
 
 // awaitHealth waits for proof that the running kubelet works in both directions:

@@ -5,6 +5,7 @@ import (
 	"crypto/x509"
 	"encoding/hex"
 	"fmt"
+	"strings"
 	"time"
 )
 
@@ -41,11 +42,11 @@ func newPair(path string, c Credential) pair {
 // stored returns the pair that the kubelet's store holds.
 func (h *Host) stored(k kind) pair {
 	store := h.Layout.store(k)
-	k8 := kubeconfig{user: user{CertFile: store[0], KeyFile: store[0]}}
+	where := kubeconfig{user: user{CertFile: store[0], KeyFile: store[0]}}
 	if !h.files[store[0]].Exists && h.files[store[1]].Exists {
-		k8.CertFile, k8.KeyFile = store[1], store[2]
+		where.CertFile, where.KeyFile = store[1], store[2]
 	}
-	return newPair(k8.CertFile, k8.credential(h.files))
+	return newPair(where.CertFile, where.credential(h.files))
 }
 
 func (p pair) leaf() *x509.Certificate {
@@ -53,6 +54,14 @@ func (p pair) leaf() *x509.Certificate {
 		return nil
 	}
 	return p.chain[0]
+}
+
+// node returns the name of the node that the certificate is for, or "".
+func (p pair) node() string {
+	if name, ok := strings.CutPrefix(p.Subject, nodeUserPrefix); ok {
+		return name
+	}
+	return ""
 }
 
 // fingerprint tells one certificate from another. It is empty for none.

@@ -81,11 +81,10 @@ func chooseRebootstrap(a *assessment, info ClusterInfo, spec Spec) *cure {
 		c.await = c.replace
 	}
 	if c.reason == "" {
-		f := a.find(Unfinished)
-		if f == nil {
+		if !a.marker.present() && !a.Status.Marked {
 			return nil
 		}
-		c.reason = f.Evidence
+		c.reason = a.find(Unfinished).Evidence
 	}
 
 	if a.newCA || len(certificates(c.ca)) == 0 {
@@ -96,7 +95,7 @@ func chooseRebootstrap(a *assessment, info ClusterInfo, spec Spec) *cure {
 		// missing, or holds the CA that was replaced, is ours to write.
 		have := a.files[file].Data
 		old := a.newCA && shareCA(have, a.trust) || a.dead && signedBy(a.client.chain, have)
-		if len(certificates(have)) == 0 || old && !shareCA(have, info.CA) {
+		if len(certificates(have)) == 0 || old && a.health != nil && !shareCA(have, info.CA) {
 			c.clientCA = info.CA
 		}
 	}
@@ -134,6 +133,9 @@ func (c *cure) obstacle() *keelson.Note {
 	}
 	if !c.restarts() {
 		return nil
+	}
+	if f := c.find(KubeletDown); f != nil && !c.marker.present() {
+		return refuse(f.Remedy, "%s", f.Evidence)
 	}
 	if f := c.find(ClockSkew); f != nil {
 		return refuse(f.Remedy, "%s", f.Evidence)

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"text/tabwriter"
 
+	"github.com/keelson/keelson/internal/job"
 	"github.com/keelson/keelson/transport"
 )
 
@@ -26,7 +27,8 @@ type Report struct {
 type Diagnosis struct {
 	// Host is the inventory name.
 	Host string `json:"host"`
-	// Node is the node's name, and Layout the name of its layout.
+	// Node is the node's name, and Layout the name of its layout. They are empty
+	// for a control-plane host that runs no kubelet.
 	Node   string `json:"node,omitempty"`
 	Layout string `json:"layout,omitempty"`
 	// Client and Serving are as in [Host].
@@ -53,6 +55,13 @@ func Diagnose(ctx context.Context, tr transport.Transport, spec Spec) (*Report, 
 	if s.ClusterErr != nil && !errors.Is(s.ClusterErr, errNoCluster) {
 		r.Cluster = append(r.Cluster, s.clusterFinding())
 	}
+	// A plan does not need a dead kubelet's own words, but a person does.
+	_ = job.Each(len(s.Hosts), 0, func(i int) error {
+		if h := &s.Hosts[i]; h.Err == nil && (h.clientRejected || !h.client.usable(h.now())) {
+			h.lastLog = lastComplaint(ctx, tr, h)
+		}
+		return nil
+	})
 	for i := range s.Hosts {
 		a := assess(&s.Hosts[i], s.info, spec)
 		r.Nodes = append(r.Nodes, Diagnosis{
@@ -96,10 +105,13 @@ func (d Diagnosis) summary() string {
 			problems = append(problems, string(f.Problem))
 		}
 	}
-	if len(problems) == 0 {
-		return "healthy"
+	switch {
+	case len(problems) > 0:
+		return strings.Join(problems, ", ")
+	case d.Node == "":
+		return "no kubelet"
 	}
-	return strings.Join(problems, ", ")
+	return "healthy"
 }
 
 func writeFindings(b *strings.Builder, title string, findings []Finding, refusals []Refusal) {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path"
 	"slices"
 	"strings"
 	"time"
@@ -47,8 +48,11 @@ func (f files) add(host string, qs []transport.Query, infos []transport.Info) er
 	return nil
 }
 
-// errNoKubelet is wrapped by the error for a host that was read, and runs no kubelet that we know.
-var errNoKubelet = errors.New("no kubelet found")
+// Errors for a host that was read, and is not a node as far as we can tell.
+var (
+	errNoKubelet = errors.New("no kubelet found")
+	errNotJoined = errors.New("the host has not joined a cluster")
+)
 
 // read fills in all that the host itself can tell.
 func (h *Host) read(ctx context.Context, tr transport.Transport, spec Spec) error {
@@ -95,23 +99,25 @@ func (h *Host) read(ctx context.Context, tr transport.Transport, spec Spec) erro
 	if spec.Layout == nil {
 		h.Layout = flags.amend(layout)
 	}
+	if err := h.files.load(ctx, tr, h.Name, h.Layout.Config); err != nil {
+		return err
+	}
+	h.settings = readSettings(h.Layout, flags, h.files[h.Layout.Config].Data)
+	if spec.Layout == nil && h.Layout.ClientCA != "" && path.IsAbs(h.settings.clientCA) {
+		h.Layout.ClientCA = path.Clean(h.settings.clientCA)
+	}
 	if err := h.readCredentials(ctx, tr); err != nil {
 		return err
 	}
 	if config := h.Layout.Config; config != "" && !h.files[config].Exists {
-		return fmt.Errorf("%s: %w: %s does not exist, so the host has not joined a cluster in the %s layout", h.Name, errNoKubelet, config, h.Layout.Name)
+		return fmt.Errorf("%s: %w in the %s layout: %s does not exist", h.Name, errNotJoined, h.Layout.Name, config)
 	}
 	if h.marker, err = parseMarker(h.files[markerPath]); err != nil {
 		return fmt.Errorf("%s: %w", h.Name, err)
 	}
-	h.settings = readSettings(h.Layout, flags, h.files[h.Layout.Config].Data)
 	h.judgeCredentials()
 
-	certified, _ := strings.CutPrefix(h.Client.Subject, nodeUserPrefix)
-	if certified == h.Client.Subject {
-		certified = ""
-	}
-	h.Node = cmp.Or(spec.Names[h.Name], h.settings.name, certified, h.marker.Node, strings.ToLower(h.hostname))
+	h.Node = cmp.Or(spec.Names[h.Name], h.settings.name, h.client.node(), h.marker.Node, strings.ToLower(h.hostname))
 	if !nodeName.MatchString(h.Node) {
 		return fmt.Errorf("%s: %q cannot be a node's name; give the node's name", h.Name, h.Node)
 	}
@@ -144,7 +150,8 @@ func detect(candidates []Layout, units map[string]transport.Unit, f files) (Layo
 
 func (h *Host) setUnit(u transport.Unit) {
 	h.unit, h.Started = u, time.Time{}
-	if u.Main != nil {
+	// A kubelet that has been told to stop is as good as gone.
+	if u.Main != nil && u.Active != "deactivating" {
 		h.Started = u.Main.Started
 	}
 }
@@ -152,7 +159,7 @@ func (h *Host) setUnit(u transport.Unit) {
 // readCredentials reads the layout's files, and those that its kubeconfigs name.
 func (h *Host) readCredentials(ctx context.Context, tr transport.Transport) error {
 	l := h.Layout
-	if err := h.files.load(ctx, tr, h.Name, append(l.credentials(), l.Config)...); err != nil {
+	if err := h.files.load(ctx, tr, h.Name, l.credentials()...); err != nil {
 		return err
 	}
 	h.live = parseKubeconfig(l.Kubeconfig, h.files[l.Kubeconfig].Data)

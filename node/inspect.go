@@ -58,10 +58,10 @@ type Host struct {
 
 // observed is the part of a Host that only this package reads.
 type observed struct {
-	controlPlane   bool
-	hostname       string
-	addresses      []netip.Addr
-	defaultAddress netip.Addr
+	controlPlane, worker bool
+	hostname             string
+	addresses            []netip.Addr
+	defaultAddress       netip.Addr
 	// The offsets are from the controller's clock. The host's may be up to
 	// clockError too low, as it was read before its answer came.
 	clockOffset, clockError, clusterOffset time.Duration
@@ -77,7 +77,7 @@ type observed struct {
 	endpoint endpoint
 	trust    []byte
 	probe    probe
-	// lastLog is the last complaint of a kubelet that is down.
+	// lastLog is the kubelet's last complaint, where that is wanted as evidence.
 	lastLog string
 
 	// asked reports that the API server was asked for what follows.
@@ -132,6 +132,7 @@ func inspect(ctx context.Context, tr transport.Transport, spec Spec, hosts []inv
 		h := &s.Hosts[i]
 		*h = Host{Name: hosts[i].Name, observed: &observed{
 			controlPlane:  hosts[i].Has(inventory.ControlPlane),
+			worker:        hosts[i].Has(inventory.Worker),
 			clusterOffset: offset,
 			hasToken:      slices.Contains(s.info.TokenHosts, hosts[i].Name),
 		}}
@@ -140,7 +141,7 @@ func inspect(ctx context.Context, tr transport.Transport, spec Spec, hosts []inv
 		}
 		h.Skew = h.clockOffset - offset
 		h.findServer(ctx, tr, spec, s.info)
-		if h.Started.IsZero() || h.unit.Active == "activating" {
+		if h.Started.IsZero() && h.client.usable(h.now()) {
 			h.lastLog = lastComplaint(ctx, tr, h)
 		}
 		if s.ClusterErr == nil {
@@ -221,6 +222,9 @@ func (s *State) clusterFinding() Finding {
 	}
 	return Finding{APIUnreachable, "the API server could not be asked: " + s.ClusterErr.Error(), remedy}
 }
+
+// standalone reports a control-plane host with no kubelet, which is no fault.
+func (h *Host) standalone() bool { return errors.Is(h.Err, errNoKubelet) && !h.worker }
 
 // unitState returns the unit's state as systemctl shows it.
 func (h *Host) unitState() string {

@@ -103,6 +103,9 @@ func decide(s *State, spec Spec, name string) *decision {
 
 // consider adds what there is to do or say about one node, and reports whether it gets a cure.
 func (d *decision) consider(a *assessment, info ClusterInfo, spec Spec, namesakes []string) bool {
+	if a.standalone() {
+		return false
+	}
 	if f := a.find(Unknown); f != nil {
 		d.Skipped = append(d.Skipped, f.note(a.Name))
 		return false
@@ -120,7 +123,9 @@ func (d *decision) consider(a *assessment, info ClusterInfo, spec Spec, namesake
 	}
 	if c == nil {
 		for _, f := range a.findings {
-			d.Warnings = append(d.Warnings, f.note(a.Name))
+			if f.Problem != Unfinished || d.Job == approve {
+				d.Warnings = append(d.Warnings, f.note(a.Name))
+			}
 		}
 		return false
 	}

@@ -1,18 +1,17 @@
 package node
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"path"
-	"slices"
 	"time"
 
 	"github.com/keelson/keelson"
 	"github.com/keelson/keelson/internal/job"
 	"github.com/keelson/keelson/internal/lease"
+	"github.com/keelson/keelson/internal/service"
 	"github.com/keelson/keelson/transport"
 )
 
@@ -87,7 +86,7 @@ func (r *repair) prepare(ctx context.Context) error {
 			return nil
 		}
 		// An earlier run was cut while it had the kubelet stopped.
-		return r.run.Change(r.Name, "start the kubelet", func() error { return startKubelet(ctx, r.tr, r.Host) })
+		return r.run.Change(r.Name, "start the kubelet", func() error { return r.start(ctx) })
 	}
 	if r.bootstraps() {
 		if err := r.run.Check(r.Name, actionProve, func() error { return r.getCredential(ctx) }); err != nil {
@@ -165,9 +164,19 @@ func (r *repair) backUp(ctx context.Context) (err error) {
 		markerFile)
 }
 
+// stop kills a kubelet that outlasts the grace, as one in a blocking bootstrap does.
+func (r *repair) stop(ctx context.Context) error {
+	return service.Systemd(r.Layout.Unit).Stop(ctx, r.tr, r.Name, r.spec.StopGrace)
+}
+
+// start does not wait, because a notify unit has not started until its request is approved.
+func (r *repair) start(ctx context.Context) error {
+	return service.Systemd(r.Layout.Unit).Start(ctx, r.tr, r.Name)
+}
+
 // snapshot returns the host with its credentials as they are now.
 func (r *repair) snapshot(ctx context.Context) (*Host, error) {
-	now, err := r.reread(ctx, r.tr, slices.Concat(r.Layout.credentials(), []string{r.Layout.Config})...)
+	now, err := r.reread(ctx, r.tr, r.Layout.credentials()...)
 	if err != nil {
 		return nil, err
 	}
@@ -212,7 +221,7 @@ func (r *repair) restart(ctx context.Context) error {
 		return err
 	}
 	r.stopped = true
-	if err := stopKubelet(ctx, r.tr, r.Host, r.spec); err != nil {
+	if err := r.stop(ctx); err != nil {
 		return err
 	}
 	csrs, err := r.spec.Cluster.CSRs(ctx)
@@ -226,75 +235,7 @@ func (r *repair) restart(ctx context.Context) error {
 	if err := r.tr.Write(ctx, r.Name, changes...); err != nil {
 		return err
 	}
-	return startKubelet(ctx, r.tr, r.Host)
-}
-
-// changes returns the cure's changes to the files. New files come first and the
-// live kubeconfig last, so that wherever they are cut, the host still shows the
-// API server's URL and the reason for the cure.
-func (r *repair) changes() ([]transport.File, error) {
-	l, was := r.Layout, r.before.files
-	var changes []transport.File
-	write := func(file string, mode fs.FileMode, data []byte) {
-		changes = append(changes, transport.File{Path: file, Mode: mode, Owner: was[file].Owner, Group: was[file].Group, Content: transport.Bytes(data)})
-	}
-	if r.clientCA != nil {
-		write(l.ClientCA, 0o644, r.clientCA)
-	}
-	usable := r.ownBootstrap && r.bootstrap.Server == r.endpoint.Server && !r.newCA &&
-		shareCA(r.files.inline(r.bootstrap.CAData, r.bootstrap.CAFile), r.ca) &&
-		!r.probe.distrusts(r.files.inline(r.bootstrap.CAData, r.bootstrap.CAFile))
-	if r.bootstraps() && !usable {
-		data, err := renderKubeconfig(r.endpoint, r.ca, ourUser, inlineUser(r.credential))
-		if err != nil {
-			return nil, err
-		}
-		write(l.Bootstrap, 0o600, data)
-	}
-	changes = append(changes, r.removals(was)...)
-	if r.rewrite {
-		u := r.live.user
-		if store := r.stored(client); store.fingerprint() == r.client.fingerprint() {
-			u = user{CertFile: store.Path, KeyFile: store.Path}
-			if store.Path != l.current(client) {
-				u.KeyFile = l.store(client)[2]
-			}
-		}
-		data, err := renderKubeconfig(r.endpoint, r.ca, "default-auth", u)
-		if err != nil {
-			return nil, err
-		}
-		write(l.Kubeconfig, 0o600, data)
-	}
-	return changes, nil
-}
-
-// removals returns the changes that take the old credentials out of the
-// kubelet's sight. They fail if a certificate is no longer the one in the backup.
-func (c *cure) removals(was files) []transport.File {
-	var changes []transport.File
-	remove := func(file string, guard bool) {
-		f := transport.File{Path: file, Kind: transport.Absent}
-		if guard {
-			f.Replaces = cmp.Or(was[file].SHA256, transport.Nothing)
-			if was[file].Exists && was[file].SHA256 == "" {
-				f.Replaces = ""
-			}
-		}
-		changes = append(changes, f)
-	}
-	for _, k := range slices.Backward(c.replace) {
-		for _, file := range c.Layout.store(k) {
-			remove(file, file == c.Layout.current(k))
-		}
-		if dated := was[c.Layout.current(k)]; dated.Mode.IsRegular() && path.Dir(dated.RealPath) == c.Layout.CertDir {
-			remove(dated.RealPath, false)
-		}
-	}
-	if c.bootstraps() {
-		remove(c.Layout.Kubeconfig, false)
-	}
-	return changes
+	return r.start(ctx)
 }
 
 // recover sees the kubelet through its requests and back to health.

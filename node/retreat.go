@@ -15,7 +15,11 @@ func (r *repair) retreat(ctx context.Context) error {
 	say := func(text, remedy string) { r.run.Note(keelson.Note{Host: r.Name, Text: text, Remedy: remedy}) }
 	const again = "mend the cause and run the same command again"
 	if !r.marked {
-		say("the kubelet's files were not changed", again)
+		text := "this run has not changed the kubelet's files"
+		if r.Status.Marked {
+			text += "; node " + r.Node + " stays cordoned from an earlier run"
+		}
+		say(text, again)
 		return nil
 	}
 	// A marker from an earlier run means that the files may not be as they were.
@@ -50,8 +54,8 @@ func (r *repair) retreat(ctx context.Context) error {
 // restore puts the backup back, unless a certificate arrived before the kubelet
 // stopped. Then it sets r.settled and changes no file.
 func (r *repair) restore(ctx context.Context) error {
-	if err := stopKubelet(ctx, r.tr, r.Host, r.spec); err != nil {
-		return errors.Join(err, startKubelet(ctx, r.tr, r.Host))
+	if err := r.stop(ctx); err != nil {
+		return errors.Join(err, r.start(ctx))
 	}
 	now, err := r.snapshot(ctx)
 	if err == nil {
@@ -64,5 +68,5 @@ func (r *repair) restore(ctx context.Context) error {
 	if err == nil && !r.settled && r.unit.Active == "inactive" && !r.marker.present() {
 		return nil
 	}
-	return errors.Join(err, startKubelet(ctx, r.tr, r.Host))
+	return errors.Join(err, r.start(ctx))
 }

@@ -1,6 +1,7 @@
 package node
 
 import (
+	"cmp"
 	"path"
 	"strconv"
 	"strings"
@@ -86,6 +87,8 @@ func (f flags) amend(l Layout) Layout {
 type settings struct {
 	// name overrides the host's name.
 	name string
+	// clientCA is the file by which the kubelet recognises the API server.
+	clientCA string
 	// servingCSR reports that the serving certificate comes from the cluster.
 	servingCSR bool
 	// rotationOn and rotationOff are both false if the configuration does not say.
@@ -98,6 +101,11 @@ func readSettings(l Layout, f flags, config []byte) settings {
 	var c struct {
 		Rotate  *bool `yaml:"rotateCertificates"`
 		Serving bool  `yaml:"serverTLSBootstrap"`
+		Auth    struct {
+			X509 struct {
+				ClientCA string `yaml:"clientCAFile"`
+			}
+		} `yaml:"authentication"`
 		// NodeName is OpenShift 3's.
 		NodeName string `yaml:"nodeName"`
 	}
@@ -114,6 +122,7 @@ func readSettings(l Layout, f flags, config []byte) settings {
 	}
 	return settings{
 		name:        strings.ToLower(strings.TrimSpace(c.NodeName)),
+		clientCA:    cmp.Or(f.value("client-ca-file"), c.Auth.X509.ClientCA),
 		servingCSR:  l.ServingCSR || c.Serving,
 		rotationOn:  c.Rotate != nil && *c.Rotate,
 		rotationOff: c.Rotate != nil && !*c.Rotate,

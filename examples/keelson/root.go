@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/keelson/keelson/node"
 	"github.com/keelson/keelson/transport"
 )
 
@@ -18,7 +19,9 @@ type app struct {
 	stdout, stderr io.Writer
 	// transport, if set, stands in for SSH.
 	transport transport.Transport
-	flags     commonFlags
+	// cluster, if set, stands in for the API server.
+	cluster node.Cluster
+	flags   commonFlags
 }
 
 // run runs a command line and returns the exit status.
@@ -58,7 +61,8 @@ func (a *app) root() *cobra.Command {
 
 		group("etcd", "Install, grow, upgrade and recover etcd"),
 
-		group("node", "Bring back kubelets whose credentials are dead"),
+		group("node", "Bring back kubelets whose credentials are dead",
+			a.nodeDiagnoseCommand(), a.nodeRebootstrapCommand(), a.nodeApproveCommand()),
 	)
 	root.Long = `Keelson keeps etcd, its certificates and the kubelets' credentials alive.
 
