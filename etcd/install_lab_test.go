@@ -48,7 +48,7 @@ func TestLabInstall(t *testing.T) {
 	}
 
 	step("a port in use and old data are refused", func(t *testing.T, c *labCluster) {
-		c.hosts[0].WriteFile(t, "/etc/systemd/system/squatter.socket", "[Socket]\nListenStream=2380\nService=dbus.service\n")
+		c.hosts[0].WriteFile(t, "/etc/systemd/system/squatter.socket", "[Socket]\nListenStream=2380\nAccept=yes\n")
 		c.hosts[0].Run(t, "systemctl", "start", "squatter.socket")
 		c.hosts[1].WriteFile(t, "/var/lib/etcd/member/wal/0.wal", "old")
 		c.refuses("node1: a port that etcd needs is in use", "node2: /var/lib/etcd holds a member's data")
