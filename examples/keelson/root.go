@@ -59,7 +59,8 @@ func (a *app) root() *cobra.Command {
 	root := group("keelson", "Keep etcd, its certificates and the kubelets' credentials alive",
 		group("certs", "Issue, audit, adopt and rotate etcd's certificates"),
 
-		group("etcd", "Install, grow, upgrade and recover etcd"),
+		group("etcd", "Install, grow, upgrade and recover etcd",
+			a.etcdApplyCommand(), a.etcdRemoveCommand(), a.etcdReplaceCommand()),
 
 		group("node", "Bring back kubelets whose credentials are dead",
 			a.nodeDiagnoseCommand(), a.nodeRebootstrapCommand(), a.nodeApproveCommand()),

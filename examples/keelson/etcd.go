@@ -1,0 +1,151 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/keelson/keelson"
+	"github.com/keelson/keelson/certs"
+	"github.com/keelson/keelson/etcd"
+)
+
+// etcdFlags fill in an etcd.Spec. Each command registers the sets that it uses.
+type etcdFlags struct {
+	given     etcd.Spec
+	checksums []string
+	settings  []string
+}
+
+// register adds the flags that say where etcd is and how to call it.
+func (e *etcdFlags) register(cmd *cobra.Command) {
+	f, s := cmd.Flags(), &e.given
+	f.StringVar(&s.User, "etcd-user", "", "call etcd as `NAME`, if its auth is on (default root)")
+	f.StringVar(&s.Paths.BinDir, "bin-dir", "", "`DIR` for etcd's programs (default /usr/local/bin)")
+	f.StringVar(&s.Paths.DataDir, "data-dir", "", "`DIR` for a new member's data (default /var/lib/etcd)")
+	f.IntVar(&s.ClientPort, "client-port", 2379, "a new member's client `PORT`")
+	f.IntVar(&s.PeerPort, "peer-port", 2380, "a new member's peer `PORT`")
+	f.DurationVar(&s.Timeouts.Request, "request-timeout", 0, "bound on one call to etcd (default 10s)")
+	f.DurationVar(&s.Timeouts.Start, "start-timeout", 0, "bound on a member's start (default 5m)")
+}
+
+// registerInstall adds the flags of the commands that put etcd on hosts.
+func (e *etcdFlags) registerInstall(cmd *cobra.Command) {
+	f, a := cmd.Flags(), &e.given.Artifacts
+	f.StringVar(&a.Dir, "artifacts", "", "take release archives from `DIR`; download nothing")
+	f.StringVar(&a.Mirror, "mirror", "", "download releases from `URL`/vX.Y.Z/")
+	f.StringArrayVar(&e.checksums, "checksum", nil, "an archive's hash, as `FILENAME=SHA256`; repeatable")
+	f.StringArrayVar(&e.settings, "set", nil, "an etcd setting, as `NAME=VALUE`; repeatable;\nan empty value removes it")
+	cmd.MarkFlagsMutuallyExclusive("artifacts", "mirror")
+}
+
+func (e *etcdFlags) spec(t *target) (etcd.Spec, error) {
+	spec := e.given
+	spec.Inventory, spec.Limit, spec.Certs.PKI = t.inventory, t.limit, t.pki
+	var err error
+	if spec.Certs.Layout, err = certs.LayoutNamed(t.layout); err != nil {
+		return spec, usageError(err)
+	}
+	if spec.Settings, err = assignments("--set", e.settings); err != nil {
+		return spec, err
+	}
+	spec.Artifacts.Checksums, err = assignments("--checksum", e.checksums)
+	return spec, err
+}
+
+// assignments reads the NAME=VALUE arguments of a repeated flag.
+func assignments(flag string, args []string) (map[string]string, error) {
+	values := map[string]string{}
+	for _, arg := range args {
+		name, value, ok := strings.Cut(arg, "=")
+		if !ok || name == "" {
+			return nil, usageError(fmt.Errorf("%s %q: write NAME=VALUE", flag, arg))
+		}
+		if _, twice := values[name]; twice {
+			return nil, usageError(fmt.Errorf("%s names %s twice", flag, name))
+		}
+		values[name] = value
+	}
+	return values, nil
+}
+
+func (a *app) etcdApplyCommand() *cobra.Command {
+	var flags etcdFlags
+	cmd := a.planned(&cobra.Command{
+		Use:   "apply",
+		Short: "Install, grow, upgrade or reconfigure etcd",
+		Long: `Make the inventory's etcd hosts one healthy cluster.
+
+Where no host has etcd, this installs it, and needs --version. On a cluster that
+runs, it adds new hosts as learners, and changes version and settings one member
+at a time, the leader last. A snapshot precedes each change of version. A member
+that does not come back is rolled back. Members are never removed.`,
+		Example: `  keelson etcd apply -i hosts.ini --version 3.6.17
+  keelson etcd apply -i hosts.ini --version 3.7.4 --multi-hop
+  keelson etcd apply -i hosts.ini --set quota-backend-bytes=8589934592`,
+	}, func(ctx context.Context, t *target, _ []string) (*keelson.Plan, error) {
+		spec, err := flags.spec(t)
+		if err != nil {
+			return nil, err
+		}
+		return etcd.PlanCluster(ctx, t.transport, spec)
+	})
+	flags.register(cmd)
+	flags.registerInstall(cmd)
+	f, s := cmd.Flags(), &flags.given
+	f.StringVar(&s.Version, "version", "", "run etcd `X.Y.Z` (default: the running version)")
+	f.BoolVar(&s.MultiHop, "multi-hop", false, "go through every minor version on the way")
+	f.BoolVar(&s.Downgrade, "downgrade", false, "allow a version lower than the running one")
+	f.BoolVar(&s.AllowPreRelease, "allow-pre-release", false, "allow a version such as 3.7.0-rc.1")
+	f.BoolVar(&s.AllowDataLoss, "allow-data-loss", false, "allow a release that is known to lose writes")
+	f.StringVar(&s.BackupDir, "backup-dir", "", "`DIR` for snapshots (default: PKI/snapshots)")
+	return cmd
+}
+
+func (a *app) etcdRemoveCommand() *cobra.Command {
+	var flags etcdFlags
+	cmd := a.planned(&cobra.Command{
+		Use:   "remove HOST",
+		Short: "Take a live or dead member out of the cluster",
+		Long: `Take a member out of the cluster, unless that would break the quorum.
+
+HOST is a host of the inventory. For one that has left it, give the member's
+name, ID or peer URL. If the host can be reached, etcd is stopped there and its
+data is moved aside.`,
+		Args: cobra.ExactArgs(1),
+	}, func(ctx context.Context, t *target, args []string) (*keelson.Plan, error) {
+		spec, err := flags.spec(t)
+		if err != nil {
+			return nil, err
+		}
+		return etcd.PlanRemove(ctx, t.transport, spec, args[0])
+	})
+	flags.register(cmd)
+	return cmd
+}
+
+func (a *app) etcdReplaceCommand() *cobra.Command {
+	var flags etcdFlags
+	var opts etcd.ReplaceOptions
+	cmd := a.planned(&cobra.Command{
+		Use:   "replace HOST",
+		Short: "Rebuild the member on a wiped or damaged host",
+		Long: `Rebuild the member on a wiped or damaged host.
+
+The old member is removed and what is left of its data is moved aside. A new one
+joins under the same name, with the version and the settings of the others.`,
+		Args: cobra.ExactArgs(1),
+	}, func(ctx context.Context, t *target, args []string) (*keelson.Plan, error) {
+		spec, err := flags.spec(t)
+		if err != nil {
+			return nil, err
+		}
+		return etcd.PlanReplace(ctx, t.transport, spec, args[0], opts)
+	})
+	flags.register(cmd)
+	flags.registerInstall(cmd)
+	cmd.Flags().BoolVar(&opts.Again, "again", false, "replace a member that was replaced within the hour")
+	return cmd
+}
