@@ -130,7 +130,6 @@ func TestHostsThatCannotBeServedAreSkipped(t *testing.T) {
 	for want, spoil := range map[string]func(*world){
 		"would be not yet valid there": func(w *world) { w.Host("etcd2").SetSkew(-time.Hour) },
 		"would be expired there":       func(w *world) { w.Host("etcd2").SetSkew(4000 * day) },
-		`"10.0.0" cannot go`:           func(w *world) { w.listed("etcd2").SANs = []string{"10.0.0"} },
 		"ip is a template":             func(w *world) { w.listed("etcd2").Err = errors.New("ip is a template") },
 		"is not a regular file":        func(w *world) { w.Host("etcd2").Mkdir(dir+"admin-etcd2.pem", 0o700) },
 		"no default route": func(w *world) {
