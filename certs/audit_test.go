@@ -141,7 +141,8 @@ func TestClientTLS(t *testing.T) {
 	w.put("etcd1", "admin-etcd1", w.ca().issue("etcd-admin-etcd1", lives(-9*day, -day)))
 	check(t, os.Remove(filepath.Join(w.spec.PKI, "ca-key.pem")))
 	equal(t, "with no key", userSeen(""), "etcd-admin-etcd2")
-	mentions(t, userSeen("root"), `is for the user "etcd-admin-etcd2", not "root"`)
+	equal(t, "with no pair for the user", userSeen("root"), "etcd-admin-etcd2")
+	equal(t, "with one", userSeen("etcd-admin-etcd3"), "etcd-admin-etcd3")
 	check(t, os.RemoveAll(w.spec.PKI))
 	equal(t, "with no folder", userSeen(""), "etcd-admin-etcd2")
 }

@@ -26,9 +26,9 @@ const controllerValidity = 24 * time.Hour
 // certificate is for the user cn ("keelson" if empty), lives for a day and is
 // kept in memory only.
 //
-// If the controller cannot issue one, ClientTLS borrows the admin pair of a
-// member, which must then be for that user if one is named. Only for that does
-// it read the hosts.
+// If the controller cannot issue one, ClientTLS reads the members and borrows a
+// pair: one for that user if there is any, or else an admin pair, which will do
+// unless etcd's authentication is on.
 func ClientTLS(ctx context.Context, tr transport.Transport, spec Spec, cn string) (*tls.Config, error) {
 	spec.Limit = []string{} // only the members are read
 	c, err := newCluster(spec)
@@ -70,33 +70,40 @@ func ClientTLS(ctx context.Context, tr transport.Transport, spec Spec, cn string
 	return clientConfig(served, key, anchorsOf(t.known)), nil
 }
 
-// borrowTLS returns a configuration with the first admin pair that works.
+// borrowTLS returns a configuration with a member's pair that works: one for the
+// user if there is any, or else the first.
 func (c *cluster) borrowTLS(ctx context.Context, tr transport.Transport, t trust, cn string) (*tls.Config, error) {
 	s, err := c.inspect(ctx, tr)
 	if err != nil {
 		return nil, err
 	}
 	var why []error
+	var fallback *tls.Config
 	anyCA := t.issuer != nil
 	for _, h := range s.Hosts {
 		if h.Err != nil {
 			why = append(why, h.Err)
 			continue
 		}
-		roots, p := h.CAs[0].Certs, h.pairFor(Admin)
+		roots := h.CAs[0].Certs
 		anyCA = anyCA || len(roots) > 0
 		if t.issuer != nil {
 			roots = anchorsOf(t.known)
 		}
-		from, to := pki.Dates(pki.Path(p.Cert.Certs, roots))
-		switch {
-		case !p.Matches || c.now.Before(from) || c.now.After(to):
-			why = append(why, fmt.Errorf("%s: %s is missing, expired or not of the cluster's CA", h.Name, p.Cert.Path))
-		case cn != "" && p.leaf().Subject.CommonName != cn:
-			why = append(why, fmt.Errorf("%s: %s is for the user %q, not %q", h.Name, p.Cert.Path, p.leaf().Subject.CommonName, cn))
-		default:
-			return clientConfig(p.Cert.Certs, p.Key.key, roots), nil
+		for _, p := range []*HeldPair{h.pairFor(Admin), h.pairFor(Peer)} {
+			from, to := pki.Dates(pki.Path(p.Cert.Certs, roots))
+			switch {
+			case !p.Matches || c.now.Before(from) || c.now.After(to):
+			case cn == "" || p.leaf().Subject.CommonName == cn:
+				return clientConfig(p.Cert.Certs, p.Key.key, roots), nil
+			case fallback == nil:
+				fallback = clientConfig(p.Cert.Certs, p.Key.key, roots)
+			}
 		}
+		why = append(why, fmt.Errorf("%s: its pairs are missing, expired or not of the cluster's CA", h.Name))
+	}
+	if fallback != nil {
+		return fallback, nil
 	}
 	if !anyCA {
 		return nil, fmt.Errorf("%w, in the PKI folder or on a member that was reached", ErrNoCA)
@@ -104,7 +111,7 @@ func (c *cluster) borrowTLS(ctx context.Context, tr transport.Transport, t trust
 	if t.issuer != nil && t.issuer.KeyErr != nil {
 		why = slices.Insert(why, 0, t.issuer.KeyErr)
 	}
-	return nil, fmt.Errorf("the controller has no key for the CA, and no member's admin pair will do: %w", errors.Join(why...))
+	return nil, fmt.Errorf("the controller has no key for the CA, and no member has a pair to lend: %w", errors.Join(why...))
 }
 
 func clientConfig(served []*x509.Certificate, key crypto.Signer, roots []*x509.Certificate) *tls.Config {

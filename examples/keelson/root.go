@@ -57,7 +57,8 @@ func (a *app) run(ctx context.Context, args []string) int {
 
 func (a *app) root() *cobra.Command {
 	root := group("keelson", "Keep etcd, its certificates and the kubelets' credentials alive",
-		group("certs", "Issue, audit, adopt and rotate etcd's certificates"),
+		group("certs", "Issue, audit, adopt and rotate etcd's certificates",
+			a.certsSyncCommand(), a.certsAuditCommand(), a.certsAdoptCommand()),
 
 		group("etcd", "Install, grow, upgrade and recover etcd",
 			a.etcdApplyCommand(), a.etcdRemoveCommand(), a.etcdReplaceCommand()),

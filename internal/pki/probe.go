@@ -32,6 +32,7 @@ func Handshake(ctx context.Context, conn net.Conn, client tls.Certificate) (Prob
 	var p Probe
 	c := tls.Client(conn, &tls.Config{
 		MinVersion:         tls.VersionTLS12,
+		NextProtos:         []string{"h2", "http/1.1"},
 		InsecureSkipVerify: true, // the caller judges Served
 		VerifyConnection: func(s tls.ConnectionState) error {
 			p.Served = s.PeerCertificates
@@ -45,7 +46,11 @@ func Handshake(ctx context.Context, conn net.Conn, client tls.Certificate) (Prob
 	err := c.HandshakeContext(ctx)
 	if err == nil && client.Certificate != nil {
 		// In TLS 1.3 the server's answer to a client's certificate comes with its first data.
-		_, writeErr := io.WriteString(c, "GET /version HTTP/1.0\r\n\r\n")
+		greeting := "GET /version HTTP/1.0\r\n\r\n"
+		if c.ConnectionState().NegotiatedProtocol == "h2" {
+			greeting = "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + "\x00\x00\x00\x04\x00\x00\x00\x00\x00" // and empty settings
+		}
+		_, writeErr := io.WriteString(c, greeting)
 		if _, err = bufio.NewReader(c).ReadByte(); err != nil && !isAlert(err) {
 			err = errors.Join(writeErr, err)
 		}
