@@ -12,6 +12,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/keelson/keelson/inventory"
 )
 
 func TestHostLife(t *testing.T) {
@@ -67,7 +69,7 @@ func TestOnlyTheBastionReachesHosts(t *testing.T) {
 		t.Run(fmt.Sprint("IPv6=", ipv6), func(t *testing.T) {
 			t.Parallel()
 			l := New(t, Options{Bastion: true, IPv6: ipv6})
-			h := l.Boot(t, Spec{Name: "a"})[0]
+			h := l.Boot(t, Specs("etcd", 1, inventory.Etcd)...)[0]
 			if reaches(l, h) {
 				t.Error("the controller reaches a host directly")
 			}
@@ -76,6 +78,12 @@ func TestOnlyTheBastionReachesHosts(t *testing.T) {
 				ssh, l.Host("bastion").SSHAddress, h.Address))
 			if (got == "") != ipv6 {
 				t.Errorf("the host's IPv4 addresses are %q", got)
+			}
+			// The inventory file must lead the example command the same way.
+			_, err := output(l.Keelson(t, "certs", "sync", "--yes"))
+			check(t, err)
+			if len(h.Files(t, "/etc/ssl")) == 0 {
+				t.Error("the example command left no certificate")
 			}
 		})
 	}

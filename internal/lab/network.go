@@ -112,6 +112,11 @@ func (h *Host) Dial(ctx context.Context, network, addr string) (net.Conn, error)
 	return dial(ctx, h.id, network, addr)
 }
 
+// Listen listens inside the host.
+func (h *Host) Listen(network, addr string) (net.Listener, error) {
+	return within(h.id, func() (net.Listener, error) { return net.Listen(network, addr) })
+}
+
 func dial(ctx context.Context, namespace, network, addr string) (net.Conn, error) {
 	// A name would be looked up on other threads, outside the lab.
 	if host, _, err := net.SplitHostPort(addr); err != nil || net.ParseIP(host) == nil {

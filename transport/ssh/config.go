@@ -10,9 +10,11 @@ import (
 	"strings"
 )
 
-// This file reads ssh_config. The common library for that refuses a whole file
-// over one "Match final", which Red Hat ships, and misreads "Match host"; a
-// misread sends keys to the wrong machine.
+// This file reads ssh_config, since a misread sends keys to the wrong machine and
+// github.com/kevinburke/ssh_config v1.6 disagrees with ssh -G. It refuses a whole
+// file over "Match final", applies "Match host a user b" to every user, misses
+// "Match host a,b" and hosts separated by a tab, and lets "web?" match "web".
+// TestLabConfigAgreesWithOpenSSH holds this reader to ssh -G.
 
 // A directive is one line of an ssh_config file, or one -o option.
 type directive struct {

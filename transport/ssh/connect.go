@@ -115,7 +115,7 @@ func (t *Transport) handshake(ctx context.Context, l *login, auth *authenticator
 
 // keyExchanges lists the methods by preference. Private keys travel on these
 // connections, so the one that resists a quantum computer is first. P-256 comes
-// next because sshd computes it in OpenSSL, many times faster than Curve25519.
+// next because sshd computes it in OpenSSL, which costs it less than Curve25519.
 func keyExchanges() []string {
 	return []string{
 		ssh.KeyExchangeMLKEM768X25519, ssh.KeyExchangeECDHP256, ssh.KeyExchangeCurve25519,

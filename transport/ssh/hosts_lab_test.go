@@ -3,6 +3,7 @@
 package ssh_test
 
 import (
+	"net"
 	"strings"
 	"testing"
 
@@ -10,6 +11,7 @@ import (
 	"github.com/keelson/keelson/inventory"
 	"github.com/keelson/keelson/transport"
 	"github.com/keelson/keelson/transport/ssh"
+	"github.com/keelson/keelson/transport/transporttest"
 )
 
 // noise is a start-up file, for any shell, that prints on both streams with no
@@ -94,11 +96,22 @@ func bootBusyBox(t *testing.T, l *lab.Lab) *lab.Host {
 	return h
 }
 
-func TestLabBusyBox(t *testing.T) {
+// conform runs the conformance suite on a host, which dials back to its own loopback.
+func conform(t *testing.T, tr transport.Transport, h *lab.Host, dir string) {
+	transporttest.Conformance(t, tr, transporttest.Target{Host: h.Name, Dir: dir, Listen: func() (net.Listener, error) {
+		return h.Listen("tcp", "127.0.0.1:0")
+	}})
+}
+
+func TestLabConformance(t *testing.T) {
 	t.Parallel()
 	l := lab.New(t, lab.Options{})
-	h := bootBusyBox(t, l)
-	exercise(t, l.Transport(t), h, "/opt/files")
+	gnu, busyBox := l.Boot(t, lab.Spec{Name: "gnu"})[0], bootBusyBox(t, l)
+	t.Run("GNU", func(t *testing.T) { conform(t, l.Transport(t), gnu, "/opt/suite") })
+	t.Run("BusyBox", func(t *testing.T) { conform(t, l.Transport(t), busyBox, "/opt/suite") })
+	t.Run("unprivileged", func(t *testing.T) {
+		conform(t, connect(t, l, func(c *inventory.Connection, _ *ssh.Config) { c.User = "admin" }), gnu, "relative")
+	})
 }
 
 func TestLabMaxSessions(t *testing.T) {
@@ -131,5 +144,6 @@ func TestLabEverythingAtOnce(t *testing.T) {
 	exercise(t, c, h, "/etc/ssl")
 	wantGreeting(t, c, "a", "127.0.0.1:22")
 	must(t, finish())
+	conform(t, c, h, "/opt/suite")
 	c.wantDials(t, 1)
 }

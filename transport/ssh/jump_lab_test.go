@@ -187,12 +187,14 @@ host	web?  !web9
   hostname=%h.Example.org
   PORT = 2200 # comment
   IdentityFile "/keys/with space"
-Host "quoted"
+Host	"quoted"	tabbed
   User "two words"
 Host db*
   HostName 10.0.0.5
 Match host 10.0.0.*,other !originalhost db2
   User dba
+Match host other user nobody
+  Port 3
 Match user dba
   Port 5022
   ProxyJump gate@jump.example:2022
@@ -207,7 +209,7 @@ Match all
 Match final all
   User fallback
 `)
-	for _, name := range []string{"inc1", "inc3", "web1", "web2", "web9", "web10", "web", "WEB1", "quoted", "db1", "db2", "other", "nothing"} {
+	for _, name := range []string{"inc1", "inc3", "web1", "web2", "web9", "web10", "web", "WEB1", "quoted", "tabbed", "db1", "db2", "other", "nothing"} {
 		for _, args := range [][]string{nil, {"-l", "dba", "-oPort=7", "-p", "8", "-i", l.KeyFile()}} {
 			want := map[string]string{}
 			for line := range strings.Lines(l.Run(t, "ssh", append(args, "-G", "-F", config, name)...)) {

@@ -18,9 +18,10 @@ import (
 	"golang.org/x/crypto/ssh/knownhosts"
 )
 
-// knownHosts reads known_hosts files as OpenSSH does. The reader in x/crypto
-// differs where it matters to users: one bad line fails the whole file, names
-// are case-sensitive, and a wildcard does not cover other ports.
+// knownHosts reads known_hosts files as OpenSSH does, to which TestLabKnownHosts
+// holds it. The reader in x/crypto, and github.com/skeema/knownhosts on top of it,
+// fail a whole file over one line that OpenSSH skips, compare names by case, and
+// accept the key of a @cert-authority line as a plain host key.
 type knownHosts struct {
 	mu    sync.Mutex
 	files map[string]*hostsFile

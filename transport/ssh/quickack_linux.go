@@ -7,9 +7,9 @@ import (
 
 // quickAck returns a function that acknowledges what was received at once.
 //
-// Outside interactive sessions, sshd leaves Nagle's algorithm on: it holds back a
-// small packet until the one before is acknowledged, which Linux would put off
-// for 40 ms. That costs more than most commands do.
+// Until a connection's first command, and so for ever on a jump host, sshd leaves
+// Nagle's algorithm on: it holds back a small packet until the one before is
+// acknowledged, which Linux would put off for 40 ms. That costs more than a login.
 func quickAck(c net.Conn) func() {
 	tcp, ok := c.(*net.TCPConn)
 	if !ok {

@@ -27,7 +27,16 @@ import (
 
 	"github.com/keelson/keelson/inventory"
 	"github.com/keelson/keelson/transport"
+	"github.com/keelson/keelson/transport/transporttest"
 )
+
+func TestConformance(t *testing.T) {
+	t.Parallel()
+	s := newServer(t)
+	transporttest.Conformance(t, s.transport(t, 1, nil), transporttest.Target{
+		Host: "h0", Dir: s.dir, Listen: func() (net.Listener, error) { return net.Listen("tcp", "127.0.0.1:0") },
+	})
+}
 
 // TestEveryStageEnds has a host fall silent at each stage, with and without a
 // jump host before it, and ends the wait in each possible way.
