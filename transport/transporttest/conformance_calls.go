@@ -41,8 +41,8 @@ func (s suite) programs() {
 
 	var stdout, stderr bytes.Buffer
 	const value = oddName + "\n\\second line"
-	err = s.tr.Run(ctx, s.Host, transport.Cmd{Args: []string{"printenv", "M"}, Env: []string{"M=" + value}, Stdout: &stdout})
-	s.require(err == nil && stdout.String() == value+"\n", "printenv gave %q, %v", &stdout, err)
+	err = s.tr.Run(ctx, s.Host, transport.Cmd{Args: []string{"env"}, Env: []string{"M=" + value}, Stdout: &stdout})
+	s.require(err == nil && strings.Contains("\n"+stdout.String(), "\nM="+value+"\n"), "env did not show the variable; error %v", err)
 
 	err = s.tr.Run(ctx, s.Host, transport.Cmd{Args: []string{"cat", s.at("missing")}, Stderr: &stderr})
 	exit, _ := errors.AsType[*transport.ExitError](err)

@@ -48,7 +48,7 @@ func (inv Invocation) Getenv(name string) string {
 // bare name, or the path of an executable file with that base name.
 //
 // Hosts know these already: systemctl, journalctl, "cat FILE", "cp -a FROM... TO",
-// "rm -rf PATH...", "printenv NAME", true and false. They reject any other
+// "rm -rf PATH...", env, true and false. They reject any other
 // program or usage.
 func (h *Host) SetProgram(name string, p Program) { h.locked(func() { h.programs[name] = p }) }
 
@@ -124,8 +124,8 @@ func builtin(name string) Program {
 		return journalctl
 	case "cat", "cp", "rm":
 		return fileTool
-	case "printenv":
-		return printenv
+	case "env":
+		return env
 	case "true":
 		return func(context.Context, Invocation) error { return nil }
 	case "false":
@@ -134,11 +134,11 @@ func builtin(name string) Program {
 	return nil
 }
 
-func printenv(_ context.Context, inv Invocation) error {
-	if len(inv.Args) != 2 {
+func env(_ context.Context, inv Invocation) error {
+	if len(inv.Args) != 1 {
 		return unknownUsage(inv)
 	}
-	_, err := fmt.Fprintln(inv.Stdout, inv.Getenv(inv.Args[1]))
+	_, err := fmt.Fprintln(inv.Stdout, strings.Join(inv.Env, "\n"))
 	return err
 }
 

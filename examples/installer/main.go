@@ -1,0 +1,53 @@
+// Installer is a small installer in the style of KubeKey, to show Keelson inside
+// another tool. It has its own configuration, its own connector and its own
+// progress display, and its unit tests run on Keelson's fakes.
+//
+//	installer certs  cluster.yaml   give each host its etcd certificates
+//	installer etcd   cluster.yaml   install, grow or upgrade etcd
+//	installer repair cluster.yaml   bring back kubelets whose credentials are dead
+//
+// Each prints its plan and applies it. See cluster.yaml for the configuration.
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/keelson/keelson/node"
+	"github.com/keelson/keelson/node/kube"
+	"github.com/keelson/keelson/transport"
+)
+
+func main() {
+	if len(os.Args) != 3 {
+		fmt.Fprintln(os.Stderr, "usage: installer certs|etcd|repair CONFIG")
+		os.Exit(2)
+	}
+	if err := run(os.Args[1], os.Args[2]); err != nil {
+		fmt.Fprintln(os.Stderr, "installer:", err)
+		os.Exit(1)
+	}
+}
+
+func run(job, configFile string) error {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	cfg, err := readConfig(configFile)
+	if err != nil {
+		return err
+	}
+	in := installer{config: cfg, transport: transport.Staged(connectorsOf(cfg), ""), out: os.Stdout}
+	var cluster node.Cluster
+	if job == "repair" {
+		api, err := kube.FromHosts(ctx, in.transport, kube.Remote{Hosts: cfg.RoleGroups.ControlPlane})
+		if err != nil {
+			return err
+		}
+		defer func() { _ = api.Close() }()
+		cluster = api
+	}
+	return in.do(ctx, job, cluster)
+}
