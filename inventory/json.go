@@ -18,6 +18,8 @@ import (
 type JSONOptions struct {
 	// ShowSecrets writes passwords, tokens and key text in place of a mask.
 	ShowSecrets bool
+	// Limit, if not nil, names the only hosts to write.
+	Limit []string
 }
 
 // WriteJSON writes the groups and variables that [Load] read, as the files
@@ -32,18 +34,25 @@ func (inv *Inventory) WriteJSON(w io.Writer, opts JSONOptions) error {
 	if inv.declared == nil {
 		return errors.New("the inventory was not read from a file, so it declares no variables")
 	}
+	limit := setOf(opts.Limit)
+	wanted := func(host string) bool { return opts.Limit == nil || limit[host] }
 	out := jsonWriter{Writer: bufio.NewWriter(w)}
 	out.open("{\n  \"groups\": {")
 	for _, g := range inv.declared.Groups {
-		hosts := value.Value{Kind: value.List, Fields: make([]value.Field, len(g.Hosts))}
-		for i, name := range g.Hosts {
-			hosts.Fields[i].Value = value.Text(name)
+		hosts := value.Value{Kind: value.List, Fields: make([]value.Field, 0, len(g.Hosts))}
+		for _, name := range g.Hosts {
+			if wanted(name) {
+				hosts.Fields = append(hosts.Fields, value.Field{Value: value.Text(name)})
+			}
 		}
 		out.entry(g.Name, hosts)
 	}
 	out.open("\n  },\n  \"hosts\": {")
 	secrets := secrets{show: opts.ShowSecrets, names: map[string]bool{}}
 	for _, h := range inv.declared.Hosts {
+		if !wanted(h.Name) {
+			continue
+		}
 		if out.entry(h.Name, secrets.filter("", inv.declared.Vars(h))); out.err != nil {
 			return out.err
 		}

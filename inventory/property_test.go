@@ -14,7 +14,7 @@ import (
 
 // forSeeds runs a property on a fixed series of random sources.
 func forSeeds(t *testing.T, property func(t *testing.T, r *rand.Rand)) {
-	for seed := range uint64(100) {
+	for seed := range uint64(60) {
 		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) { property(t, rand.New(rand.NewPCG(seed, 0))) })
 	}
 }

@@ -73,7 +73,7 @@ func newFound(at slot, f *value.Field) found {
 	for _, item := range f.Value.Fields {
 		size += len(item.Value.Text)
 	}
-	return found{at, f, len(f.Value.Fields) + size/1024}
+	return found{at, f, len(f.Value.Fields) + size/512}
 }
 
 // A sieve picks the settings out of hosts' variables. It sifts a large layer

@@ -57,6 +57,8 @@ func (a *app) run(ctx context.Context, args []string) int {
 
 func (a *app) root() *cobra.Command {
 	root := group("keelson", "Keep etcd, its certificates and the kubelets' credentials alive",
+		a.inventoryCommand(),
+
 		group("certs", "Issue, audit, adopt and rotate etcd's certificates",
 			a.certsSyncCommand(), a.certsAuditCommand(), a.certsAdoptCommand()),
 

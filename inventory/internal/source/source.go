@@ -115,7 +115,17 @@ func (r *Reader) Text(path string) (string, error) {
 	if r.bytes += data.Len(); r.bytes > MaxTotalSize {
 		return "", In(path).Errorf("the inventory's files together pass the limit of %d MiB", MaxTotalSize>>20)
 	}
-	return Decode(In(path), data.Bytes())
+	text, err := Decode(In(path), data.Bytes())
+	// Values take far more memory than their text, so they are counted before
+	// they are built. Nearly every one needs one of these marks.
+	marks := 0
+	for _, mark := range []string{",", ":", "=", "- ", "-\n", "?", "["} {
+		marks += strings.Count(text, mark)
+	}
+	if marks > MaxEntries {
+		return "", r.Spend(In(path), marks)
+	}
+	return text, err
 }
 
 // Quote quotes a host's name for a message. It leaves out whatever follows "=",

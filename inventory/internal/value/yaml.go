@@ -23,15 +23,6 @@ func Documents(r *source.Reader, file source.Pos, text string) ([]Field, error) 
 	if doc, entries, ok := fromSimpleYAML(file, text); ok || entries > source.MaxEntries {
 		return []Field{doc}, r.Spend(file, entries)
 	}
-	// The library builds a whole document before it can be counted. Nearly every
-	// value needs one of these marks.
-	marks := 0
-	for _, mark := range []string{",", ":", "- ", "-\n", "?", "["} {
-		marks += strings.Count(text, mark)
-	}
-	if marks > source.MaxEntries {
-		return nil, r.Spend(file, marks)
-	}
 	return fromYAML(r, file, text)
 }
 
