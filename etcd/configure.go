@@ -93,7 +93,7 @@ func (c *cluster) configure(h *Host, env map[string]string, version string) (map
 	if needsUnsupportedArch(version, h.Arch) {
 		env[envUnsupportedArch] = h.Arch
 	}
-	return env, append(changes, respelt...)
+	return env, append(respelt, changes...)
 }
 
 // otherSpelling adds the experimental prefix to a setting, or takes it away.
@@ -190,7 +190,7 @@ func describeChanges(before, after map[string]string, translations []SettingChan
 	for _, t := range translations {
 		old, _, _ := strings.Cut(t.Old, "=")
 		renamed, _, _ := strings.Cut(t.New, "=")
-		if before[old] != after[old] {
+		if before[old] != after[old] && !told[old] {
 			lines, told[old], told[renamed] = append(lines, t.String()), true, true
 		}
 	}

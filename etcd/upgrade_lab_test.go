@@ -55,6 +55,10 @@ func TestLabGates(t *testing.T) {
 	c.spec.Version, c.spec.MultiHop = lab.Etcd36, true
 	c.refuses("node1: check that the v2 store holds no data: it holds some")
 	v2("rm --recursive /flannel")
+	c.refuses("it holds some", "in WAL records", "snapshot-count=1")
+	c.spec.Settings["snapshot-count"] = "1"
+	c.bringTo(lab.Etcd34)
+	c.spec.Version, c.spec.Settings["snapshot-count"] = lab.Etcd36, ""
 
 	for _, args := range []string{"user add root:secret", "user grant-role root root", "user add keeper:secret", "user grant-role keeper root", "auth enable"} {
 		c.etcdctl("node1", args)

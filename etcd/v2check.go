@@ -63,8 +63,10 @@ func (c *cluster) checkV2(ctx context.Context, h *Host, etcdutl string) error {
 	err = c.tr.Run(ctx, h.Name, transport.Cmd{Args: args, Stdout: &out, Stderr: &complaint})
 	if exit, ok := errors.AsType[*transport.ExitError](err); ok {
 		said := strings.TrimSpace(cmp.Or(exit.Stderr, string(out)))
-		if strings.Contains(string(out)+string(complaint), "custom content") {
-			return fmt.Errorf("it holds some; copy what you need from the v2 store, then delete its keys, users and roles: %s", lastLine(said))
+		if strings.Contains(string(out)+string(complaint), "detected custom") {
+			// The check also counts requests in the log, until a raft snapshot covers them.
+			return fmt.Errorf("it holds some (%s); copy what you need, delete the v2 keys, users and roles, "+
+				"then apply snapshot-count=1 once so that the log forgets them", lastLine(said))
 		}
 		return fmt.Errorf("%s could not tell: %s", etcdutl, lastLine(said))
 	}

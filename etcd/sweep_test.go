@@ -1,0 +1,115 @@
+package etcd_test
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/keelson/keelson"
+	"github.com/keelson/keelson/etcd"
+	"github.com/keelson/keelson/transport/transporttest"
+)
+
+// scenario returns a sweep's scenario for a workflow in this world.
+func (w *world) scenario(plan func(context.Context) (*keelson.Plan, error)) transporttest.Scenario {
+	w.sim.Forgive()
+	hadData := w.sim.Cluster().Data["kept"] != ""
+	return transporttest.Scenario{
+		Hosts: w.hosts,
+		Run:   planAndApply(plan),
+		Check: func() error {
+			if harm := append(w.sim.Outages(), w.sim.Stalls()...); len(harm) > 0 {
+				return fmt.Errorf("writes were held up: %q", harm)
+			}
+			if data := w.sim.Cluster().Data; hadData && data["kept"] != "safe" {
+				return fmt.Errorf("the data is %v", data)
+			}
+			return w.foreignKey()
+		},
+		State: w.describe,
+	}
+}
+
+// foreignKey reports a key on a host other than its own.
+func (w *world) foreignKey() error {
+	for _, h := range w.hosts.All() {
+		for name := range h.Files("/etc/ssl") {
+			if strings.HasSuffix(name, "-key.pem") && !strings.HasSuffix(name, "-"+h.Name()+"-key.pem") {
+				return fmt.Errorf("%s holds %s", h.Name(), name)
+			}
+		}
+	}
+	return nil
+}
+
+// describe returns the members, the data, and each host's service, files and trust.
+func (w *world) describe() string {
+	c := w.sim.Cluster()
+	lines := []string{fmt.Sprint(c.Version, c.Downgrading, c.Data)}
+	for _, m := range c.Members {
+		lines = append(lines, fmt.Sprintln(m.Host, m.Name, m.PeerURLs, m.Version, m.Learner, m.Healthy))
+	}
+	const ca = "/etc/ssl/etcd/ssl/ca.pem"
+	for _, h := range w.hosts.All() {
+		unit, env := h.Unit("etcd.service"), w.env(h.Name())
+		delete(env, "ETCD_INITIAL_CLUSTER_TOKEN")
+		delete(env, "ETCD_INITIAL_CLUSTER")
+		lines = append(lines, fmt.Sprintln(h.Name(), unit.Load, unit.Active, unit.Enabled, env, h.Stat(ca).SHA256 == w.host("h1").Stat(ca).SHA256))
+		for _, dir := range []string{"/usr/local/bin", "/var/lib/keelson", "/etc/ssl"} {
+			for name, f := range h.Files(dir) {
+				if dir != "/usr/local/bin" {
+					f.SHA256 = ""
+				}
+				lines = append(lines, fmt.Sprintln(h.Name(), name, f.SHA256))
+			}
+		}
+	}
+	slices.Sort(lines)
+	return strings.Join(lines, "")
+}
+
+func TestSweep(t *testing.T) {
+	apply := func(w *world) transporttest.Scenario {
+		return w.scenario(func(ctx context.Context) (*keelson.Plan, error) { return etcd.PlanCluster(ctx, w.hosts, w.spec) })
+	}
+	for name, setup := range map[string]func(testing.TB) transporttest.Scenario{
+		"install": func(t testing.TB) transporttest.Scenario {
+			w := newWorld(t, 3)
+			w.spec.Version = v36
+			return apply(w)
+		},
+		"upgrade": func(t testing.TB) transporttest.Scenario {
+			w := newCluster(t, 3, v35)
+			w.spec.Version, w.spec.Settings = v36, map[string]string{"snapshot-count": "9"}
+			return apply(w)
+		},
+		"downgrade": func(t testing.TB) transporttest.Scenario {
+			w := newCluster(t, 3, v37)
+			w.spec.Version, w.spec.Downgrade = v36, true
+			return apply(w)
+		},
+		"grow": func(t testing.TB) transporttest.Scenario {
+			w := newCluster(t, 1, v36)
+			w.grow(2)
+			return apply(w)
+		},
+		"remove": func(t testing.TB) transporttest.Scenario {
+			w := newCluster(t, 3, v36)
+			must(t, w.sim.SetLeader("h2"))
+			return w.scenario(func(ctx context.Context) (*keelson.Plan, error) { return etcd.PlanRemove(ctx, w.hosts, w.spec, "h2") })
+		},
+		"replace": func(t testing.TB) transporttest.Scenario {
+			w := newCluster(t, 3, v36)
+			must(t, w.host("h1").Systemctl("stop", "etcd"))
+			return w.scenario(func(ctx context.Context) (*keelson.Plan, error) {
+				return etcd.PlanReplace(ctx, w.hosts, w.spec, "h1", etcd.ReplaceOptions{})
+			})
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			inBubble(t, func(t *testing.T) { transporttest.Sweep(t, setup) })
+		})
+	}
+}
