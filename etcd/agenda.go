@@ -121,15 +121,19 @@ func (c *cluster) plan(ctx context.Context, a *agenda) (*keelson.Plan, error) {
 	}), nil
 }
 
+// applyCerts syncs certificates, if there is a plan for that, and signs in: the
+// CA may be new, or no member may have run until now.
 func (c *cluster) applyCerts(plan *keelson.Plan) work {
 	return func(ctx context.Context, run *job.Run) error {
-		if plan == nil {
+		if plan == nil && c.api.tls != nil {
 			return nil
 		}
-		if err := run.Apply(ctx, plan); err != nil {
-			return err
+		if plan != nil {
+			if err := run.Apply(ctx, plan); err != nil {
+				return err
+			}
 		}
-		return c.signIn(ctx) // the CA may be new
+		return c.signIn(ctx)
 	}
 }
 

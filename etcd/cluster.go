@@ -203,16 +203,22 @@ func (c *cluster) refuseDegraded(a *agenda, what string) {
 // decideMending plans what finishes a cut run, and has to come before all else.
 func (c *cluster) decideMending(a *agenda, t triage) {
 	if len(t.down) > 0 {
+		action := func(h *Host) string {
+			if c.wantsBack(h) {
+				return "put back etcd " + h.record.From
+			}
+			return "start etcd"
+		}
 		var steps []keelson.Step
 		for _, h := range t.down {
 			if why := h.unsafeToRestart(); why != "" {
 				a.block(h.Name, why, "correct its settings")
 			}
-			steps = append(steps, keelson.Step{Host: h.Name, Action: "start etcd", Reason: fmt.Sprintf("its %s was cut short", h.Unfinished)})
+			steps = append(steps, keelson.Step{Host: h.Name, Action: action(h), Reason: fmt.Sprintf("its %s was cut short", h.Unfinished)})
 		}
 		a.add(func(ctx context.Context, run *job.Run) error {
 			return eachHost(t.down, func(h *Host) error {
-				return run.Change(h.Name, "start etcd", func() error { return c.revive(ctx, run, h) })
+				return run.Change(h.Name, action(h), func() error { return c.revive(ctx, run, h) })
 			})
 		}, steps...)
 	}
@@ -241,6 +247,9 @@ func (c *cluster) revive(ctx context.Context, run *job.Run, h *Host) error {
 	// It may have been on its way up when the plan was made.
 	if err := c.pollService(ctx, h); err != nil {
 		return err
+	}
+	if c.wantsBack(h) {
+		return c.goBack(ctx, h)
 	}
 	if h.running() && c.api.probe(ctx, h.endpoint()).err == nil {
 		return nil

@@ -55,10 +55,10 @@ func openFor(ctx context.Context, tr transport.Transport, spec Spec, subject str
 		return nil, err
 	}
 	c := &cluster{tr: tr, spec: spec, state: &State{}, subject: subject}
-	c.api = &client{tr: tr, timeout: spec.Timeouts.Request, links: map[endpoint]*link{}}
+	c.api = &client{tr: tr, timeout: spec.Timeouts.Request, tlsErr: certs.ErrNoCA, links: map[endpoint]*link{}}
 	for _, h := range spec.Inventory.Hosts {
 		if h.Has(inventory.Etcd) || h.Name == subject {
-			c.state.Hosts = append(c.state.Hosts, &Host{Name: h.Name, hostFacts: hostFacts{listed: h}})
+			c.state.Hosts = append(c.state.Hosts, &Host{Name: h.Name, hostFacts: &hostFacts{listed: h}})
 		}
 	}
 	_ = eachHost(c.state.Hosts, func(h *Host) error {

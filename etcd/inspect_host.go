@@ -35,6 +35,8 @@ type hostFacts struct {
 
 	file     envFile
 	fileInfo transport.Info
+	// previousFile is what file held before an unfinished restart.
+	previousFile envFile
 	// pinned holds the settings that do not come from file: flags, and variables
 	// from the unit. live holds all those of the running process, or is nil.
 	pinned, live map[string]string
@@ -164,6 +166,9 @@ func (c *cluster) questions(h *Host) []transport.Query {
 	qs = slices.Concat(qs, c.manager().Queries(), c.stampQuestions(h))
 	add(transport.Stat, append(c.scratchDirs(h), h.tool("etcdutl"))...)
 	add(transport.List, path.Join(h.DataDir, "member"), h.walDir)
+	if h.Unfinished == jobRestart {
+		add(transport.Contents, h.previousEnv())
+	}
 	if !c.spec.Processes {
 		add(transport.Processes, "etcd")
 		add(transport.Contents, slices.Concat([]string{c.unitFile(h).Path, h.unit.File, c.manifestPath(h)}, h.unit.DropIns, h.unit.EnvironmentFiles)...)
@@ -183,7 +188,7 @@ func (c *cluster) stampQuestions(h *Host) []transport.Query {
 func (c *cluster) stampOf(h *Host, a answers) string {
 	var b strings.Builder
 	for _, q := range c.stampQuestions(h) {
-		fmt.Fprintln(&b, a[q].Exists, a[q].SHA256, a[q].Size, a[q].ModTime.Unix())
+		fmt.Fprintln(&b, a[q].Exists, a[q].SHA256, a[q].Size, a[q].ModTime.UnixNano())
 	}
 	return b.String()
 }
@@ -210,7 +215,7 @@ func (c *cluster) learn(h *Host, a answers) error {
 		h.learnUnit(a)
 	}
 	h.fileInfo = a.about(transport.Contents, h.EnvFile)
-	h.file = envFile(h.fileInfo.Data)
+	h.file, h.previousFile = envFile(h.fileInfo.Data), envFile(a.about(transport.Contents, h.previousEnv()).Data)
 	if !c.spec.Processes {
 		c.learnOtherRuntime(h, a)
 	}

@@ -17,6 +17,7 @@ import (
 	"go.uber.org/zap/zapcore"
 
 	"github.com/keelson/keelson"
+	"github.com/keelson/keelson/certs"
 	"github.com/keelson/keelson/etcd"
 	"github.com/keelson/keelson/etcd/etcdtest"
 	"github.com/keelson/keelson/inventory"
@@ -57,6 +58,23 @@ func TestInstall(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestInstallAfterACertificateSync(t *testing.T) {
+	inBubble(t, func(t *testing.T) {
+		w := newWorld(t, 3)
+		sync := w.spec.Certs
+		sync.Inventory = w.spec.Inventory
+		w.apply(w.planned(certs.PlanSync(t.Context(), w.hosts, sync)))
+		w.spec.Version = v36
+		plan := w.plan()
+		if strings.Contains(plan.String(), "certificates") {
+			t.Errorf("the certificates were good:\n%s", plan)
+		}
+		w.apply(plan)
+		must(t, w.sim.Put("kept", "safe"))
+		w.wantSettled(3, v36)
+	})
 }
 
 func TestInstallAsTheCallerSays(t *testing.T) {

@@ -46,7 +46,9 @@ func TestLabMembership(t *testing.T) {
 
 	c.hosts[0].Wipe(t)
 	c.refuses("node1: it is listed as the member etcd1", "replace")
-	replace := func() { c.apply(c.planned(etcd.PlanReplace(t.Context(), c.tr, c.spec, "node1", etcd.ReplaceOptions{}))) }
+	replace := func() {
+		c.apply(c.planned(etcd.PlanReplace(t.Context(), c.tr, c.spec, "node1", etcd.ReplaceOptions{})))
+	}
 	replace()
 	if m := c.wantSettled(3, lab.Etcd36).Members[0]; m.ID == old.ID || m.Name != old.Name {
 		t.Errorf("%+v was replaced by %+v", *old, *m)

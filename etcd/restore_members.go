@@ -20,7 +20,7 @@ import (
 func (c *cluster) findFormerHosts(ctx context.Context) {
 	var found []*Host
 	for _, listed := range c.spec.Inventory.Hosts {
-		h := &Host{Name: listed.Name, hostFacts: hostFacts{listed: listed}}
+		h := &Host{Name: listed.Name, hostFacts: &hostFacts{listed: listed}}
 		runsHere := func(m *Member) bool { return m.Host == "" && m.hasPeerURL(c.knownPeerURLs(h)) }
 		if !listed.Has(inventory.Etcd) && slices.ContainsFunc(c.state.Members, runsHere) {
 			found = append(found, h)

@@ -85,6 +85,9 @@ func (c *cluster) restartMember(ctx context.Context, run *job.Run, r restart) er
 	if h.Member == nil {
 		return errors.New("it is not a member")
 	}
+	if h.Member.Version != r.from {
+		return fmt.Errorf("it runs %s, so its version has %w; plan again", h.Member.Version, errStale{})
+	}
 	id := h.Member.ID
 	if err := c.prepareRestart(ctx, r); err != nil {
 		return err
@@ -110,7 +113,7 @@ func (c *cluster) prepareRestart(ctx context.Context, r restart) error {
 	rec := record{Job: jobRestart, Member: h.Member.ID, From: r.from}
 	files := []transport.File{
 		privateDir(h.previousDir()),
-		{Path: previous("etcd.env"), Mode: 0o600, Content: transport.Bytes([]byte(h.file.with(h.runningEnv())))},
+		{Path: h.previousEnv(), Mode: 0o600, Content: transport.Bytes([]byte(h.file.with(h.runningEnv())))},
 		c.recordFile(rec),
 	}
 	if r.swap && h.DiskVersion == r.from {

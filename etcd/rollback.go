@@ -34,9 +34,15 @@ func (c *cluster) restartOrGoBack(ctx context.Context, run *job.Run, h *Host, ve
 	return fmt.Errorf("the member did not come back (%w); %s", err, withLog(outcome, log))
 }
 
+// wantsBack reports that a member is down in a change of version, and that the
+// version that it came from is the one asked for now.
+func (c *cluster) wantsBack(h *Host) bool {
+	return h.Unfinished == jobRestart && h.record.From == c.spec.Version && h.DiskVersion != c.spec.Version
+}
+
 // goBack restores the programs and settings that ran before a restart.
 func (c *cluster) goBack(ctx context.Context, h *Host) error {
-	from, envPath := h.record.From, path.Join(h.previousDir(), "etcd.env")
+	from, envPath := h.record.From, h.previousEnv()
 	a, err := c.read(ctx, h, []transport.Query{{Want: transport.List, Name: h.previousDir()}, {Want: transport.Contents, Name: envPath}})
 	if err != nil {
 		return err

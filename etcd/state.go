@@ -51,7 +51,8 @@ type Host struct {
 	// Unfinished names the job that was cut short here, such as "join", if any.
 	Unfinished string
 
-	hostFacts
+	// A pointer, so that printing a Host shows none of it.
+	*hostFacts
 }
 
 // A ServiceState says whether etcd is installed on a host and running.

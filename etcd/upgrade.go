@@ -25,10 +25,14 @@ type course struct {
 	drift []string
 }
 
-func newCourse(h *Host, revived bool) *course {
+// newCourse returns where a member stands once it has been mended, if it is down.
+func (c *cluster) newCourse(h *Host, down bool) *course {
 	k := &course{host: h, running: cmp.Or(h.RunningVersion, h.DiskVersion), disk: h.DiskVersion, env: h.file.values()}
 	switch {
-	case revived:
+	// With a program that is gone or broken, starting fails and it goes back too.
+	case down && h.Unfinished == jobRestart && (c.wantsBack(h) || h.DiskVersion == ""):
+		k.running, k.disk, k.env = h.record.From, h.record.From, cmp.Or(h.previousFile, h.file).values()
+	case down:
 		k.running = h.DiskVersion
 	case len(h.drift()) > 0:
 		k.stale, k.drift = "it runs with older settings than "+h.EnvFile+" holds", describeChanges(h.runningEnv(), k.env, nil)
@@ -88,17 +92,10 @@ func (c *cluster) decideRolls(a *agenda, t triage, auth bool) []*course {
 	var courses []*course
 	var running []string
 	for _, h := range t.members {
-		switch k := newCourse(h, slices.Contains(t.down, h)); {
-		case k.running != "":
+		if k := c.newCourse(h, slices.Contains(t.down, h)); k.running != "" {
 			courses, running = append(courses, k), append(running, k.running)
-		case slices.Contains(t.down, h):
-			// Its program is gone or broken, so starting it fails and it goes back.
-			k.running, k.disk = h.record.From, h.record.From
-			if k.running == "" {
-				c.refuseAiling(a, h)
-				continue
-			}
-			courses, running = append(courses, k), append(running, k.running)
+		} else {
+			c.refuseAiling(a, h)
 		}
 	}
 	for _, m := range c.state.Members {

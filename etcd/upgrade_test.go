@@ -173,7 +173,11 @@ func TestChangeRefusals(t *testing.T) {
 			must(w.t, w.sim.SetAuth("root"))
 		}, []string{"while its authentication is on"}},
 		"a user with no rights": {v35, func(w *world) { must(w.t, w.sim.SetAuth("keeper")) }, []string{"name a user who has the role root"}},
-		"a stopped member":      {v35, func(w *world) { stop(w, "h2") }, []string{"h2: etcd is installed but not running", "its last log lines"}},
+		"a stopped member":      {v35, func(w *world) { stop(w, "h2") }, []string{"h2: etcd is installed but not running (stopped)"}},
+		"a crashed member": {v35, func(w *world) {
+			w.editEnv("h2", map[string]string{"ETCD_QUOTA_BACKEND_BYTES": "lots"})
+			_ = w.host("h2").Systemctl("restart", "etcd")
+		}, []string{"h2: etcd is installed but not running (failed)", "its last log lines", `invalid value "lots"`}},
 		"all stopped": {v35, func(w *world) {
 			stop(w, "h1")
 			stop(w, "h2")
@@ -198,7 +202,7 @@ func TestChangeRefusals(t *testing.T) {
 		"an edited data folder": {v35, func(w *world) {
 			w.editEnv("h2", map[string]string{"ETCD_DATA_DIR": "/mnt/etcd"})
 		}, []string{"h2: it runs with ETCD_DATA_DIR=/var/lib/etcd", "lose sight of its data"}},
-		"another log folder": {v35, func(w *world) { w.spec.Settings = map[string]string{"wal-dir": "/wal"} }, []string{"ETCD_WAL_DIR cannot change"}},
+		"another log folder":  {v35, func(w *world) { w.spec.Settings = map[string]string{"wal-dir": "/wal"} }, []string{"ETCD_WAL_DIR cannot change"}},
 		"an empty PKI folder": {v35, func(w *world) { w.spec.Certs.PKI = scratchDir(w.t) }, []string{"adopt"}},
 		"a record from the future": {v35, func(w *world) {
 			w.host("h2").WriteFile("/var/lib/keelson/etcd-job.json", []byte(`{"format":2,"job":[]}`), 0o600)
@@ -296,7 +300,9 @@ func TestRollStopsWhenAnotherMemberFails(t *testing.T) {
 		plan := w.plan()
 		w.hosts.ResetCalls()
 		// It fails as late as can be: when the next member's files are in place.
-		w.after(func(c transporttest.Call) bool { return c.Host == "h2" && c.Op == "write" && slices.Contains(c.Args, "/usr/local/bin/etcd") },
+		w.after(func(c transporttest.Call) bool {
+			return c.Host == "h2" && c.Op == "write" && slices.Contains(c.Args, "/usr/local/bin/etcd")
+		},
 			func() { w.sim.SetIsolated("h1", true) })
 		w.fails(plan, "h1 is not healthy")
 		if got := w.restarted(); got != "h1" {
@@ -428,9 +434,14 @@ func TestACutRollbackIsFinished(t *testing.T) {
 				etcdtest.Release{Version: v37, Crashes: true}.Pack(t, w.spec.Artifacts.Dir)
 				w.spec.Version = v37
 				w.killAt(w.plan(), 1, func(c transporttest.Call) bool { return c.Op == "run" && c.Args[0] == "journalctl" })
-				// Whoever sees that crash asks for the old version, or for none.
-				w.spec.Version = v36
 				w.fails(w.plan(), "it runs 3.6.17 with its previous settings again")
+
+				// Whoever has seen that crash may ask for the old version instead.
+				w.killAt(w.plan(), 1, func(c transporttest.Call) bool { return c.Op == "run" && c.Args[0] == "journalctl" })
+				w.spec.Version = v36
+				plan := w.plan()
+				wantText(t, plan.String(), "put back etcd 3.6.17")
+				w.apply(plan)
 				if n == 1 {
 					w.sim.Forgive()
 				}
