@@ -76,6 +76,7 @@ If a run is cut short, the same command finishes the job.
 Exit status: 0 done, 1 failed or refused, 2 wrong usage,
 3 audit, status or diagnose found a problem.`
 	root.SilenceErrors, root.SilenceUsage = true, true
+	root.SetUsageTemplate(strings.ReplaceAll(root.UsageTemplate(), ".FlagUsages ", ".FlagUsagesWrapped 80 "))
 	a.flags.register(root)
 	return root
 }

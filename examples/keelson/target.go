@@ -56,7 +56,7 @@ func (c *commonFlags) register(root *cobra.Command) {
 
 func layoutHelp() string {
 	names := certs.LayoutNames()
-	return names[0] + " (default),\n" + strings.Join(names[1:], ", ") + "; node commands detect theirs"
+	return names[0] + " (default), " + strings.Join(names[1:], ", ") + "; node commands detect theirs"
 }
 
 // A target is the cluster that the common flags name.
