@@ -21,6 +21,11 @@ func loadText(data []byte) (*Inventory, error) {
 	if err != nil {
 		return nil, err
 	}
+	// An input may ask for 250,000 hosts in a few bytes. With most of the budget
+	// spent, every input is quick, and a slow one is a fault.
+	if err := l.reader.Spend(file, source.MaxEntries-10_000); err != nil {
+		return nil, err
+	}
 	if err := l.read(file, text); err != nil {
 		return nil, err
 	}

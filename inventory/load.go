@@ -116,6 +116,8 @@ func (l *loader) read(file source.Pos, text string) error {
 	switch {
 	case strings.HasPrefix(text, "#!/"):
 		return file.Errorf("this is a script, and scripts are not run; save what `ansible-inventory -i %s --list` prints and use that", file)
+	case strings.HasPrefix(text, "```"):
+		return file.At(1).Errorf("this is a Markdown fence; remove it and the one at the end")
 	case ansible.IsVault(text):
 		return file.Errorf("the file is encrypted with Ansible Vault; use what `ansible-inventory -i %s --list --ask-vault-pass` prints", file)
 	case filepath.Ext(*file.File) == ".toml":

@@ -2,6 +2,7 @@ package ansible
 
 import (
 	"strings"
+	"unicode"
 
 	"github.com/keelson/keelson/inventory/internal/source"
 	"github.com/keelson/keelson/inventory/internal/value"
@@ -62,6 +63,11 @@ func (g *Graph) readGroup(body value.Field) (*group, error) {
 		switch section.Value.Kind {
 		case value.Null, value.Map:
 		case value.String:
+			// One name may stand alone, but entries that lack their ": " also
+			// run together into one string.
+			if name := section.Value.Text; strings.ContainsFunc(name, unicode.IsSpace) || section.Key != "hosts" && strings.ContainsAny(name, ":=") {
+				return nil, section.Pos.Errorf(`%q of the group %q is one piece of text; each entry needs a colon and then an ordinary space or the line's end`, section.Key, grp.name)
+			}
 			entries = []value.Field{{Key: section.Value.Text, KeyKind: value.String, Pos: section.Pos}}
 		default:
 			return nil, section.Pos.Errorf(`%q of the group %q must be a map: write each entry as "name:", with no "-" before it`, section.Key, grp.name)

@@ -62,13 +62,16 @@ func syntaxError(file source.Pos, text string, err error) error {
 	line, _ := strconv.Atoi(m[1])
 	problem := m[2]
 	lineOf := func(offset int) int { return 1 + strings.Count(text[:max(offset, 0)], "\n") }
-	if alias := unknownAnchor.FindStringSubmatch(problem); alias != nil {
+	switch alias, noBreak := unknownAnchor.FindStringSubmatch(problem), strings.Index(text, ":\u00a0"); {
+	case alias != nil:
 		// The name is not repeated, since it may be a password that starts with "*".
 		line, problem = lineOf(strings.Index(text, "*"+alias[1])), `an alias names no anchor; quote a value that starts with "*"`
-	} else if strings.HasPrefix(problem, "control characters") {
+	case strings.HasPrefix(problem, "control characters"):
 		line = lineOf(strings.IndexFunc(text, func(c rune) bool { return c < ' ' && c != '\n' && c != '\t' || c >= 0x7f && c < 0xa0 }))
-	} else if tab := strings.Index(text, "\n\t"); tab >= 0 && strings.Contains(problem, "cannot start any token") {
+	case strings.Contains(text, "\n\t") && strings.Contains(problem, "cannot start any token"):
 		problem += "; indent with spaces, not tabs"
+	case noBreak >= 0:
+		problem += "; line " + strconv.Itoa(lineOf(noBreak)) + " has a no-break space after its colon"
 	}
 	return file.At(max(line, 1)).Errorf("invalid YAML here or just below: %s", problem)
 }
