@@ -2,25 +2,31 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/keelson/keelson"
-	"github.com/keelson/keelson/certs"
 	"github.com/keelson/keelson/etcd"
 )
 
-// etcdFlags fill in an etcd.Spec. Each command registers the sets that it uses.
+// etcdFlags fill in an etcd.Spec. A command calls register or registerInstall.
 type etcdFlags struct {
 	given     etcd.Spec
+	certs     certFlags
 	checksums []string
 	settings  []string
 }
 
 // register adds the flags that say where etcd is and how to call it.
 func (e *etcdFlags) register(cmd *cobra.Command) {
+	e.certs.registerReading(cmd)
+	e.registerPlaces(cmd)
+}
+
+func (e *etcdFlags) registerPlaces(cmd *cobra.Command) {
 	f, s := cmd.Flags(), &e.given
 	f.StringVar(&s.User, "etcd-user", "", "call etcd as `NAME`, if its auth is on (default root)")
 	f.StringVar(&s.Paths.BinDir, "bin-dir", "", "`DIR` for etcd's programs (default /usr/local/bin)")
@@ -31,8 +37,11 @@ func (e *etcdFlags) register(cmd *cobra.Command) {
 	f.DurationVar(&s.Timeouts.Start, "start-timeout", 0, "bound on a member's start (default 5m)")
 }
 
-// registerInstall adds the flags of the commands that put etcd on hosts.
+// registerInstall adds those, and the flags for putting etcd and its certificates
+// on hosts.
 func (e *etcdFlags) registerInstall(cmd *cobra.Command) {
+	e.certs.register(cmd)
+	e.registerPlaces(cmd)
 	f, a := cmd.Flags(), &e.given.Artifacts
 	f.StringVar(&a.Dir, "artifacts", "", "take release archives from `DIR`; download nothing")
 	f.StringVar(&a.Mirror, "mirror", "", "download releases from `URL`/vX.Y.Z/")
@@ -43,10 +52,10 @@ func (e *etcdFlags) registerInstall(cmd *cobra.Command) {
 
 func (e *etcdFlags) spec(t *target) (etcd.Spec, error) {
 	spec := e.given
-	spec.Inventory, spec.Limit, spec.Certs.PKI = t.inventory, t.limit, t.pki
+	spec.Inventory, spec.Limit = t.inventory, t.limit
 	var err error
-	if spec.Certs.Layout, err = certs.LayoutNamed(t.layout); err != nil {
-		return spec, usageError(err)
+	if spec.Certs, err = e.certs.spec(t); err != nil {
+		return spec, err
 	}
 	if spec.Settings, err = assignments("--set", e.settings); err != nil {
 		return spec, err
@@ -92,10 +101,16 @@ that does not come back is rolled back. Members are never removed.`,
 		}
 		return etcd.PlanCluster(ctx, t.transport, spec)
 	})
-	flags.register(cmd)
 	flags.registerInstall(cmd)
 	f, s := cmd.Flags(), &flags.given
-	f.StringVar(&s.Version, "version", "", "run etcd `X.Y.Z` (default: the running version)")
+	f.Func("version", "run etcd `X.Y.Z` (default: the running version)", func(text string) error {
+		s.Version = text
+		_, err := etcd.CheckVersions(etcd.VersionChange{Target: text})
+		if _, refusal := errors.AsType[*etcd.VersionError](err); refusal {
+			return nil // it is well-formed, and the plan will say what speaks against it
+		}
+		return err
+	})
 	f.BoolVar(&s.MultiHop, "multi-hop", false, "go through every minor version on the way")
 	f.BoolVar(&s.Downgrade, "downgrade", false, "allow a version lower than the running one")
 	f.BoolVar(&s.AllowPreRelease, "allow-pre-release", false, "allow a version such as 3.7.0-rc.1")
@@ -144,7 +159,6 @@ joins under the same name, with the version and the settings of the others.`,
 		}
 		return etcd.PlanReplace(ctx, t.transport, spec, args[0], opts)
 	})
-	flags.register(cmd)
 	flags.registerInstall(cmd)
 	cmd.Flags().BoolVar(&opts.Again, "again", false, "replace a member that was replaced within the hour")
 	return cmd
