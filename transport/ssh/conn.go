@@ -62,7 +62,8 @@ func (c *conn) watch() {
 // connection should end.
 func (c *conn) keepAlive() error {
 	const patience = 4 // ticks
-	interval := max(c.login.timeout/2, time.Millisecond)
+	// A host that should connect quickly may still pause under load.
+	interval := max(c.login.timeout/2, c.t.cfg.ConnectTimeout/2, time.Millisecond)
 	tick := time.NewTicker(interval)
 	defer tick.Stop()
 	var asking atomic.Bool

@@ -132,6 +132,30 @@ func TestLabMaxSessions(t *testing.T) {
 	c.wantDials(t, 2)
 }
 
+// One machine under three names gets three uploads to one path, which must not
+// share a staging file.
+func TestLabOneMachineThrice(t *testing.T) {
+	t.Parallel()
+	l := lab.New(t, lab.Options{})
+	h := l.Boot(t, lab.Spec{Name: "a"})[0]
+	inv := l.Inventory("a", "a", "a")
+	inv.Hosts[1].Name, inv.Hosts[2].Name = "b", "c"
+	tr, err := ssh.New(inv, l.SSHConfig())
+	must(t, err)
+	defer func() { _ = tr.Close() }()
+	var finishes []func() error
+	for _, host := range inv.Hosts {
+		finishes = append(finishes, stalledUpload(t.Context(), t, tr, host.Name, "/opt/file"))
+	}
+	eventually(t, "each is staged apart", func() bool { return len(strings.Fields(h.Run(t, "ls", "-A", "/opt"))) == 3 })
+	for _, finish := range finishes {
+		must(t, finish()) // the host has checked the hash
+	}
+	if got := h.Run(t, "ls", "-A", "/opt"); got != "file\n" {
+		t.Errorf("the folder holds %q", got)
+	}
+}
+
 func TestLabEverythingAtOnce(t *testing.T) {
 	t.Parallel()
 	l := lab.New(t, lab.Options{Bastion: true})

@@ -10,6 +10,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -214,7 +215,7 @@ Match final all
 			want := map[string]string{}
 			for line := range strings.Lines(l.Run(t, "ssh", append(args, "-G", "-F", config, name)...)) {
 				key, value, _ := strings.Cut(strings.TrimSpace(line), " ")
-				if strings.Contains(" hostname port user identityfile proxyjump ", " "+key+" ") {
+				if slices.Contains([]string{"hostname", "port", "user", "identityfile", "proxyjump"}, key) {
 					want[key] = strings.TrimSpace(want[key] + " " + value)
 				}
 			}

@@ -83,7 +83,7 @@ func (r *keyring) credentials(ctx context.Context, clock deadline, l *login) (li
 	}
 	named, rest := fromFiles, fromAgent
 	if l.defaultKeys {
-		named, rest = nil, append(fromAgent, fromFiles...)
+		named, rest = nil, slices.Concat(fromAgent, fromFiles)
 	}
 	if l.password != "" {
 		rest = append(rest, credential{id: passwordID})

@@ -152,7 +152,8 @@ func (r *resolver) login(h hop, depth int) (*login, error) {
 	if l.timeout, err = connectTimeout(e.options); err != nil {
 		return nil, err
 	}
-	l.timeout = cmp.Or(max(h.Timeout, 0), l.timeout, r.cfg.ConnectTimeout)
+	// OpenSSH's bound leaves out the login, which can be slow, so it may be too short.
+	l.timeout = cmp.Or(max(h.Timeout, 0), max(l.timeout, r.cfg.ConnectTimeout))
 	tokens := map[byte]string{
 		'h': host, 'n': e.alias, 'p': strconv.Itoa(port), 'r': l.user, 'k': l.keyName,
 		'd': r.cfg.Home, 'u': r.localUser, 'i': strconv.Itoa(os.Getuid()),

@@ -117,11 +117,14 @@ func TestFilesAndTimeout(t *testing.T) {
 	l, err := resolveWith(t, `IdentityFile ${KEYS}/%r-%h
 UserKnownHostsFile /dev/null
 GlobalKnownHostsFile /a /b
-ConnectTimeout 7`, inventory.Connection{KeyFile: "/first", SSHArgs: []string{"-i", "/second", "-6"}})
+ConnectTimeout 70`, inventory.Connection{KeyFile: "/first", SSHArgs: []string{"-i", "/second", "-6"}})
 	must(t, err)
 	got := fmt.Sprint(l.keyFiles, " ", filepath.Base(l.knownHosts[0]), l.knownHosts[2:], " ", l.agent, " ", l.timeout, " ", l.network)
-	if want := "[/first /second /keys/me-node] known_hosts[/a /b] /socket 7s tcp6"; got != want {
+	if want := "[/first /second /keys/me-node] known_hosts[/a /b] /socket 1m10s tcp6"; got != want {
 		t.Errorf("got  %s\nwant %s", got, want)
+	}
+	if l, err := resolveWith(t, "ConnectTimeout 1", inventory.Connection{}); err != nil || l.timeout != time.Minute {
+		t.Errorf("a short ConnectTimeout gives %v, %v", l.timeout, err)
 	}
 	for value, want := range map[string]string{"none": "", "$KEYS": "/keys", "/run/%u": "/run/me", "SSH_AUTH_SOCK": "/socket"} {
 		if l, err := resolveWith(t, "IdentityAgent "+value, inventory.Connection{}); err != nil || l.agent != want {

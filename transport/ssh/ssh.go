@@ -28,7 +28,7 @@ import (
 	"github.com/keelson/keelson/transport"
 )
 
-// None, as [Config.ConfigFile] or [Config.Agent], says to use none.
+// None is the [Config.ConfigFile] or [Config.Agent] that says to use none.
 const None = "none"
 
 // ErrUnknownHost is wrapped by the error for a host that known_hosts has no key
@@ -67,9 +67,10 @@ type Config struct {
 	// from the host. It serves hosts whose sshd forbids forwarding.
 	DirectDial bool
 
-	// ConnectTimeout bounds connecting and logging in, for hosts that set no
-	// bound of their own. A connection on which the host has not answered for
-	// twice as long counts as dropped. The default is 15 seconds.
+	// ConnectTimeout bounds connecting and logging in, for hosts that have no
+	// bound in the inventory and no longer one in the SSH configuration. A
+	// connection on which the host has not answered for twice as long counts as
+	// dropped. The default is 15 seconds.
 	ConnectTimeout time.Duration
 	// Timeout ends a command that has taken no input and given no output for
 	// this long. The default is that of [transport.Shell].
