@@ -13,6 +13,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -46,6 +47,8 @@ type testServer struct {
 	userKey ssh.PublicKey
 	keyText inventory.Secret
 	tasks   sync.WaitGroup
+
+	wantsCode atomic.Bool // a password alone is not enough
 
 	// hook is called at each stage. It may wait, or close the connection.
 	hook atomic.Pointer[func(stage string, c net.Conn)]
@@ -193,6 +196,13 @@ func (s *testServer) serve(c net.Conn) {
 			return verdict(string(p) == testPassword)
 		},
 	}
+	cfg.KeyboardInteractiveCallback = func(_ ssh.ConnMetadata, ask ssh.KeyboardInteractiveChallenge) (*ssh.Permissions, error) {
+		answers, err := ask("", "", []string{"Verification code: ", "Kennwort: "}, []bool{false, false})
+		return verdict(err == nil && slices.Equal(answers, []string{"123456", testPassword}))
+	}
+	if s.wantsCode.Load() {
+		cfg.PasswordCallback = nil
+	}
 	cfg.AddHostKey(stallingKey{s.hostKey, func() { s.reach(atExchange, c) }})
 	_, channels, requests, err := ssh.NewServerConn(c, cfg)
 	if err != nil {
@@ -225,7 +235,7 @@ func (s *testServer) session(ctx context.Context, c net.Conn, open ssh.NewChanne
 	_ = r.Reply(true, nil)
 	s.reach(atOutput, c)
 	cmd := exec.CommandContext(ctx, "sh", "-c", start.Line)
-	cmd.Dir, cmd.Env = s.dir, []string{"PATH=" + s.dir + ":" + os.Getenv("PATH")}
+	cmd.Dir, cmd.Env = s.dir, []string{"PATH=" + s.dir + ":/usr/bin:/bin"}
 	cmd.Stdout, cmd.Stderr = ch, ch.Stderr()
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGTERM) }

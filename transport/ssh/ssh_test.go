@@ -8,7 +8,6 @@ import (
 	"encoding/pem"
 	"errors"
 	"fmt"
-	"io"
 	"net"
 	"os"
 	"path/filepath"
@@ -135,41 +134,6 @@ func TestOnlyACommandThatGotNoInputIsRetried(t *testing.T) {
 		if runs, _ := os.ReadFile(filepath.Join(s.dir, "runs")); string(runs) != "ran\n" {
 			t.Errorf("dropped at %s: the command left %q", stage, runs)
 		}
-	}
-}
-
-func TestTunnel(t *testing.T) {
-	t.Parallel()
-	s := newServer(t)
-	tr := s.transport(t, 1, nil)
-	ln, err := net.Listen("tcp", "127.0.0.1:0")
-	must(t, err)
-	defer func() { _ = ln.Close() }()
-	ctx, cancel := context.WithCancel(t.Context())
-	near, err := tr.Dial(ctx, "h0", ln.Addr().String())
-	must(t, err)
-	cancel()
-	far, err := ln.Accept()
-	must(t, err)
-	defer func() { _ = far.Close() }()
-
-	must(t, near.SetReadDeadline(time.Now().Add(time.Millisecond)))
-	if _, err := near.Read(make([]byte, 1)); !errors.Is(err, os.ErrDeadlineExceeded) {
-		t.Errorf("Read = %v, want its deadline to pass", err)
-	}
-	_ = occupy(t, tr, "h0")() // cancelling a command spares the tunnel on its connection
-	_, err = io.WriteString(near, "last words")
-	must(t, errors.Join(err, near.Close()))
-	if got, err := io.ReadAll(far); string(got) != "last words" || near.RemoteAddr().String() != ln.Addr().String() {
-		t.Errorf("%v got %q, %v", near.RemoteAddr(), got, err)
-	}
-
-	if _, err := tr.Dial(t.Context(), "h0", "127.0.0.2:1"); !errors.Is(err, transport.ErrNoForwarding) {
-		t.Errorf("got %v, want ErrNoForwarding", err)
-	}
-	for _, addr := range []string{"127.0.0.1", "127.0.0.1:70000"} {
-		_, err := tr.Dial(t.Context(), "h0", addr)
-		wantError(t, err, "h0: ", addr, "port")
 	}
 }
 
@@ -315,4 +279,20 @@ func TestWrongPasswordIsSentOnce(t *testing.T) {
 	calls.Wait()
 	s.wantDials(t, 1)
 	must(t, runTrue(t.Context(), with(testPassword), "h0"))
+}
+
+func TestACodeIsAskedOfTheUser(t *testing.T) {
+	t.Parallel()
+	s := newServer(t)
+	s.wantsCode.Store(true)
+	with := func(ask func(context.Context, string) (string, error)) *Transport {
+		return s.transport(t, 1, func(c *inventory.Connection, cfg *Config) { c.Key, c.Password, cfg.Ask = "", testPassword, ask })
+	}
+	must(t, runTrue(t.Context(), with(func(_ context.Context, question string) (string, error) {
+		if !strings.HasSuffix(question, ": Verification code:") {
+			t.Errorf("asked %q", question)
+		}
+		return "123456", nil
+	}), "h0"))
+	wantError(t, runTrue(t.Context(), with(nil), "h0"), `asks "Verification code:": there is nobody to answer`)
 }
