@@ -48,8 +48,8 @@ func (inv Invocation) Getenv(name string) string {
 // bare name, or the path of an executable file with that base name.
 //
 // Hosts know these already: systemctl, journalctl, "cat FILE", "cp -a FROM... TO",
-// "rm -rf PATH...", env, true and false. They reject any other
-// program or usage.
+// "rm -rf PATH...", "chown -R USER PATH...", env, true and false. They reject
+// any other program or usage.
 func (h *Host) SetProgram(name string, p Program) { h.locked(func() { h.programs[name] = p }) }
 
 // Run implements [transport.Transport].
@@ -122,7 +122,7 @@ func builtin(name string) Program {
 		return systemctl
 	case "journalctl":
 		return journalctl
-	case "cat", "cp", "rm":
+	case "cat", "chown", "cp", "rm":
 		return fileTool
 	case "env":
 		return env
@@ -155,6 +155,19 @@ func fileTool(_ context.Context, inv Invocation) error {
 	case len(args) > 2 && args[0] == "rm" && args[1] == "-rf":
 		for _, name := range args[2:] {
 			h.Remove(name)
+		}
+		return nil
+	case len(args) > 3 && args[0] == "chown" && args[1] == "-R":
+		for _, dir := range args[3:] {
+			if !h.Stat(dir).Exists {
+				return fmt.Errorf("chown: cannot access '%s': No such file or directory", dir)
+			}
+			h.Chown(dir, args[2], "")
+			for name, info := range h.Files(dir) {
+				if info.Link == "" {
+					h.Chown(name, args[2], "")
+				}
+			}
 		}
 		return nil
 	case len(args) > 3 && args[0] == "cp" && args[1] == "-a":
