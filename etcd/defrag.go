@@ -97,7 +97,9 @@ func (d *defrag) decide(a *agenda) {
 	for _, m := range leaderLast(s.Members) {
 		free := m.DBSize - m.DBSizeInUse
 		switch {
-		case free < worthDefrag && d.compactAt == 0 && (!full || m.hasRoom(m.DBSize)):
+		case free < worthDefrag && d.compactAt == 0 && !full:
+			// Under the alarm the figure is no guide: etcd may count what a
+			// compaction freed only at its next write.
 			continue
 		case m.Host == "":
 			a.warn("", "the member "+m.describe()+" is on no etcd host of the inventory, and is left alone", "")
@@ -116,7 +118,7 @@ func (d *defrag) decide(a *agenda) {
 			step.Details = []string{"it hands the leadership over first"}
 		}
 		if full && d.compactAt == 0 && !m.hasRoom(m.DBSizeInUse) {
-			a.warn(m.Host, fmt.Sprintf("%s of its quota of %s is in use, so defragmenting is unlikely to make room", byteSize(m.DBSizeInUse), byteSize(m.Quota)), roomRemedy)
+			a.warn(m.Host, fmt.Sprintf("%s of its quota of %s is in use, so defragmenting may not make room", byteSize(m.DBSizeInUse), byteSize(m.Quota)), roomRemedy)
 		}
 		a.add(func(ctx context.Context, run *job.Run) error {
 			return run.Change(m.Host, "defragment", func() error { return d.defragment(ctx, run, m.ID) })

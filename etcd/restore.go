@@ -204,6 +204,7 @@ func (r *restore) decideAfresh(a *agenda) {
 		Details: []string{r.snapshot.String()},
 	})
 	a.add(r.checkAccess)
+	a.add(r.begin)
 	r.decideLeaving(a)
 	var stops []keelson.Step
 	if installed := filter(r.hosts(), (*Host).Installed); len(installed) > 0 {
@@ -299,8 +300,8 @@ func (r *restore) remarkOnSnapshot(a *agenda) {
 	if len(snap.Alarms) > 0 {
 		a.warn("", "the snapshot was taken under the alarm "+strings.Join(snap.Alarms, " and ")+", which is not carried over", "")
 	}
-	if snap.Auth && !slices.Contains(snap.admins, r.spec.User) {
-		a.block("", fmt.Sprintf("the snapshot has etcd's authentication on, and does not give the user %q the role root", r.spec.User), "name one that has it: "+strings.Join(snap.admins, ", "))
+	if user := cmp.Or(r.spec.User, "root"); snap.Auth && !slices.Contains(snap.admins, user) {
+		a.block("", fmt.Sprintf("the snapshot has etcd's authentication on, and does not give the user %q the role root", user), "name one that has it: "+strings.Join(snap.admins, ", "))
 	}
 }
 

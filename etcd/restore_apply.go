@@ -134,17 +134,25 @@ func addressOf(url string) string {
 	return address
 }
 
+// begin records what a second run could no longer ask the old members: their
+// names, their version and their revision.
+func (r *restore) begin(ctx context.Context, run *job.Run) error {
+	return cutShort(r.each(func(m *restoredMember) error {
+		return run.Change(m.host.Name, "record the restore", func() error { return r.openRecord(ctx, m.host, r.record(m, stageStopping)) })
+	}))
+}
+
 // dismiss stops the old members that do not stay. They go first: once the others
 // have stopped, no member list would lead a second run to them.
 func (r *restore) dismiss(ctx context.Context, run *job.Run) error {
-	return eachHost(r.leaving, func(h *Host) error {
+	return cutShort(leaderAfter(r.leaving, func(h *Host) error {
 		return run.Change(h.Name, "stop etcd for good and move its data aside", func() error {
 			if err := r.setAside(ctx, run, h); err != nil {
 				return err
 			}
 			return r.closeRecord(ctx, h)
 		})
-	})
+	}))
 }
 
 // setAside stops a host's etcd, moves its data and says where that went.
@@ -161,15 +169,19 @@ func (r *restore) setAside(ctx context.Context, run *job.Run, h *Host) error {
 
 // stop ends every old member, and keeps a reboot from starting it.
 func (r *restore) stop(ctx context.Context, run *job.Run) error {
-	err := r.each(func(m *restoredMember) error {
-		return run.Change(m.host.Name, "record the restore", func() error { return r.openRecord(ctx, m.host, r.record(m, stageStopping)) })
-	})
-	if err != nil {
-		return cutShort(err)
-	}
-	return cutShort(eachHost(filter(r.hosts(), (*Host).Installed), func(h *Host) error {
+	return cutShort(leaderAfter(filter(r.hosts(), (*Host).Installed), func(h *Host) error {
 		return run.Change(h.Name, "stop etcd", func() error { return r.disableService(ctx, h) })
 	}))
+}
+
+// leaderAfter stops hosts together, and the leader's when they are done. A leader
+// that is stopped along with its heir waits many seconds for it to take over.
+func leaderAfter(hosts []*Host, stop func(*Host) error) error {
+	leads := func(h *Host) bool { return h.Member != nil && h.Member.Leader }
+	if err := eachHost(filter(hosts, func(h *Host) bool { return !leads(h) }), stop); err != nil {
+		return err
+	}
+	return eachHost(filter(hosts, leads), stop)
 }
 
 // swap gives every member its restored data and the settings that go with it.

@@ -228,7 +228,9 @@ func TestSpaceAndAuth(t *testing.T) {
 		t.Errorf("members %+v, stalls %q", c.Members, w.Stalls())
 	}
 
-	login := func() error { return errOf(pb.NewAuthClient(w.dial("a", "x")).Authenticate(ctx, &pb.AuthenticateRequest{})) }
+	login := func() error {
+		return errOf(pb.NewAuthClient(w.dial("a", "x")).Authenticate(ctx, &pb.AuthenticateRequest{}))
+	}
 	wantError(t, login(), "not enabled")
 	must(t, w.SetAuth("admin"))
 	wantError(t, login(), "authentication failed")
