@@ -63,7 +63,8 @@ func (a *app) root() *cobra.Command {
 			a.certsSyncCommand(), a.certsAuditCommand(), a.certsAdoptCommand()),
 
 		group("etcd", "Install, grow, upgrade and recover etcd",
-			a.etcdApplyCommand(), a.etcdRemoveCommand(), a.etcdReplaceCommand()),
+			a.etcdApplyCommand(), a.etcdRemoveCommand(), a.etcdReplaceCommand(),
+			a.etcdStatusCommand(), a.etcdSnapshotCommand(), a.etcdRestoreCommand(), a.etcdDefragCommand()),
 
 		group("node", "Bring back kubelets whose credentials are dead",
 			a.nodeDiagnoseCommand(), a.nodeRebootstrapCommand(), a.nodeApproveCommand()),
