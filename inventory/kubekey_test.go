@@ -103,7 +103,7 @@ func TestKubeKeyMistakes(t *testing.T) {
 	for _, c := range []struct{ file, from, to, want string }{
 		{kubeKeyCluster, "node[2:3]", "node[2:999999999]", `hosts:20: host "node4" is in a role but not in "hosts"`},
 		{kubeKeyCluster, "name: registry", "name: node1", `hosts:11: host "node1" is already listed on line 6`},
-		{kubeKeyCluster, "registry, address", "registry, adress", `hosts:11: host "registry" has neither`},
+		{kubeKeyCluster, "registry, address", "registry, host", `hosts:11: host "registry" has neither`},
 		{kubeKeyCluster, "master: [node1]", "master: node1", `hosts:17: "master" must be a list`},
 		{kubeKeyCluster, "v1alpha2", "v9", `version "v9" of KubeKey's Cluster is not known`},
 		{kubeKeyCluster, "kubekey.kubesphere.io", "cluster.x-k8s.io", "holds no KubeKey Cluster or Inventory"},

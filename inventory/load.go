@@ -114,7 +114,7 @@ func newLoader(opts Options) (*loader, error) {
 // read hands one file to its reader.
 func (l *loader) read(file source.Pos, text string) error {
 	switch {
-	case strings.HasPrefix(text, "#!/"):
+	case strings.HasPrefix(text, "#!/"), strings.HasPrefix(text, "#! /"):
 		return file.Errorf("this is a script, and scripts are not run; save what `ansible-inventory -i %s --list` prints and use that", file)
 	case strings.HasPrefix(text, "```"):
 		return file.At(1).Errorf("this is a Markdown fence; remove it and the one at the end")

@@ -17,7 +17,7 @@ func IsYAML(text string) bool {
 		if line == "" || line[0] == '#' {
 			continue
 		}
-		if strings.HasPrefix(line, "---") || strings.HasPrefix(line, "- ") || strings.Contains("{%?", line[:1]) {
+		if strings.HasPrefix(line, "---") || strings.HasPrefix(line, "- ") || strings.ContainsAny(line[:1], "{%?") {
 			return true
 		}
 		key, _, found := strings.Cut(strings.ReplaceAll(line, "\t", " ")+" ", ": ")

@@ -148,7 +148,7 @@ func (p *python) number() (Value, bool) {
 	if !p.eat("+") && p.eat("-") {
 		sign = "-"
 	}
-	if p.eat(""); p.rest == "" || !strings.Contains("0123456789.", p.rest[:1]) {
+	if p.eat(""); p.rest == "" || !strings.ContainsAny(p.rest[:1], "0123456789.") {
 		return Value{}, false
 	}
 	token := p.rest[:min(len(p.rest), maxNumber+1)]

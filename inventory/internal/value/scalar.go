@@ -34,7 +34,7 @@ func plain(s string) Value {
 		return float(s, math.NaN())
 	}
 	switch {
-	case !strings.Contains("0123456789+-.", s[:1]), len(s) > maxNumber, strings.Count(s, ".") > 1:
+	case !strings.ContainsAny(s[:1], "0123456789+-."), len(s) > maxNumber, strings.Count(s, ".") > 1:
 		return Text(s) // names and addresses need no regular expression
 	case yamlInt.MatchString(s):
 		return plainInt(s)

@@ -122,11 +122,12 @@ func (s *simpleYAML) block(depth int) Value {
 	for s.indent == indent && !s.gaveUp {
 		if kind == Map {
 			s.push(s.entry(depth+1), depth)
-		} else if s.eat('-') {
-			s.push(s.item(depth+1), depth)
-		} else {
+			continue
+		}
+		if !s.eat('-') {
 			break // the list was not indented below its key
 		}
+		s.push(s.item(depth+1), depth)
 	}
 	if s.indent > indent {
 		return s.giveUp()

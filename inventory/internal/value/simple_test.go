@@ -1,6 +1,7 @@
 package value
 
 import (
+	"reflect"
 	"strings"
 	"testing"
 
@@ -22,6 +23,9 @@ func agrees(t testing.TB, text string) bool {
 	want, err := fromYAML(&r, file, text)
 	if err != nil || len(r.Warnings()) > 0 {
 		t.Fatalf("%q was accepted, but the library says: %v %v", text, err, r.Warnings())
+	}
+	if reflect.DeepEqual(want, []Field{got}) { // much quicker than the comparison below
+		return true
 	}
 	if diff := cmp.Diff(want, []Field{got}, cmp.AllowUnexported(Value{}), cmpopts.EquateEmpty()); diff != "" {
 		t.Fatalf("%q (-library +simple):\n%s", text, diff)
