@@ -49,7 +49,9 @@ func chooseRebootstrap(a *assessment, info ClusterInfo, spec Spec) *cure {
 	// Once a cut run has renewed the certificate, the same command only finishes it.
 	renewed := a.marker.present() && a.marker.Client != a.client.fingerprint() && !a.dead
 	forced := spec.IncludeHealthy && !renewed && a.live.usesCertificate()
-	waits := a.waiting[client] != nil && a.repoint == "" && (!a.dead || !a.bootstrap.ours || c.ownBootstrap)
+	// A bootstrap that a cut run began is done again, so that it can be undone.
+	begun := a.dead && (a.marker.present() || a.bootstrap.ours && !c.ownBootstrap)
+	waits := a.waiting[client] != nil && a.repoint == "" && !begun
 
 	switch {
 	case forced || a.needs[client] != "" && !waits:

@@ -43,9 +43,9 @@ type Refusal struct {
 	Reason string `json:"reason"`
 }
 
-// retryGap is well below the quarter of an hour for which a kubelet waits on one
+// retryGap is just under the quarter of an hour for which a kubelet waits on one
 // request before it makes another.
-const retryGap = time.Minute
+const retryGap = 14 * time.Minute
 
 // pick returns the request of one kind for which the kubelet waits, if any. It
 // may be approved already. The refusals cover every other pending one.
@@ -72,7 +72,7 @@ func pick(requests []request, k kind, a Applicant) (*request, []Refusal) {
 	}
 	newest := passed[0]
 	// Whoever holds a shared bootstrap token can ask in any node's name. If two
-	// such requests come together, nothing says which is the kubelet's.
+	// such requests are too close to be both the kubelet's, nothing says which is.
 	if len(passed) > 1 && newest.Requester != nodeUserPrefix+a.Node &&
 		newest.Created.Sub(passed[1].Created) < retryGap && !sameKey(newest.key, passed[1].key) {
 		for _, r := range passed {

@@ -89,8 +89,8 @@ func (k *Kubelet) load(p *process, args []string) (err error) {
 	if p.config, err = readKubeconfig(k.host, k.layout.Bootstrap); err != nil {
 		return fmt.Errorf("unable to load bootstrap kubeconfig: %w", err)
 	}
-	p.client, p.bootstrapping = stored, !stored.valid(now)
-	if !k.opts.Blocking || !p.bootstrapping {
+	p.client, p.bootstrapping = stored, k.opts.Blocking || !stored.valid(now)
+	if !k.opts.Blocking {
 		k.writeLive(p.config)
 	}
 	return nil

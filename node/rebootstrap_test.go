@@ -1,0 +1,491 @@
+package node_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/keelson/keelson"
+	"github.com/keelson/keelson/node"
+	"github.com/keelson/keelson/node/nodetest"
+	"github.com/keelson/keelson/transport"
+	"github.com/keelson/keelson/transport/transporttest"
+)
+
+func TestExpiredNodesComeBack(t *testing.T) {
+	custom := node.Layout{Name: "mine", Unit: "agent", Kubeconfig: "/etc/agent/live", Bootstrap: "/etc/agent/first", CertDir: "/etc/agent/pki", ServingCSR: true}
+	for _, l := range append(node.Layouts(), custom) {
+		for _, blocking := range []bool{false, true} {
+			subtest(t, fmt.Sprint(l.Name, " blocking ", blocking), func(t *testing.T, w *world) {
+				k := w.join("n1", nodetest.Options{Layout: &l, Blocking: blocking})
+				if l == custom {
+					w.spec.Layout = &l
+				}
+				k.Expire()
+				h := w.hosts.Host("n1")
+				config := h.Stat(l.Config).SHA256
+				w.run(node.PlanRebootstrap)
+				w.clean("n1", k)
+				same(t, "cordoned", k.Status().Cordoned, false)
+				same(t, "the configuration", h.Stat(l.Config).SHA256, config)
+				bootstrap := h.Stat(l.Bootstrap)
+				if bootstrap.Exists != l.KeepBootstrap || bootstrap.Exists && bootstrap.Mode != 0o600 {
+					t.Errorf("the bootstrap kubeconfig: exists %v, mode %v", bootstrap.Exists, bootstrap.Mode)
+				}
+				k.SetCrash(nil) // It must survive a restart.
+				w.clean("n1", k)
+			})
+		}
+	}
+}
+
+func TestSmallestCure(t *testing.T) {
+	const (
+		prove, backUp, cordon, drain = "prove a bootstrap credential", "back up the kubelet's credentials", "cordon", "drain"
+		again, uncordon              = "bootstrap the kubelet again", "uncordon"
+		client, serving              = "approve the client CSR", "approve the serving CSR"
+		repoint                      = "repoint the kubeconfig and restart the kubelet"
+	)
+	for _, c := range []struct {
+		name   string
+		opts   nodetest.Options
+		damage func(*world, *nodetest.Kubelet)
+		want   []string
+	}{
+		{"healthy", nodetest.Options{}, func(*world, *nodetest.Kubelet) {}, nil},
+		{"healthy, by request", nodetest.Options{}, func(w *world, _ *nodetest.Kubelet) { w.spec.IncludeHealthy = true },
+			[]string{prove, backUp, cordon, drain, again, client, serving, uncordon}},
+		{"expired and self-signed", nodetest.Options{SelfSigned: true}, func(_ *world, k *nodetest.Kubelet) { k.Expire() },
+			[]string{prove, backUp, cordon, again, client, uncordon}},
+		{"expired, with the cluster approving", nodetest.Options{}, func(w *world, k *nodetest.Kubelet) { w.cluster.SetAutoApprove(true); k.Expire() },
+			[]string{prove, backUp, cordon, again, client, serving, uncordon}},
+		{"only the client key is wrong", nodetest.Options{}, func(w *world, _ *nodetest.Kubelet) { swapKey(w, "n1", clientPEM) },
+			[]string{prove, backUp, cordon, again, client, uncordon}},
+		{"only the serving key is wrong", nodetest.Options{}, func(w *world, _ *nodetest.Kubelet) { swapKey(w, "n1", servingPEM) },
+			[]string{backUp, "restart the kubelet without its serving certificate", serving}},
+		{"near expiry, not rotating", nodetest.Options{Blocking: true, SelfSigned: true}, func(_ *world, k *nodetest.Kubelet) { k.SetExpiry(time.Now().AddDate(0, 0, 9)) },
+			[]string{prove, backUp, cordon, drain, again, client, uncordon}},
+		{"near expiry, asking for renewal", nodetest.Options{}, func(_ *world, k *nodetest.Kubelet) { k.SetExpiry(time.Now().AddDate(0, 0, 9)) },
+			[]string{client, serving}},
+		{"expired and waiting", openshift3(), func(_ *world, k *nodetest.Kubelet) { k.Expire(); k.RenewBootstrap() }, []string{client, serving}},
+		{"expired and denied", openshift3(), func(w *world, k *nodetest.Kubelet) { k.Expire(); k.RenewBootstrap(); w.cluster.DenyPending() },
+			[]string{prove, backUp, cordon, again, client, serving, uncordon}},
+		{"no kubeconfig", nodetest.Options{}, func(w *world, _ *nodetest.Kubelet) { w.hosts.Host("n1").Remove(liveConfig) }, []string{backUp, repoint}},
+		{"a torn kubeconfig", nodetest.Options{}, func(w *world, _ *nodetest.Kubelet) { w.hosts.Host("n1").WriteFile(liveConfig, []byte("\x00{"), 0o600) },
+			[]string{backUp, repoint}},
+		{"replaced CA", nodetest.Options{}, func(w *world, _ *nodetest.Kubelet) { w.cluster.ReplaceCA() },
+			[]string{prove, backUp, cordon, again, client, serving, uncordon}},
+		{"replaced CA and expired", openshift3(), func(w *world, k *nodetest.Kubelet) { k.Expire(); k.RenewBootstrap(); w.cluster.ReplaceCA() },
+			[]string{prove, backUp, cordon, again, client, serving, uncordon}},
+		{"links put back as files", nodetest.Options{}, func(w *world, k *nodetest.Kubelet) {
+			k.Expire()
+			h := w.hosts.Host("n1")
+			h.WriteFile(clientPEM, must(h.ReadFile(clientPEM)), 0o600)
+		}, []string{prove, backUp, cordon, again, client, serving, uncordon}},
+	} {
+		subtest(t, c.name, func(t *testing.T, w *world) {
+			k := w.join("n1", c.opts)
+			c.damage(w, k)
+			same(t, "steps", actions(w.plan(node.PlanRebootstrap)), c.want)
+			w.run(node.PlanRebootstrap)
+			w.clean("n1", k)
+			same(t, "problems", problems(w.diagnose(), "n1"), nil)
+			if !slices.Contains(c.want, backUp) {
+				same(t, "restarts", w.calls("n1: run systemctl"), nil)
+			}
+			if c.want == nil {
+				same(t, "writes", w.calls("n1: write"), nil)
+			}
+			same(t, "drains", len(w.calls("drain")) > 0, slices.Contains(c.want, drain))
+		})
+	}
+}
+
+func TestReplacedCAWithNoForwarding(t *testing.T) {
+	simulate(t, func(t *testing.T, w *world) {
+		k := w.join("n1", nodetest.Options{})
+		w.cluster.ReplaceCA()
+		w.hosts.Intercept(func(c transporttest.Call, act func() error) error {
+			if c.Op == "dial" {
+				return transport.ErrNoForwarding
+			}
+			return act()
+		})
+		w.run(node.PlanRebootstrap)
+		w.clean("n1", k)
+	})
+}
+
+func TestBootstrapCredential(t *testing.T) {
+	subtest(t, "the host's own", func(t *testing.T, w *world) {
+		k := w.join("n1", nodetest.Options{Layout: layout("openshift4")})
+		k.RenewBootstrap()
+		before := w.files("n1")["/etc/kubernetes/kubeconfig"]
+		w.spec.IncludeHealthy = true
+		w.run(node.PlanRebootstrap)
+		same(t, "the file that others use", w.files("n1")["/etc/kubernetes/kubeconfig"], before)
+		same(t, "tokens asked for", w.calls("new-token"), nil)
+	})
+	subtest(t, "the caller's", func(t *testing.T, w *world) {
+		k := w.join("n1", nodetest.Options{})
+		w.spec.Credential.Token = w.join("n2", nodetest.Options{}).RenewBootstrap()
+		k.Expire()
+		w.run(node.PlanRebootstrap)
+		w.clean("n1", k)
+		same(t, "tokens made or deleted", w.calls("new-token", "delete-tokens"), nil)
+	})
+	subtest(t, "the caller's, which is stale", func(t *testing.T, w *world) {
+		w.join("n1", nodetest.Options{}).Expire()
+		w.spec.Credential.Token = "stale0.0123456789abcdef"
+		w.fail(node.PlanRebootstrap, "refused", "does not recognise")
+		same(t, "writes", w.calls("n1: write"), nil)
+	})
+	subtest(t, "a new one that is refused for a moment", func(t *testing.T, w *world) {
+		k := w.join("n1", nodetest.Options{})
+		k.Expire()
+		known := time.Now().Add(time.Second)
+		w.hosts.Intercept(func(c transporttest.Call, act func() error) error {
+			if c.Op == "authorize" && time.Now().Before(known) {
+				return node.ErrRejected
+			}
+			return act()
+		})
+		w.run(node.PlanRebootstrap)
+		w.clean("n1", k)
+	})
+}
+
+func TestOperatorsCordonStays(t *testing.T) {
+	for _, signer := range []bool{true, false} {
+		subtest(t, fmt.Sprint("signer ", signer), func(t *testing.T, w *world) {
+			k := w.join("n1", nodetest.Options{})
+			k.Expire()
+			p := w.plan(node.PlanRebootstrap)
+			k.Cordon() // after the plan was made
+			contains(t, w.plan(node.PlanRebootstrap).String(), "it stays cordoned")
+			w.cluster.SetSigner(signer)
+			if _, err := w.apply(t.Context(), p); (err == nil) != signer {
+				t.Fatalf("the error is %v", err)
+			}
+			same(t, "cordoned", k.Status().Cordoned, true)
+			w.nothingLeft("n1", k)
+		})
+	}
+}
+
+func TestDrain(t *testing.T) {
+	for _, c := range []struct {
+		name string
+		pod  nodetest.Pod
+		opts node.DrainOptions
+		want string
+	}{
+		{"a budget", nodetest.Pod{Protected: true}, node.DrainOptions{EvictUnmanaged: true, EvictLocalData: true}, "still there"},
+		{"unmanaged", nodetest.Pod{Unmanaged: true}, node.DrainOptions{EvictLocalData: true}, "no controller"},
+		{"unmanaged, allowed", nodetest.Pod{Unmanaged: true}, node.DrainOptions{EvictUnmanaged: true}, ""},
+		{"local data", nodetest.Pod{LocalData: true}, node.DrainOptions{EvictUnmanaged: true}, "local data"},
+		{"local data, allowed", nodetest.Pod{LocalData: true}, node.DrainOptions{EvictLocalData: true}, ""},
+	} {
+		subtest(t, c.name, func(t *testing.T, w *world) {
+			k := w.join("n1", nodetest.Options{Pods: []nodetest.Pod{c.pod}})
+			w.spec.IncludeHealthy, w.spec.Drain = true, c.opts
+			before := w.files("n1")
+			if c.want == "" {
+				w.run(node.PlanRebootstrap)
+				same(t, "pods", len(k.Pods()), 0)
+			} else {
+				w.fail(node.PlanRebootstrap, "n1: drain", c.want)
+				same(t, "files", w.files("n1"), before)
+				same(t, "restarts", w.calls("n1: run systemctl"), nil)
+			}
+			w.clean("n1", k)
+			same(t, "cordoned", k.Status().Cordoned, false)
+		})
+	}
+}
+
+func TestFailureBeforeANewCertificatePutsTheFilesBack(t *testing.T) {
+	for name, opts := range map[string]nodetest.Options{"background": {}, "blocking": openshift3()} {
+		for _, state := range []string{"healthy", "expired", "replaced CA"} {
+			subtest(t, name+" "+state, func(t *testing.T, w *world) {
+				k := w.join("n1", opts)
+				switch w.spec.IncludeHealthy = true; state {
+				case "expired":
+					k.Expire()
+				case "replaced CA":
+					w.cluster.ReplaceCA()
+				}
+				h := w.hosts.Host("n1")
+				for file, info := range h.Files("/") {
+					if strings.Contains(file, "kubelet-client-2") {
+						h.WriteFile(file, info.Data, 0o640)
+						h.Chown(file, "kube", "1234")
+					}
+				}
+				before := w.files("n1")
+				w.cluster.SetSigner(false)
+				result := w.fail(node.PlanRebootstrap, "no signer has issued it")
+				contains(t, result.String(), "files are as they were")
+				same(t, "files", w.files("n1"), before)
+				same(t, "cordoned", k.Status().Cordoned, false)
+				same(t, "healthy", k.Health() == nil, state == "healthy")
+				w.nothingLeft("n1", k)
+
+				w.cluster.SetSigner(true)
+				w.run(node.PlanRebootstrap)
+				w.clean("n1", k)
+				same(t, "backups", len(w.backups("n1")), 2)
+			})
+		}
+	}
+}
+
+// after has the hosts call do once, when the first call that starts with prefix has acted.
+func (w *world) after(prefix string, do func()) {
+	done := make(chan struct{}, 1)
+	w.hosts.Intercept(func(c transporttest.Call, act func() error) error {
+		err := act()
+		if strings.HasPrefix(c.String(), prefix) {
+			select {
+			case done <- struct{}{}:
+				do()
+			default:
+			}
+		}
+		return err
+	})
+}
+
+// kill runs the workflow until a call that starts with prefix has acted. All later calls fail.
+func (w *world) kill(prefix string) {
+	w.t.Helper()
+	ctx, cancel := context.WithCancel(w.t.Context())
+	defer cancel()
+	w.after(prefix, func() {
+		w.hosts.Intercept(transporttest.FailBefore(func(transporttest.Call) bool { return true }))
+		cancel()
+	})
+	if _, err := w.try(ctx, node.PlanRebootstrap); err == nil {
+		w.t.Fatalf("the run never called %q", prefix)
+	}
+	w.hosts.Intercept(nil)
+}
+
+func TestFailureAfterANewCertificateKeepsIt(t *testing.T) {
+	simulate(t, func(t *testing.T, w *world) {
+		k := w.join("n1", nodetest.Options{})
+		k.Expire()
+		w.after("approve", func() { w.cluster.SetSigner(false) })
+		result := w.fail(node.PlanRebootstrap, "approve the serving CSR", "no signer")
+		contains(t, result.String(), "the new credentials stay", "stays cordoned")
+		same(t, "problems", problems(w.diagnose(), "n1"), []node.Problem{node.ServingMissing, node.AwaitingSigner, node.Unfinished})
+		same(t, "tokens", w.cluster.TokenHosts(), nil)
+
+		w.cluster.SetSigner(true)
+		same(t, "steps", actions(w.plan(node.PlanRebootstrap)), []string{"finish an earlier repair"})
+		w.run(node.PlanRebootstrap)
+		w.clean("n1", k)
+		same(t, "the bootstrap kubeconfig", w.hosts.Host("n1").Stat(layout("kubeadm").Bootstrap).Exists, false)
+	})
+}
+
+func TestCertificateThatArrivesDuringTheRetreatIsKept(t *testing.T) {
+	simulate(t, func(t *testing.T, w *world) {
+		k := w.join("n1", nodetest.Options{SelfSigned: true})
+		k.Expire()
+		ctx, cancel := context.WithCancel(t.Context())
+		defer cancel()
+		w.after("approve", cancel)
+		result, err := w.try(ctx, node.PlanRebootstrap)
+		if !errors.Is(err, context.Canceled) {
+			t.Fatal(err)
+		}
+		contains(t, result.String(), "the new credentials stay")
+		if err := k.Health(); err != nil {
+			t.Error(err)
+		}
+	})
+}
+
+func TestRerunGoesBackToTheFirstBackup(t *testing.T) {
+	for name, opts := range map[string]nodetest.Options{"background": {}, "blocking": openshift3()} {
+		subtest(t, name, func(t *testing.T, w *world) {
+			k := w.join("n1", opts)
+			before := w.files("n1")
+			w.cluster.SetSigner(false)
+			w.spec.IncludeHealthy = true
+			w.kill("n1: run systemctl reset-failed")
+			if k.Health() == nil {
+				t.Fatal("the run was not cut with the credentials gone")
+			}
+			w.fail(node.PlanRebootstrap, "no signer")
+			same(t, "files", w.files("n1"), before)
+			w.clean("n1", k)
+		})
+	}
+}
+
+func TestRerunGoesBackThoughARequestWaits(t *testing.T) {
+	simulate(t, func(t *testing.T, w *world) {
+		k := w.join("n1", openshift3())
+		before := w.files("n1")
+		w.cluster.SetSigner(false)
+		w.spec.IncludeHealthy = true
+		w.kill("approve")
+		w.spec.IncludeHealthy = false
+		w.fail(node.PlanRebootstrap, "no signer")
+		same(t, "files", w.files("n1"), before)
+		w.clean("n1", k)
+	})
+}
+
+func TestRerunDoesNotRenewTwice(t *testing.T) {
+	simulate(t, func(t *testing.T, w *world) {
+		k := w.join("n1", nodetest.Options{})
+		w.spec.IncludeHealthy = true
+		w.kill("approve")
+		same(t, "steps", actions(w.plan(node.PlanRebootstrap)), []string{"approve the serving CSR", "uncordon"})
+		w.run(node.PlanRebootstrap)
+		w.clean("n1", k)
+	})
+}
+
+func TestKubeletLeftStoppedIsStarted(t *testing.T) {
+	simulate(t, func(t *testing.T, w *world) {
+		k := w.join("n1", nodetest.Options{})
+		w.spec.IncludeHealthy = true
+		w.kill("n1: run systemctl stop")
+		w.spec.IncludeHealthy = false
+		w.run(node.PlanRebootstrap)
+		w.clean("n1", k)
+	})
+}
+
+func TestTokenOfAHostThatIsGoneIsDeleted(t *testing.T) {
+	simulate(t, func(t *testing.T, w *world) {
+		w.join("n1", nodetest.Options{}).Expire()
+		w.join("n2", nodetest.Options{})
+		w.kill("new-token")
+		w.hosts.Host("n1").SetDown(true)
+		w.spec.Limit = []string{"n2"}
+		w.run(node.PlanRebootstrap)
+		same(t, "tokens outside the limit", w.cluster.TokenHosts(), []string{"n1"})
+		w.spec.Limit = nil
+		w.fail(node.PlanRebootstrap, "n1: unreachable")
+		same(t, "tokens", w.cluster.TokenHosts(), nil)
+	})
+}
+
+func TestStalePlanChangesNothing(t *testing.T) {
+	subtest(t, "renewed before the backup", func(t *testing.T, w *world) {
+		k := w.join("n1", nodetest.Options{})
+		k.Expire()
+		p := w.plan(node.PlanRebootstrap)
+		k.SetExpiry(time.Now().AddDate(1, 0, 0))
+		before := w.files("n1")
+		if _, err := w.apply(t.Context(), p); !errors.Is(err, transport.ErrStale) {
+			t.Fatal(err)
+		}
+		same(t, "files", w.files("n1"), before)
+		w.clean("n1", k)
+	})
+	subtest(t, "rotated during the drain", func(t *testing.T, w *world) {
+		k := w.join("n1", nodetest.Options{})
+		w.spec.IncludeHealthy = true
+		var rotated map[string]string
+		w.after("drain", func() {
+			k.SetExpiry(time.Now().AddDate(1, 0, 0))
+			rotated = w.files("n1")
+		})
+		w.fail(node.PlanRebootstrap, transport.ErrStale.Error())
+		same(t, "files", w.files("n1"), rotated)
+		if err := k.Health(); err != nil {
+			t.Error(err)
+		}
+	})
+}
+
+func TestSecondControllerIsLockedOut(t *testing.T) {
+	simulate(t, func(t *testing.T, w *world) {
+		k := w.join("n1", nodetest.Options{})
+		k.Expire()
+		second := w.plan(node.PlanRebootstrap)
+		var err error
+		w.after("cordon", func() { _, err = second.Apply(t.Context(), keelson.ApplyOptions{}) })
+		w.run(node.PlanRebootstrap)
+		if _, ok := errors.AsType[*keelson.LockedError](err); !ok {
+			t.Errorf("the second controller got %v", err)
+		}
+		w.clean("n1", k)
+	})
+}
+
+func TestOrderAndBounds(t *testing.T) {
+	simulate(t, func(t *testing.T, w *world) {
+		for i := range 3 {
+			w.join(fmt.Sprint("ready", i), nodetest.Options{})
+		}
+		for i := range 5 {
+			w.join(fmt.Sprint("dead", i), nodetest.Options{}).Expire()
+		}
+		w.spec.IncludeHealthy, w.spec.Parallel = true, 3
+		w.run(node.PlanRebootstrap)
+		busy, most := map[string]int{}, map[string]int{}
+		for _, e := range w.events {
+			group := strings.TrimRight(e.Host, "0123456789")
+			switch {
+			case e.Kind == keelson.Started && e.Action == "cordon":
+				busy[group]++
+			case e.Kind == keelson.Finished && e.Action == "uncordon":
+				busy[group]--
+			}
+			most[group] = max(most[group], busy[group])
+			if group == "dead" && most["ready"] > 0 {
+				t.Fatalf("%v came after a Ready node was begun", e)
+			}
+		}
+		same(t, "nodes out at once", most, map[string]int{"dead": 3, "ready": 1})
+	})
+}
+
+func TestFirstFailureStopsTheRun(t *testing.T) {
+	simulate(t, func(t *testing.T, w *world) {
+		w.join("n1", nodetest.Options{Pods: []nodetest.Pod{{Name: "db", Protected: true}}})
+		w.join("n2", nodetest.Options{})
+		w.spec.IncludeHealthy = true
+		contains(t, w.fail(node.PlanRebootstrap, "n1: drain").String(), "n2: not tried")
+		same(t, "calls for the second node", w.calls("n2: write", "n2: run", "cordon n2"), nil)
+	})
+}
+
+func TestBackups(t *testing.T) {
+	simulate(t, func(t *testing.T, w *world) {
+		k := w.join("n1", nodetest.Options{})
+		k.Expire()
+		w.spec.BackupDir = filepath.Join(t.TempDir(), "new", "backups")
+		result := w.run(node.PlanRebootstrap)
+		h, backup := w.hosts.Host("n1"), w.backups("n1")[0]
+		contains(t, result.String(), backup)
+		same(t, "modes on the host", []fs.FileMode{h.Stat(stateDir).Mode.Perm(), h.Stat(backup).Mode}, []fs.FileMode{0o700, 0o600})
+		file := filepath.Join(w.spec.BackupDir, "n1-"+filepath.Base(backup))
+		same(t, "the copy", must(os.ReadFile(file)), must(h.ReadFile(backup)))
+		if mode := must(os.Stat(file)).Mode(); mode != 0o600 && runtime.GOOS != "windows" {
+			t.Errorf("the copy has mode %v", mode)
+		}
+
+		k.Expire()
+		before := w.files("n1")
+		w.spec.BackupDir = file
+		w.fail(node.PlanRebootstrap, "keeping a copy on the controller")
+		same(t, "files when no copy can be kept", w.files("n1"), before)
+		w.nothingLeft("n1", k)
+	})
+}

@@ -1,0 +1,150 @@
+package node_test
+
+import (
+	"errors"
+	"testing"
+	"time"
+
+	"github.com/keelson/keelson"
+	"github.com/keelson/keelson/node"
+	"github.com/keelson/keelson/node/nodetest"
+)
+
+func TestHostsThatAreSkipped(t *testing.T) {
+	const bootstrapFlag = " --bootstrap-kubeconfig=/etc/kubernetes/bootstrap-kubelet.conf"
+	for _, c := range []struct {
+		name, host string
+		damage     func(*world, *nodetest.Kubelet)
+		want       string
+	}{
+		{"a control plane that its host cannot reach", "control", func(w *world, k *nodetest.Kubelet) {
+			w.edit("control", liveConfig, "10.0.0.1:6443", "127.0.0.1:6444")
+			k.Expire()
+		}, "cannot bootstrap itself"},
+		{"a control plane with the old CA", "control", func(w *world, _ *nodetest.Kubelet) { w.cluster.ReplaceCA() }, "cannot bootstrap itself"},
+		{"a kubelet on the admin kubeconfig", "control", func(w *world, k *nodetest.Kubelet) {
+			w.edit("control", unitFile, "bootstrap-kubelet.conf", "admin.conf")
+			k.Expire()
+		}, "which must stay"},
+		{"no bootstrap flag", "control", func(w *world, k *nodetest.Kubelet) {
+			w.edit("control", unitFile, bootstrapFlag, "")
+			k.SetCrash(nil)
+			w.spec.IncludeHealthy = true
+		}, "no --bootstrap-kubeconfig"},
+		{"a worker that cannot reach the API server", "n1", func(w *world, k *nodetest.Kubelet) {
+			w.edit("n1", liveConfig, ":6443", ":6444")
+			k.Expire()
+		}, "cannot reach"},
+		{"clock skew", "n1", func(w *world, k *nodetest.Kubelet) {
+			k.Expire()
+			w.hosts.Host("n1").SetSkew(time.Hour)
+		}, "ahead of the API server's"},
+		{"down for another reason", "n1", func(w *world, k *nodetest.Kubelet) {
+			k.ExpireServing()
+			k.SetCrash(errors.New("swap is on"))
+		}, "swap is on"},
+		{"the wrong layout", "n1", func(w *world, k *nodetest.Kubelet) {
+			k.Expire()
+			w.spec.Layout = layout("kubeadm")
+			w.spec.Layout.CertDir = "/etc/kubernetes/pki"
+		}, "other paths than the layout"},
+		{"configuration where the layout has a kubeconfig", "n1", func(w *world, _ *nodetest.Kubelet) {
+			w.hosts.Host("n1").WriteFile(liveConfig, []byte("kind: KubeletConfiguration\n"), 0o644)
+			w.spec.Layout = layout("kubeadm")
+		}, "is a KubeletConfiguration, not a kubeconfig"},
+		{"the name of a node that works", "n1", func(w *world, k *nodetest.Kubelet) {
+			k.Expire()
+			w.join("n3", nodetest.Options{})
+			w.spec.Names, w.spec.Limit = map[string]string{"n1": "n3"}, []string{"n1", "n2"}
+		}, "which is not this host"},
+		{"two hosts with one name", "n1", func(w *world, k *nodetest.Kubelet) {
+			k.Expire()
+			w.join("n3", nodetest.Options{}).Expire()
+			w.spec.Names = map[string]string{"n3": "n1"}
+		}, "n1, n3 all claim to be node n1"},
+		{"a newer marker", "n1", func(w *world, k *nodetest.Kubelet) {
+			k.Expire()
+			w.hosts.Host("n1").WriteFile(markerPath, []byte(`{"version":2,"backup":7}`), 0o600)
+		}, "from a newer Keelson"},
+	} {
+		subtest(t, c.name, func(t *testing.T, w *world) {
+			c.damage(w, w.join(c.host, nodetest.Options{}))
+			other := w.join("n2", nodetest.Options{})
+			other.Expire()
+			before := w.files(c.host)
+			w.fail(node.PlanRebootstrap, c.host+": ", c.want)
+			same(t, "files", w.files(c.host), before)
+			same(t, "changes", w.calls(c.host+": write", c.host+": run systemctl", "cordon "+c.host, "cordon n3"), nil)
+			if w.spec.Layout == nil {
+				w.clean("n2", other)
+			}
+		})
+	}
+}
+
+func TestControlPlaneHostThatCanBootstrapIsRepaired(t *testing.T) {
+	simulate(t, func(t *testing.T, w *world) {
+		k := w.join("control", nodetest.Options{})
+		k.Expire()
+		w.run(node.PlanRebootstrap)
+		w.clean("control", k)
+	})
+}
+
+func TestWorkerBehindALocalProxyIsTried(t *testing.T) {
+	simulate(t, func(t *testing.T, w *world) {
+		k := w.join("n1", nodetest.Options{})
+		w.edit("n1", liveConfig, "10.0.0.1", "localhost")
+		k.Expire()
+		p := w.plan(node.PlanRebootstrap)
+		same(t, "skipped", p.Skipped, nil)
+		contains(t, p.String(), "bootstrap the kubelet again", "static pod")
+	})
+}
+
+func TestKubeletThatLogsInWithATokenIsLeftAlone(t *testing.T) {
+	simulate(t, func(t *testing.T, w *world) {
+		w.join("n1", nodetest.Options{SelfSigned: true})
+		w.edit("n1", liveConfig, "client-certificate: "+clientPEM+", client-key: "+clientPEM, "token: abc")
+		w.hosts.Host("n1").Remove("/var/lib/kubelet/pki")
+		w.spec.IncludeHealthy = true
+		same(t, "steps", actions(w.plan(node.PlanRebootstrap)), nil)
+	})
+}
+
+func TestCloneGetsItsOwnCertificates(t *testing.T) {
+	simulate(t, func(t *testing.T, w *world) {
+		original, clone := w.join("n1", nodetest.Options{}), w.join("n2", nodetest.Options{})
+		for _, file := range []string{clientPEM, servingPEM} {
+			h := w.hosts.Host("n2")
+			h.WriteFile(h.Stat(file).RealPath, must(w.hosts.Host("n1").ReadFile(file)), 0o600)
+		}
+		w.spec.Names = map[string]string{"n2": "n2"}
+		w.run(node.PlanRebootstrap)
+		d := w.diagnose().Nodes[2]
+		same(t, "subjects", []string{d.Client.Subject, d.Serving.Subject}, []string{"system:node:n2", "system:node:n2"})
+		w.clean("n1", original)
+		w.clean("n2", clone)
+		same(t, "changes to the original", w.calls("n1: write", "cordon n1"), nil)
+	})
+}
+
+func TestDeadControlPlaneBlocksTheRun(t *testing.T) {
+	for want, damage := range map[string]func(*world){
+		"renew the control plane's certificates": func(w *world) { w.cluster.ExpireServer() },
+		"the API server could not be asked":      func(w *world) { w.hosts.Host("control").SetDown(true) },
+	} {
+		subtest(t, want, func(t *testing.T, w *world) {
+			w.join("n1", nodetest.Options{}).Expire()
+			damage(w)
+			for _, f := range []planFunc{node.PlanRebootstrap, node.PlanApprove} {
+				_, err := w.try(t.Context(), f)
+				if _, ok := errors.AsType[*keelson.BlockedError](err); !ok {
+					t.Fatalf("the error is %v", err)
+				}
+				contains(t, err.Error(), want)
+			}
+			same(t, "writes", w.calls("n1: write"), nil)
+		})
+	}
+}
