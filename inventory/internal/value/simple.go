@@ -95,7 +95,8 @@ func (s *simpleYAML) at(indicator byte) bool {
 
 // collect makes a map or a list of the entries above base.
 func (s *simpleYAML) collect(kind Kind, base int) Value {
-	fields := append([]Field(nil), s.stack[base:]...)
+	fields := make([]Field, len(s.stack)-base)
+	copy(fields, s.stack[base:])
 	s.stack = s.stack[:base]
 	if s.entries++; kind == Map && len(Unique(fields, nil)) < len(fields) {
 		return s.giveUp()

@@ -6,7 +6,6 @@ import (
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
-	"github.com/google/go-cmp/cmp/cmpopts"
 
 	"github.com/keelson/keelson/inventory/internal/source"
 )
@@ -24,11 +23,8 @@ func agrees(t testing.TB, text string) bool {
 	if err != nil || len(r.Warnings()) > 0 {
 		t.Fatalf("%q was accepted, but the library says: %v %v", text, err, r.Warnings())
 	}
-	if reflect.DeepEqual(want, []Field{got}) { // much quicker than the comparison below
-		return true
-	}
-	if diff := cmp.Diff(want, []Field{got}, cmp.AllowUnexported(Value{}), cmpopts.EquateEmpty()); diff != "" {
-		t.Fatalf("%q (-library +simple):\n%s", text, diff)
+	if !reflect.DeepEqual(want, []Field{got}) {
+		t.Fatalf("%q (-library +simple):\n%s", text, cmp.Diff(want, []Field{got}, cmp.AllowUnexported(Value{})))
 	}
 	return true
 }
