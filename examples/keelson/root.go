@@ -60,7 +60,7 @@ func (a *app) root() *cobra.Command {
 		a.inventoryCommand(),
 
 		group("certs", "Issue, audit, adopt and rotate etcd's certificates",
-			a.certsSyncCommand(), a.certsAuditCommand(), a.certsAdoptCommand()),
+			a.certsSyncCommand(), a.certsAuditCommand(), a.certsAdoptCommand(), a.certsRotateCommand()),
 
 		group("etcd", "Install, grow, upgrade and recover etcd",
 			a.etcdApplyCommand(), a.etcdRemoveCommand(), a.etcdReplaceCommand(),

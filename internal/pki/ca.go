@@ -44,6 +44,21 @@ func NewCA(certs []*x509.Certificate, key crypto.Signer) (*CA, error) {
 	return &CA{Chain: Chain(cert, certs), Key: key}, nil
 }
 
+// ParseCA reads a CA from PEM texts. That of the key may be nil.
+func ParseCA(certText, keyText []byte, passphrase string) (*CA, error) {
+	certs, err := ParseCerts(certText)
+	if err != nil {
+		return nil, err
+	}
+	var key crypto.Signer
+	if keyText != nil {
+		if key, err = ParseKey(keyText, passphrase); err != nil {
+			return nil, err
+		}
+	}
+	return NewCA(certs, key)
+}
+
 // Cert returns the certificate that signs leaves.
 func (ca *CA) Cert() *x509.Certificate { return ca.Chain[0] }
 

@@ -97,12 +97,15 @@ func (f *Folder) readBoth() (err error) {
 	return nil
 }
 
+// OldName returns the name, without ".pem", under which a replaced CA is kept.
+func OldName(ca *CA) string { return "ca-old-" + KeyID(ca.Cert()) }
+
 // Begin records the start of a rotation from old to next.
 func (f *Folder) Begin(ctx context.Context, old, next *CA, outage bool) error {
 	if f.Rotating() {
 		return errors.New("a rotation of the CA is under way")
 	}
-	r := Rotation{Phase: Trust, Outage: outage, Old: "ca-old-" + KeyID(old.Cert()), NewKey: KeyID(next.Cert())}
+	r := Rotation{Phase: Trust, Outage: outage, Old: OldName(old), NewKey: KeyID(next.Cert())}
 	if outage {
 		r.Phase = Retire
 	}

@@ -1,0 +1,528 @@
+package etcd_test
+
+import (
+	"bytes"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/keelson/keelson"
+	"github.com/keelson/keelson/certs"
+	"github.com/keelson/keelson/etcd"
+	"github.com/keelson/keelson/etcd/etcdtest"
+	"github.com/keelson/keelson/internal/pki"
+	"github.com/keelson/keelson/inventory"
+	"github.com/keelson/keelson/transport"
+	"github.com/keelson/keelson/transport/transporttest"
+)
+
+const (
+	certDir = "/etc/ssl/etcd/ssl/"
+	year    = 366 * 24 * time.Hour
+)
+
+// A rotating is a cluster with one control-plane host, "cp", whose CA is to be replaced.
+type rotating struct {
+	*world
+	opts etcd.RotateOptions
+	// oldCA and oldKey are the folder's files at the start, and oldPair is cp's.
+	oldCA, oldKey []byte
+	oldPair       tls.Certificate
+	// loaded is the CA file as each start of cp's API server found it.
+	loaded [][]byte
+}
+
+func newRotating(t testing.TB, members int) *rotating {
+	r := &rotating{world: newCluster(t, members, v36)}
+	r.hosts.Add("cp")
+	r.spec.Inventory.Hosts = append(r.spec.Inventory.Hosts, inventory.Host{Name: "cp", Roles: []inventory.Role{inventory.ControlPlane}})
+	r.apply(r.planSync())
+	r.oldCA, r.oldKey, r.oldPair = r.kept("ca.pem"), r.kept("ca-key.pem"), r.clientPair()
+	return r
+}
+
+func (r *rotating) certSpec() certs.Spec {
+	spec := r.spec.Certs
+	spec.Inventory = r.spec.Inventory
+	return spec
+}
+
+func (r *rotating) planSync() *keelson.Plan {
+	return r.planned(certs.PlanSync(r.t.Context(), r.hosts, r.certSpec()))
+}
+
+func (r *rotating) planRotation() *keelson.Plan {
+	r.t.Helper()
+	return r.planned(etcd.PlanRotateCA(r.t.Context(), r.hosts, r.spec, r.opts))
+}
+
+// kept returns a file of the PKI folder, or nil.
+func (r *rotating) kept(name string) []byte {
+	data, _ := os.ReadFile(filepath.Join(r.spec.Certs.PKI, name))
+	return data
+}
+
+func (r *rotating) held(host, name string) []byte {
+	data, err := r.host(host).ReadFile(certDir + name)
+	must(r.t, err)
+	return data
+}
+
+func (r *rotating) clientPair() tls.Certificate {
+	pair, err := tls.X509KeyPair(r.held("cp", "node-cp.pem"), r.held("cp", "node-cp-key.pem"))
+	must(r.t, err)
+	return pair
+}
+
+// startAPIServer starts or restarts cp's API server. It is a RestartClients hook.
+func (r *rotating) startAPIServer(context.Context, string) error {
+	r.loaded = append(r.loaded, r.held("cp", "ca.pem"))
+	r.host("cp").SetProcess(transport.Process{Exe: "/usr/bin/kube-apiserver",
+		Args: []string{"kube-apiserver", "--etcd-cafile=" + certDir + "ca.pem", "--etcd-certfile", certDir + "node-cp.pem"}})
+	return nil
+}
+
+// accepts reports whether a member takes a client certificate.
+func (r *rotating) accepts(host string, pair tls.Certificate) bool {
+	conn, err := r.host(host).Dial(r.host(host).Addresses()[0].String() + ":2379")
+	must(r.t, err)
+	probe, err := pki.Handshake(r.t.Context(), conn, pair)
+	must(r.t, err)
+	return probe.Rejected == nil
+}
+
+// wantRotated requires the end state of a rotation.
+func (r *rotating) wantRotated() {
+	t := r.t
+	t.Helper()
+	ca := r.kept("ca.pem")
+	if bytes.Equal(ca, r.oldCA) {
+		t.Fatal("ca.pem is the old CA")
+	}
+	for _, h := range r.spec.Inventory.Hosts {
+		if !bytes.Equal(r.held(h.Name, "ca.pem"), ca) {
+			t.Errorf("%s does not trust the new CA alone", h.Name)
+		}
+		if h.Has(inventory.Etcd) && (r.accepts(h.Name, r.oldPair) || !r.accepts(h.Name, r.clientPair())) {
+			t.Errorf("%s accepts the old pair, or not the new one", h.Name)
+		}
+	}
+	if pki.SameKey(r.oldPair.Leaf, r.clientPair().Leaf) {
+		t.Error("cp has its old key")
+	}
+	if old, _ := filepath.Glob(filepath.Join(r.spec.Certs.PKI, "ca-old-*[0-9a-f].pem")); len(old) != 1 || !bytes.Equal(r.kept(filepath.Base(old[0])), r.oldCA) ||
+		!bytes.Equal(r.kept(strings.TrimSuffix(filepath.Base(old[0]), ".pem")+"-key.pem"), r.oldKey) {
+		t.Errorf("the old pair is not kept: %v", old)
+	}
+	if r.sim.Cluster().Data["kept"] != "safe" {
+		t.Error("the data is gone")
+	}
+	if plan := r.planSync(); !plan.Empty() || plan.Err() != nil {
+		t.Errorf("a sync afterwards:\n%s", plan)
+	}
+}
+
+func (r *rotating) loseKey() {
+	must(r.t, os.Remove(filepath.Join(r.spec.Certs.PKI, "ca-key.pem")))
+	r.oldKey = nil
+}
+
+func pauses(plan *keelson.Plan) bool {
+	return slices.ContainsFunc(plan.Steps, func(s keelson.Step) bool { return s.Pause })
+}
+
+func makeCA(t testing.TB, name string) *pki.CA {
+	template, err := pki.NewCATemplate([]byte(`{"CN": "`+name+`"}`), "", 0, time.Now())
+	must(t, err)
+	ca, err := template.Make(nil)
+	must(t, err)
+	return ca
+}
+
+// etcd 11555: a CA added to the bundle was not honoured.
+func TestRotateWhileServing(t *testing.T) {
+	inBubble(t, func(t *testing.T) {
+		r := newRotating(t, 3)
+		must(t, r.startAPIServer(t.Context(), "cp"))
+		r.opts.RestartClients = r.startAPIServer
+		var plan *keelson.Plan
+		r.unchangedBy(func() { plan = r.planRotation() })
+		wantText(t, plan.String(), "etcd serves throughout", "phase trust", "phase swap", "phase retire", "cp: restart etcd's clients")
+		if pauses(plan) || r.kept("rotation.json") != nil {
+			t.Errorf("planning announced a pause, or began:\n%s", plan)
+		}
+		r.apply(plan)
+		r.wantRotated()
+		r.wantSettled(3, v36)
+		var trusted []int
+		for _, bundle := range r.loaded {
+			trusted = append(trusted, bytes.Count(bundle, []byte("BEGIN")))
+		}
+		if !slices.Equal(trusted, []int{1, 2, 2, 1}) {
+			t.Errorf("the API server started with %v CAs", trusted)
+		}
+
+		r.unchangedBy(func() { wantText(t, r.planRotation().String(), "nothing to do", "was finished on") })
+		r.opts.Again = true
+		if r.planRotation().Empty() {
+			t.Error("the option to rotate again does nothing")
+		}
+	})
+}
+
+func TestRotateWaitsForClientsThatAreRunning(t *testing.T) {
+	inBubble(t, func(t *testing.T) {
+		r := newRotating(t, 3)
+		must(t, r.startAPIServer(t.Context(), "cp"))
+		for _, phase := range []string{"trust", "swap"} {
+			plan := r.planRotation()
+			wantText(t, plan.String(), "will stop after phase "+phase)
+			r.fails(plan, "cp: kube-apiserver has not restarted since phase "+phase)
+			r.refuses(r.planRotation, "cp: kube-apiserver has not restarted since phase "+phase)
+			r.unchangedBy(func() { r.apply(r.planSync()) })
+			if !r.accepts("h1", r.oldPair) {
+				t.Errorf("after phase %s the old pair is rejected", phase)
+			}
+			must(t, r.startAPIServer(t.Context(), "cp"))
+		}
+		wantText(t, r.apply(r.planRotation()).String(), "cp: kube-apiserver still trusts the old CA")
+		r.wantRotated()
+	})
+}
+
+func TestRotateDoesNotTakeAHooksWordForIt(t *testing.T) {
+	inBubble(t, func(t *testing.T) {
+		r := newRotating(t, 1)
+		must(t, r.startAPIServer(t.Context(), "cp"))
+		r.spec.Timeouts.Start = 5 * time.Second
+		r.opts.RestartClients = func(context.Context, string) error { return nil }
+		if !pauses(r.planRotation()) {
+			t.Error("one member cannot restart without a pause")
+		}
+		r.fails(r.planRotation(), "kube-apiserver is still process")
+
+		r.opts.RestartClients = r.startAPIServer
+		r.host("cp").WriteFile("/etc/copy.pem", r.oldCA, 0o644)
+		r.host("cp").SetProcess(transport.Process{Exe: "/usr/bin/kube-apiserver", Args: []string{"kube-apiserver", "--etcd-cafile=/etc/copy.pem"}})
+		r.fails(r.planRotation(), "reads /etc/copy.pem")
+		if !pki.SameKey(r.clientPair().Leaf, r.oldPair.Leaf) {
+			t.Error("the swap began")
+		}
+	})
+}
+
+func TestRotateInStepsWithSyncsBetween(t *testing.T) {
+	inBubble(t, func(t *testing.T) {
+		r := newRotating(t, 3) // cp has the role, and no API server
+		for i, phase := range []etcd.Phase{etcd.PhaseTrust, etcd.PhaseSwap} {
+			r.opts.StopAfter = phase
+			wantText(t, r.apply(r.planRotation()).String(), "has come through phase "+string(phase))
+			r.unchangedBy(func() { r.apply(r.planRotation()) })
+			name := fmt.Sprint("w", i)
+			r.hosts.Add(name)
+			r.spec.Inventory.Hosts = append(r.spec.Inventory.Hosts, inventory.Host{Name: name, Roles: []inventory.Role{inventory.Worker}})
+			r.spec.Certs.Renew = true
+			r.apply(r.planSync())
+			r.spec.Certs.Renew = false
+			pair, err := tls.X509KeyPair(r.held(name, "node-"+name+".pem"), r.held(name, "node-"+name+"-key.pem"))
+			if must(t, err); !r.accepts("h2", pair) || bytes.Count(r.held(name, "ca.pem"), []byte("BEGIN")) != 2 {
+				t.Errorf("a worker added after phase %s is left out", phase)
+			}
+		}
+		r.opts.StopAfter = ""
+		r.apply(r.planRotation())
+		r.wantRotated()
+		r.wantSettled(3, v36)
+	})
+}
+
+func TestRotatePassesNoPhaseWhileAHostIsUnreachable(t *testing.T) {
+	inBubble(t, func(t *testing.T) {
+		r := newRotating(t, 3)
+		r.host("cp").SetDown(true)
+		r.fails(r.planRotation(), "stays in phase trust", "cp: unreachable")
+		r.host("cp").SetDown(false)
+		for _, phase := range []etcd.Phase{etcd.PhaseTrust, etcd.PhaseSwap} {
+			r.opts.StopAfter = phase
+			r.apply(r.planRotation())
+			r.opts.StopAfter = ""
+			r.host("cp").SetDown(true)
+			r.refuses(r.planRotation, "cp: unreachable", "cannot pass phase "+string(phase))
+			r.host("cp").SetDown(false)
+		}
+		r.apply(r.planRotation())
+		r.wantRotated()
+	})
+}
+
+func TestRotateWithTheOldKeyLost(t *testing.T) {
+	for name, lose := range map[string]func(*rotating){
+		"the key":    (*rotating).loseKey,
+		"the folder": func(r *rotating) { r.loseKey(); must(r.t, os.RemoveAll(r.spec.Certs.PKI)) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			inBubble(t, func(t *testing.T) {
+				r := newRotating(t, 3)
+				lose(r)
+				r.host("cp").Remove(certDir)
+				plan := r.planRotation()
+				if r.apply(plan); pauses(plan) {
+					t.Errorf("a pause was announced:\n%s", plan)
+				}
+				r.wantRotated()
+				r.wantSettled(3, v36)
+			})
+		})
+	}
+}
+
+// expireAll lets the given time pass and restarts the members, which then do not serve.
+func (r *rotating) expireAll(after time.Duration) {
+	time.Sleep(after)
+	for _, h := range r.spec.Inventory.With(inventory.Etcd) {
+		must(r.t, r.host(h.Name).Systemctl("restart", "--no-block", "etcd.service"))
+	}
+	if r.sim.Put("lost", "?") == nil {
+		r.t.Fatal("the cluster serves")
+	}
+}
+
+// openshift-ansible 5824: replacing an expired CA stalled on a restart midway.
+func TestRotateAfterExpiry(t *testing.T) {
+	for why, setup := range map[string]func(*rotating){
+		"the old CA has expired": func(r *rotating) { r.expireAll(11 * year) },
+		"no key for the old CA": func(r *rotating) {
+			r.spec.Certs.Validity, r.spec.Certs.Renew = year, true
+			r.apply(r.planSync())
+			r.spec.Certs.Renew = false
+			r.loseKey()
+			r.expireAll(2 * year)
+		},
+		"that was asked for": func(r *rotating) { r.opts.AllAtOnce = true },
+	} {
+		t.Run(why, func(t *testing.T) {
+			inBubble(t, func(t *testing.T) {
+				r := newRotating(t, 3)
+				setup(r)
+				plan := r.planRotation()
+				if wantText(t, plan.String(), "etcd will pause: ", why); !pauses(plan) {
+					t.Errorf("no step pauses:\n%s", plan)
+				}
+				r.hosts.ResetCalls()
+				r.apply(plan)
+				calls := r.hosts.Calls()
+				restart := slices.IndexFunc(calls, func(c transporttest.Call) bool { return c.Op == "run" && slices.Contains(c.Args, "restart") })
+				if slices.ContainsFunc(calls[restart:], func(c transporttest.Call) bool { return c.Op == "write" && strings.HasPrefix(c.Args[0], certDir) }) {
+					t.Error("a member restarted before every host had its files")
+				}
+				r.wantRotated()
+			})
+		})
+	}
+}
+
+func TestRotateToACAFromElsewhere(t *testing.T) {
+	for name, give := range map[string]func(*rotating, *pki.CA){
+		"files":    func(r *rotating, ca *pki.CA) { r.opts.NewKey, _ = pki.EncodeKey(ca.Key, "") },
+		"a signer": func(r *rotating, ca *pki.CA) { r.spec.Certs.Signer = ca.Key },
+		"an issuer": func(r *rotating, ca *pki.CA) {
+			r.spec.Certs.Issue = func(_ context.Context, request certs.Request) ([]byte, error) {
+				cert, err := pki.Sign(request.Template, ca.Cert(), ca.Key)
+				if err != nil {
+					return nil, err
+				}
+				return pki.EncodeCerts(cert), nil
+			}
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			inBubble(t, func(t *testing.T) {
+				r, ca := newRotating(t, 3), makeCA(t, "etcd-ca") // the old one's name
+				r.opts.NewCert, r.opts.StopAfter = pki.EncodeCerts(ca.Cert()), etcd.PhaseTrust
+				give(r, ca)
+				r.apply(r.planRotation())
+				r.opts.StopAfter = ""
+				r.apply(r.planRotation())
+				r.wantRotated()
+				r.wantSettled(3, v36)
+				if !bytes.Equal(r.kept("ca.pem"), r.opts.NewCert) || !bytes.Equal(r.kept("ca-key.pem"), r.opts.NewKey) {
+					t.Error("the folder does not hold just what was given")
+				}
+				time.Sleep(year)
+				wantText(t, r.planRotation().String(), "nothing to do")
+			})
+		})
+	}
+}
+
+func TestRotateStaticPods(t *testing.T) {
+	inBubble(t, func(t *testing.T) {
+		r := newRotating(t, 3)
+		stops := map[string]func(){}
+		restart := func(_ context.Context, host string) (err error) {
+			stops[host]()
+			p := transport.Process{Exe: "/usr/local/bin/etcd", Args: []string{"etcd"}, Container: true}
+			for name, value := range r.env(host) {
+				p.Env = append(p.Env, name+"="+value)
+			}
+			stops[host], err = r.sim.StartProcess(r.host(host), etcdtest.Release{Version: v36}, p)
+			return err
+		}
+		for _, name := range []string{"h1", "h2", "h3"} {
+			h := r.host(name)
+			stops[name] = func() { must(t, h.Systemctl("disable", "--now", "etcd.service")) }
+			must(t, restart(t.Context(), name))
+			h.WriteFile("/etc/kubernetes/manifests/etcd.yaml", []byte("kind: Pod\n"), 0o644)
+		}
+		r.sim.Forgive()
+		r.refuses(r.planRotation, "h1: etcd cannot be restarted here: it is a static pod")
+
+		r.spec.Timeouts.Start = 5 * time.Second
+		r.opts.RestartMember = func(context.Context, string) error { return nil }
+		r.fails(r.planRotation(), "has not loaded its CA file")
+		r.opts.RestartMember = restart
+		r.apply(r.planRotation())
+		r.wantRotated()
+		if harm := append(r.sim.Outages(), r.sim.Stalls()...); len(harm) > 0 {
+			t.Errorf("writes were held up: %q", harm)
+		}
+	})
+}
+
+func TestRotateRefuses(t *testing.T) {
+	for want, spoil := range map[string]func(*rotating){
+		"a rotation needs every member": func(r *rotating) { r.host("h2").SetDown(true) },
+		"installed but not running":     func(r *rotating) { must(r.t, r.host("h2").Systemctl("stop", "etcd.service")) },
+		"on no etcd host":               func(r *rotating) { r.unlist("h3") },
+		"has the old one's key":         func(r *rotating) { r.opts.NewCert, r.opts.NewKey = r.oldCA, r.oldKey },
+		"would stay with the old CA":    func(r *rotating) { r.editEnv("h1", map[string]string{"ETCD_PEER_TRUSTED_CA_FILE": "/etc/peer-ca.pem"}) },
+		"would throw the other members": func(r *rotating) { r.editEnv("h1", map[string]string{"ETCD_FORCE_NEW_CLUSTER": "true"}) },
+		"would be not yet valid":        func(r *rotating) { r.host("cp").SetSkew(-time.Hour) },
+		"not the CA to be replaced": func(r *rotating) {
+			r.host("h1").WriteFile(certDir+"ca.pem", pki.EncodeCerts(makeCA(r.t, "other").Cert()), 0o644)
+		},
+	} {
+		t.Run(want, func(t *testing.T) {
+			inBubble(t, func(t *testing.T) {
+				r := newRotating(t, 3)
+				spoil(r)
+				if r.refuses(r.planRotation, want); r.kept("rotation.json") != nil {
+					t.Error("the rotation has begun")
+				}
+			})
+		})
+	}
+}
+
+func TestRotateRefusesACAUnderTheOldOne(t *testing.T) {
+	inBubble(t, func(t *testing.T) {
+		r, lower := newRotating(t, 1), makeCA(t, "lower")
+		old, err := pki.ParseCA(r.oldCA, r.oldKey, "")
+		must(t, err)
+		cert, err := pki.Sign(lower.Cert(), old.Cert(), old.Key)
+		must(t, err)
+		r.opts.NewCert, r.spec.Certs.Signer = pki.EncodeCerts(cert, old.Cert()), lower.Key
+		r.refuses(r.planRotation, "the old certificates would stay valid")
+	})
+}
+
+func TestRotateRejectsBadInput(t *testing.T) {
+	inBubble(t, func(t *testing.T) {
+		r, other := newRotating(t, 1), makeCA(t, "other")
+		cert := pki.EncodeCerts(other.Cert())
+		for want, spoil := range map[string]func(*etcd.Spec, *etcd.RotateOptions){
+			"takes no limit":          func(s *etcd.Spec, _ *etcd.RotateOptions) { s.Limit = []string{"h1"} },
+			`unknown phase "one"`:     func(_ *etcd.Spec, o *etcd.RotateOptions) { o.StopAfter = "one" },
+			"without its certificate": func(_ *etcd.Spec, o *etcd.RotateOptions) { o.NewKey = r.oldKey },
+			"does not belong":         func(_ *etcd.Spec, o *etcd.RotateOptions) { o.NewCert, o.NewKey = cert, r.oldKey },
+			"nothing can issue":       func(_ *etcd.Spec, o *etcd.RotateOptions) { o.NewCert = cert },
+			"give the certificate":    func(s *etcd.Spec, _ *etcd.RotateOptions) { s.Certs.Signer = other.Key },
+			"cfssl configuration":     func(s *etcd.Spec, _ *etcd.RotateOptions) { s.Certs.CFSSL.Config = []byte("{") },
+		} {
+			spec, opts := r.spec, r.opts
+			spoil(&spec, &opts)
+			_, err := etcd.PlanRotateCA(t.Context(), r.hosts, spec, opts)
+			wantText(t, fmt.Sprint(err), want)
+		}
+	})
+}
+
+// scenario sweeps a rotation. Unless a pause is announced, quorum must hold and
+// the API server must be able to call every member, at every moment.
+func (r *rotating) scenario(pause bool) transporttest.Scenario {
+	must(r.t, r.startAPIServer(r.t.Context(), "cp"))
+	r.opts.RestartClients = func(ctx context.Context, host string) error {
+		return r.hosts.Do(ctx, transporttest.Call{Host: host, Op: "hook"}, func() error { return r.startAPIServer(ctx, host) })
+	}
+	verified := map[string]bool{}
+	trusts := func(bundle, leaf []byte) bool {
+		id := string(bundle) + string(leaf)
+		if !verified[id] {
+			anchors, _ := pki.ParseCerts(bundle)
+			served, _ := pki.ParseCerts(leaf)
+			verified[id] = pki.Path(served, anchors) != nil
+		}
+		return verified[id]
+	}
+	members := r.spec.Inventory.With(inventory.Etcd)
+	return transporttest.Scenario{
+		Hosts: r.hosts,
+		Run: planAndApply(func(ctx context.Context) (*keelson.Plan, error) {
+			return etcd.PlanRotateCA(ctx, r.hosts, r.spec, r.opts)
+		}),
+		Check: func() error {
+			if outages := r.sim.Outages(); !pause && len(outages) > 0 {
+				return fmt.Errorf("quorum was lost: %q", outages)
+			}
+			keys := []string{string(r.held("cp", "node-cp-key.pem"))}
+			for _, h := range members {
+				keys = append(keys, string(r.held(h.Name, "member-"+h.Name+"-key.pem")))
+				if !r.opts.AllAtOnce && (!trusts(r.loaded[len(r.loaded)-1], r.held(h.Name, "member-"+h.Name+".pem")) || !trusts(r.held(h.Name, "ca.pem"), r.held("cp", "node-cp.pem"))) {
+					return errors.New("the API server cannot call " + h.Name)
+				}
+			}
+			if slices.Sort(keys); len(slices.Compact(keys)) != len(members)+1 {
+				return errors.New("two hosts have one key")
+			}
+			return nil
+		},
+		State: func() string {
+			files, _ := filepath.Glob(filepath.Join(r.spec.Certs.PKI, "ca*"))
+			old, _ := filepath.Glob(filepath.Join(r.spec.Certs.PKI, "ca-old-*-key.pem"))
+			state := fmt.Sprint(len(files), len(old) == 1 && bytes.Equal(r.kept(filepath.Base(old[0])), r.oldKey), r.sim.Cluster().Data)
+			for _, h := range members {
+				state += fmt.Sprint(" ", bytes.Equal(r.held(h.Name, "ca.pem"), r.kept("ca.pem")))
+			}
+			if bytes.Equal(r.kept("ca.pem"), r.oldCA) {
+				return state
+			}
+			for _, h := range members {
+				state += fmt.Sprint(" ", r.accepts(h.Name, r.clientPair()), r.accepts(h.Name, r.oldPair))
+			}
+			return state
+		},
+	}
+}
+
+func TestSweepRotation(t *testing.T) {
+	inBubble(t, func(t *testing.T) {
+		transporttest.Sweep(t, func(t testing.TB) transporttest.Scenario { return newRotating(t, 3).scenario(false) })
+	})
+}
+
+func TestSweepRotationAllAtOnce(t *testing.T) {
+	inBubble(t, func(t *testing.T) {
+		transporttest.Sweep(t, func(t testing.TB) transporttest.Scenario {
+			r := newRotating(t, 2)
+			r.opts.AllAtOnce = true
+			return r.scenario(true)
+		})
+	})
+}
