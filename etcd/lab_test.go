@@ -4,6 +4,7 @@ package etcd_test
 
 import (
 	"context"
+	"crypto/tls"
 	"fmt"
 	"net"
 	"slices"
@@ -33,6 +34,8 @@ type labCluster struct {
 	hosts []*lab.Host
 	tr    transport.Transport
 	spec  etcd.Spec
+	// tls, if set, is what clients use in place of a certificate of the controller's.
+	tls *tls.Config
 }
 
 // bootCluster boots n empty hosts, all listed as etcd hosts.
@@ -161,6 +164,9 @@ func (c *labCluster) client(hosts ...*lab.Host) *clientv3.Client {
 	certSpec.Inventory = c.spec.Inventory
 	config, err := certs.ClientTLS(c.t.Context(), c.tr, certSpec, "root")
 	must(c.t, err)
+	if c.tls != nil {
+		config = c.tls
+	}
 	var endpoints []string
 	for _, h := range hosts {
 		endpoints = append(endpoints, "https://"+h.HostPort(2379))
