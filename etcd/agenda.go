@@ -125,13 +125,14 @@ func (c *cluster) plan(ctx context.Context, a *agenda) (*keelson.Plan, error) {
 // CA may be new, or no member may have run until now.
 func (c *cluster) applyCerts(plan *keelson.Plan) work {
 	return func(ctx context.Context, run *job.Run) error {
-		if plan == nil && c.api.tls != nil {
+		if plan == nil {
+			if c.api.tls == nil {
+				_ = c.signIn(ctx) // the first call reports it, unless the work replaces an expired CA
+			}
 			return nil
 		}
-		if plan != nil {
-			if err := run.Apply(ctx, plan); err != nil {
-				return err
-			}
+		if err := run.Apply(ctx, plan); err != nil {
+			return err
 		}
 		return c.signIn(ctx)
 	}

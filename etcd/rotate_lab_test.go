@@ -7,6 +7,7 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -176,8 +177,12 @@ func TestLabCertificatesExpire(t *testing.T) {
 			defer cancel()
 			conn, err := h.Dial(ctx, "tcp", c.hosts[0].HostPort(2380))
 			must(t, err)
-			probe, err := pki.Handshake(ctx, conn, pair)
-			return errors.Join(err, probe.Rejected)
+			defer func() { _ = conn.Close() }()
+			defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+			peer := tls.Client(conn, &tls.Config{Certificates: []tls.Certificate{pair}, InsecureSkipVerify: true})
+			fmt.Fprint(peer, "GET /members HTTP/1.0\r\n\r\n")
+			_, err = bufio.NewReader(peer).ReadByte()
+			return err
 		}
 		if must(t, call("member")); call("admin") == nil {
 			t.Error("the peer port answers a client certificate")
