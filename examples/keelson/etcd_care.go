@@ -78,7 +78,6 @@ named with --gone.`,
 		opts.File = args[0]
 		return etcd.PlanRestore(ctx, t.transport, spec, opts)
 	})
-	flags.register(cmd)
 	flags.registerInstall(cmd)
 	f := cmd.Flags()
 	f.StringVar(&flags.given.Version, "version", "", "run etcd `X.Y.Z` (default: what the hosts have,\nelse a release that fits the snapshot)")
