@@ -27,6 +27,10 @@ type Scenario struct {
 	State func() string
 	// Between, if set, runs before the second run, to let time pass for example.
 	Between func()
+	// Only, if set, chooses the calls at which faults are placed, for a workflow
+	// that polls too much to try them all. It is asked about each call of the run
+	// with no fault, in order.
+	Only func(Call) bool
 }
 
 // Sweep proves that a workflow survives a fault at any of its calls. It runs
@@ -52,6 +56,7 @@ func Sweep(t testing.TB, setup func(t testing.TB) Scenario) int {
 	var want string
 	clean := &trial{}
 	err := clean.in(t, setup, func(s Scenario) error {
+		clean.only = s.Only
 		err := clean.run(t.Context(), s)
 		want = s.State()
 		return err
@@ -101,6 +106,7 @@ type point struct {
 type trial struct {
 	at    point
 	fault fault
+	only  func(Call) bool
 
 	mu     sync.Mutex
 	counts map[point]int
@@ -171,7 +177,9 @@ func (tr *trial) intercept(call Call, act func() error) error {
 	tr.mu.Lock()
 	tr.counts[p]++
 	p.count = tr.counts[p]
-	tr.points = append(tr.points, p)
+	if tr.only == nil || tr.only(call) {
+		tr.points = append(tr.points, p)
+	}
 	dead, here, cancel := tr.dead, p == tr.at && !tr.dead, tr.cancel
 	if here {
 		tr.hit, tr.dead = &call, tr.fault == killed
