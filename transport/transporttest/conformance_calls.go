@@ -49,7 +49,7 @@ func (s suite) programs() {
 	s.require(exit != nil && exit.Host == s.Host && exit.Code == 1 && strings.Contains(exit.Stderr, "missing") &&
 		strings.TrimSpace(stderr.String()) == exit.Stderr, "cat of a missing file gave %q, %v", &stderr, err)
 
-	for program, code := range map[string]int{"false": 1, "no-such-program": 127, s.at(oddName): 126} {
+	for program, code := range map[string]int{"false": 1, s.at("no-such-program"): 127, s.at(oddName): 126} {
 		exit, _ := errors.AsType[*transport.ExitError](s.tr.Run(ctx, s.Host, transport.Cmd{Args: []string{program}}))
 		s.require(exit != nil && exit.Code == code, "%s gave %v, want status %d", program, exit, code)
 	}
