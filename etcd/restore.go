@@ -53,14 +53,13 @@ func PlanRestore(ctx context.Context, tr transport.Transport, spec Spec, opts Re
 		return nil, err
 	}
 	defer c.api.close()
-	c.findFormerHosts(ctx)
 	r, a := &restore{cluster: c, opts: opts}, newAgenda("etcd restore")
-	r.sortHosts(a)
 	if r.snapshot, err = VerifySnapshot(ctx, opts.File); err != nil {
 		a.block("", err.Error(), "")
 		return c.plan(ctx, a)
 	}
-	if !r.chooseVersion(a) {
+	r.findOldMembers(ctx)
+	if r.sortHosts(a); !r.chooseVersion(a) {
 		return c.plan(ctx, a)
 	}
 	r.describeMembers(a)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"net/netip"
 	"slices"
 	"strings"
@@ -15,26 +16,61 @@ import (
 	"github.com/keelson/keelson/transport"
 )
 
-// findFormerHosts adds to the state the hosts that run a member but have lost the
-// etcd role, so that they can be stopped.
-func (c *cluster) findFormerHosts(ctx context.Context) {
+// findOldMembers adds to the state the hosts that run an old member but have lost
+// the etcd role, so that they can be stopped. etcd's member list says which those
+// are. If no member gives it, the hosts' settings and the snapshot have to do.
+func (r *restore) findOldMembers(ctx context.Context) {
+	s := r.state
+	r.insistOnList(ctx)
+	if len(s.Members) == 0 {
+		r.addHostsAt(ctx, slices.Concat(slices.Collect(maps.Keys(r.foundingPeers())), r.snapshot.PeerURLs))
+	}
+	var urls []string
+	for _, m := range filter(s.Members, func(m *Member) bool { return m.Host == "" }) {
+		urls = append(urls, m.PeerURLs...)
+	}
+	r.addHostsAt(ctx, urls)
+}
+
+// insistOnList asks again if members run and none gave its list, lest one lost
+// reply hide an old member. It does not wait: they may never answer.
+func (r *restore) insistOnList(ctx context.Context) {
+	if len(r.state.Members) == 0 && slices.ContainsFunc(r.state.Hosts, (*Host).running) && r.signIn(ctx) == nil {
+		r.ask(ctx)
+	}
+}
+
+// foundingPeers maps the peer URLs in the hosts' initial-cluster settings to names.
+func (r *restore) foundingPeers() map[string]string {
+	peers := map[string]string{}
+	for _, h := range filter(r.state.Hosts, (*Host).Installed) {
+		for _, entry := range splitList(h.stored()[envInitialCluster]) {
+			name, url, _ := strings.Cut(entry, "=")
+			peers[url] = name
+		}
+	}
+	return peers
+}
+
+// addHostsAt reads the inventory's other hosts that have one of the peer URLs.
+func (r *restore) addHostsAt(ctx context.Context, urls []string) {
 	var found []*Host
-	for _, listed := range c.spec.Inventory.Hosts {
+	for _, listed := range r.spec.Inventory.Hosts {
 		h := &Host{Name: listed.Name, hostFacts: &hostFacts{listed: listed}}
-		runsHere := func(m *Member) bool { return m.Host == "" && m.hasPeerURL(c.knownPeerURLs(h)) }
-		if !listed.Has(inventory.Etcd) && slices.ContainsFunc(c.state.Members, runsHere) {
+		if r.state.host(h.Name) == nil && slices.ContainsFunc(r.knownPeerURLs(h), func(u string) bool { return slices.Contains(urls, u) }) {
 			found = append(found, h)
 		}
 	}
-	if len(found) == 0 {
-		return
-	}
 	_ = eachHost(found, func(h *Host) error {
-		h.Err = c.inspectHost(ctx, h)
+		h.Err = r.inspectHost(ctx, h)
 		return nil
 	})
-	c.state.Hosts = append(c.state.Hosts, found...)
-	c.ask(ctx)
+	r.state.Hosts = append(r.state.Hosts, found...)
+	if len(found) > 0 && slices.ContainsFunc(r.state.Hosts, (*Host).running) {
+		_ = r.signIn(ctx) // each member reports the failure as its own
+		r.ask(ctx)
+		r.insistOnList(ctx)
+	}
 }
 
 func (r *restore) namedGone(names ...string) bool {
@@ -65,7 +101,7 @@ func (r *restore) sortHosts(a *agenda) {
 			a.warn(h.Name, stayAway, wipeFirst)
 		case h.Err != nil:
 			a.block(h.Name, h.Err.Error(), "bring it back so that its etcd can be stopped, or name it as gone")
-		case gone && h.vacant():
+		case (gone || !h.listed.Has(inventory.Etcd)) && h.vacant():
 		case !r.spec.mayChange(h.Name):
 			a.block(h.Name, "it is outside the limit, and a restore changes every member", "widen the limit")
 		case h.frozen != "":
@@ -92,7 +128,16 @@ func (r *restore) sortHosts(a *agenda) {
 		case gone:
 			a.warn(m.label(), stayAway, wipeFirst)
 		default:
-			a.block("", fmt.Sprintf("the old member %s is on no host of the inventory, so it cannot be stopped", m.describe()), "list its host, or name it as gone")
+			a.block("", fmt.Sprintf("the old member %s is on no known host, so it cannot be stopped", m.describe()), "list its host with its address, or name "+m.label()+" as gone")
+		}
+	}
+	// A cut restore has been through this already, perhaps with a better list.
+	if len(s.Members) == 0 && !slices.ContainsFunc(s.Hosts, func(h *Host) bool { return h.Unfinished == jobRestore }) {
+		peers := r.foundingPeers()
+		for _, u := range filter(slices.Sorted(maps.Keys(peers)), func(u string) bool { return !slices.Contains(known, u) }) {
+			if known = append(known, u, peers[u]); !r.namedGone(u, peers[u]) {
+				a.block("", fmt.Sprintf("no member gives the member list, and the hosts' settings name %s at %s, which is on no host of the inventory", peers[u], u), "list its host, or name it as gone")
+			}
 		}
 	}
 	if len(runOn) >= quorum(len(s.voters())) {
@@ -226,7 +271,7 @@ func (r *restore) refuseClashes(a *agenda) {
 			fresh = append(fresh, m.newcomer)
 			continue
 		}
-		after := *h
+		after := Host{EnvFile: h.EnvFile, hostFacts: new(*h.hostFacts)}
 		after.file = h.file.with(m.env)
 		if why := after.unsafeToRestart(); why != "" {
 			a.block(h.Name, why, "correct its settings")

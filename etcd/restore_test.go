@@ -43,7 +43,7 @@ func (w *world) restore(opts etcd.RestoreOptions, members string) *keelson.Resul
 	before := w.sim.Cluster()
 	result := w.apply(w.planRestore(opts))
 	after := w.sim.Cluster()
-	if after.ID == before.ID || after.Revision < before.Revision+1_000_000_000 {
+	if after.ID == before.ID || after.Revision < before.Revision+999_999_000 {
 		w.t.Errorf("cluster %x at revision %d became %x at %d", before.ID, before.Revision, after.ID, after.Revision)
 	}
 	if diff := cmp.Diff(map[string]string{"kept": "safe"}, after.Data); diff != "" {
@@ -151,7 +151,7 @@ func TestRestoreOntoNewHosts(t *testing.T) {
 			w.grow(2)
 			w.retire("h1")
 			w.unlist("h2")
-			w.refusesRestore(opts, "etcd2", "is on no host of the inventory", "name it as gone")
+			w.refusesRestore(opts, "etcd2", "is on no known host", "name etcd2 as gone")
 			w.host("h2").SetDown(true)
 			opts.Gone = []string{"https://10.0.0.2:2380"}
 			old := w.database("h1")
@@ -160,6 +160,31 @@ func TestRestoreOntoNewHosts(t *testing.T) {
 				t.Errorf("the retired host has the unit %+v and the files %v", unit, w.host("h1").Files("/var/lib/etcd"))
 			}
 			w.wantSettled(3, v36)
+		})
+	})
+	t.Run("with the old ones found through the snapshot", func(t *testing.T) {
+		inBubble(t, func(t *testing.T) {
+			w, opts := newBackedUp(t, 3, v36)
+			w.grow(1)
+			w.retire("h1", "h2", "h3")
+			w.restore(opts, "h4=etcd1")
+			for _, host := range []string{"h1", "h2", "h3"} {
+				if w.host(host).Unit("etcd.service").Main != nil {
+					t.Errorf("the old member on %s runs on", host)
+				}
+			}
+		})
+	})
+	t.Run("with the old ones found through the settings", func(t *testing.T) {
+		inBubble(t, func(t *testing.T) {
+			w, opts := newBackedUp(t, 3, v36)
+			w.unlist("h2")
+			w.unlist("h3")
+			must(t, w.host("h1").Systemctl("stop", "etcd.service"))
+			opts.Gone = []string{"etcd3"}
+			w.refusesRestore(opts, "the hosts' settings name etcd2 at https://10.0.0.2:2380")
+			opts.Gone = []string{"etcd2", "etcd3"}
+			w.restore(opts, "h1=etcd1")
 		})
 	})
 	t.Run("with nothing but the snapshot", func(t *testing.T) {

@@ -16,7 +16,7 @@ import (
 func TestEtcdCareCommands(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		hosts := transporttest.New("a", "b", "c")
-		sim, o := etcdtest.New(t, hosts), newOperator(t, hosts, "[etcd]\na\nb\nc\n")
+		sim, o := etcdtest.New(t, hosts), newOperator(t, hosts, "[etcd]\na ansible_host=10.0.0.1\nb ansible_host=10.0.0.2\nc ansible_host=10.0.0.3\n")
 		run := func(status int, args, says string) string {
 			t.Helper()
 			out, errOut := o.run(status, append([]string{"etcd"}, strings.Fields(args)...)...)
