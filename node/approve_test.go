@@ -91,6 +91,18 @@ func TestForgeryWithTheSharedToken(t *testing.T) {
 		w.fail(node.PlanRebootstrap, "both claim to be the kubelet's")
 		same(t, "approvals", w.calls("approve"), nil)
 	})
+	// This is the gap that the manual describes.
+	subtest(t, "background, with no request of the kubelet's", func(t *testing.T, w *world) {
+		k := w.join("n1", nodetest.Options{Layout: layout("openshift3")})
+		k.Expire()
+		w.after("n1: run systemctl start", func() {
+			w.edit("n1", layout("openshift3").Bootstrap, ":6443", ":6444")
+			k.SetCrash(nil)
+			w.cluster.DenyPending()
+			forge(w)()
+		})
+		contains(t, w.fail(node.PlanRebootstrap, "the host does not hold its certificate").String(), openshift3User+" as stolen")
+	})
 	subtest(t, "background, long after the kubelet's", func(t *testing.T, w *world) {
 		k := w.join("n1", nodetest.Options{Layout: layout("openshift3")})
 		k.Expire()

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"net/netip"
 	"slices"
 	"strings"
 	"time"
@@ -43,6 +44,11 @@ func assess(h *Host, info ClusterInfo, spec Spec) *assessment {
 		a.add(Unknown, fmt.Sprintf("%s is a %s, not a kubeconfig", h.Layout.Kubeconfig, k), "name the layout that the host has")
 		return a
 	}
+	if h.elsewhere(info) {
+		a.add(Unknown, fmt.Sprintf("the host seems to belong to another cluster than the one at %s", endpoint{Server: info.Server}.shown()),
+			"use a kubeconfig for the host's cluster, with the CA that signed "+h.Server)
+		return a
+	}
 	a.checkSurroundings(spec)
 	if h.live.usesCertificate() {
 		a.checkClient(info, spec)
@@ -55,6 +61,21 @@ func assess(h *Host, info ClusterInfo, spec Spec) *assessment {
 	a.checkLeftovers()
 	return a
 }
+
+// elsewhere reports a host whose API server is not the one that we asked. To the
+// wrong cluster every healthy node looks as if its CA had been replaced.
+func (h *Host) elsewhere(info ClusterInfo) bool {
+	if !h.asked || h.bootstrapper != "" || h.client.usable(h.now()) && !h.clientRejected {
+		return false
+	}
+	known := slices.ContainsFunc(h.Status.Addresses, h.owns)
+	if len(h.probe.chain) == 0 || len(info.CA) == 0 {
+		return h.clientRejected && !known
+	}
+	return h.probe.distrusts(info.CA) && (h.clientRejected || !known)
+}
+
+func (h *Host) owns(addr netip.Addr) bool { return hasAddress(h.addresses, addr) }
 
 func remedyUnknown(err error) string {
 	switch {

@@ -15,7 +15,7 @@ import (
 // obtain approves the kubelet's request of one kind, unless someone else does so
 // first, and waits until the host holds the certificate.
 func (r *repair) obtain(ctx context.Context, k kind) error {
-	w := &watch{repair: r, kind: k}
+	w := &watch{repair: r, kind: k, looked: time.Now()}
 	err := job.Wait(ctx, r.spec.Timeout, w.poll)
 	for _, line := range describeRefusals(w.refusals) {
 		r.run.Note(keelson.Note{Host: r.Name, Text: line})
@@ -57,8 +57,13 @@ func (w *watch) poll(ctx context.Context) error {
 	}
 	requests = slices.DeleteFunc(slices.Clone(requests), func(r request) bool { return w.earlier[r.UID] || r.kind() != w.kind })
 	// Asking the API server is cheap and reading the host is not.
-	if len(requests) == 0 && time.Since(w.looked) < time.Second {
-		return errNoRequest
+	if time.Since(w.looked) < 3*time.Second {
+		if len(requests) == 0 {
+			return errNoRequest
+		}
+		if w.approved != nil && slices.ContainsFunc(requests, func(r request) bool { return r.UID == w.approved.UID && r.Approved && !r.Issued }) {
+			return w.approved.unsigned()
+		}
 	}
 	w.looked = time.Now()
 	now, err := w.reread(ctx, w.tr, w.Layout.store(w.kind)...)
@@ -75,6 +80,7 @@ func (w *watch) poll(ctx context.Context) error {
 	})
 
 	if w.renewed(now, w.kind) {
+		w.started = now.Started
 		w.astray = w.approved != nil && !w.approved.holds(now.stored(w.kind).leaf())
 		return nil
 	}
@@ -89,7 +95,7 @@ func (w *watch) poll(ctx context.Context) error {
 	case r.Issued:
 		return fmt.Errorf("CSR %s was issued, but the host does not hold its certificate", r.Name)
 	case r.Approved:
-		return fmt.Errorf("CSR %s was approved, but no signer has issued it; %s", r.Name, remedySigner)
+		return r.unsigned()
 	}
 	// If another approver came first, this fails and the next poll sees why.
 	w.approved = r
@@ -97,6 +103,10 @@ func (w *watch) poll(ctx context.Context) error {
 		return fmt.Errorf("approving CSR %s: %w", r.Name, err)
 	}
 	w.run.Info(w.Name, "approved CSR "+r.Name)
+	return r.unsigned()
+}
+
+func (r *request) unsigned() error {
 	return fmt.Errorf("CSR %s was approved, but no signer has issued it; %s", r.Name, remedySigner)
 }
 
@@ -110,14 +120,13 @@ func (r *repair) renewed(now *Host, k kind) bool {
 // awaitHealth waits for proof that the running kubelet works in both directions:
 // it has told the API server that it is Ready, and it answers the API server.
 func (r *repair) awaitHealth(ctx context.Context) error {
-	var started time.Time
 	return job.Wait(ctx, r.spec.Timeout, func(ctx context.Context) error {
-		if started.IsZero() {
+		if r.started.IsZero() {
 			now, err := r.reread(ctx, r.tr)
 			if err != nil {
 				return err
 			}
-			if started = now.Started; started.IsZero() {
+			if r.started = now.Started; r.started.IsZero() {
 				return errors.New(now.unitState())
 			}
 		}
@@ -128,7 +137,7 @@ func (r *repair) awaitHealth(ctx context.Context) error {
 		case !status.Registered:
 			return fmt.Errorf("the kubelet has not registered node %s", r.Node)
 		// Both times are by the host's clock. A heartbeat is cut to the second.
-		case status.Heartbeat.Before(started.Add(-100 * time.Millisecond).Truncate(time.Second)):
+		case status.Heartbeat.Before(r.started.Add(-100 * time.Millisecond).Truncate(time.Second)):
 			return errors.New("the kubelet has not posted its status since it started")
 		case !status.Ready:
 			return fmt.Errorf("the node is not Ready: %s", status.Message)

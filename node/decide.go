@@ -3,7 +3,6 @@ package node
 import (
 	"cmp"
 	"fmt"
-	"net/netip"
 	"slices"
 
 	"github.com/keelson/keelson"
@@ -130,7 +129,7 @@ func (c *cure) obstacle() *keelson.Note {
 		return &keelson.Note{Host: c.Name, Text: fmt.Sprintf(format, args...), Remedy: remedy}
 	}
 	// A cloned host carries the certificate, and so the name, of its original.
-	if own := c.Status.Addresses; c.Status.Ready && len(own) > 0 && !slices.ContainsFunc(own, func(a netip.Addr) bool { return hasAddress(c.addresses, a) }) {
+	if own := c.Status.Addresses; c.Status.Ready && len(own) > 0 && !slices.ContainsFunc(own, c.owns) {
 		return refuse("give the node's name", "node %s is Ready at %v, which is not this host", c.Node, own)
 	}
 	if !c.restarts() {

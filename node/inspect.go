@@ -146,7 +146,7 @@ func inspect(ctx context.Context, tr transport.Transport, spec Spec, hosts []inv
 		}
 		if s.ClusterErr == nil {
 			h.requests = requests[h.Node]
-			if err := h.ask(ctx, spec); err != nil {
+			if err := h.ask(ctx, spec, s.info); err != nil {
 				h.Err = fmt.Errorf("%s: asking the API server about node %s: %w", h.Name, h.Node, err)
 			}
 		}
@@ -173,7 +173,7 @@ func (h *Host) findServer(ctx context.Context, tr transport.Transport, spec Spec
 }
 
 // ask fills in what only the API server knows.
-func (h *Host) ask(ctx context.Context, spec Spec) (err error) {
+func (h *Host) ask(ctx context.Context, spec Spec, info ClusterInfo) (err error) {
 	if h.Status, err = spec.Cluster.Node(ctx, h.Node); err != nil {
 		return err
 	}
@@ -182,7 +182,8 @@ func (h *Host) ask(ctx context.Context, spec Spec) (err error) {
 	if usable && h.Status.Registered && !h.Started.IsZero() {
 		h.health = healthz(ctx, spec.Cluster, h.Node)
 	}
-	if usable && (h.health != nil || !h.Status.Ready) {
+	// A healthy node of this name may be another cluster's, so a doubt about the server counts too.
+	if usable && (h.health != nil || !h.Status.Ready || h.probe.distrusts(info.CA)) {
 		_, err := spec.Cluster.Authorize(ctx, h.client.credential)
 		if h.clientRejected = errors.Is(err, ErrRejected); err != nil && !refused(err) {
 			return err

@@ -129,6 +129,25 @@ func TestCloneGetsItsOwnCertificates(t *testing.T) {
 	})
 }
 
+func TestKubeconfigOfAnotherClusterChangesNothing(t *testing.T) {
+	for _, name := range []string{"healthy", "expired", "a twin", "no forwarding"} {
+		subtest(t, name, func(t *testing.T, w *world) {
+			k, other := w.join("n1", nodetest.Options{}), newWorld(t)
+			switch name {
+			case "expired":
+				k.Expire()
+			case "a twin": // with the same name and address
+				other.join("n1", nodetest.Options{})
+			case "no forwarding":
+				w.forbidForwarding()
+			}
+			w.spec.Cluster = other.cluster
+			w.fail(node.PlanRebootstrap, "n1: the host seems to belong to another cluster")
+			same(t, "changes", append(w.calls("n1: write", "n1: run systemctl"), other.calls("cordon", "new-token")...), nil)
+		})
+	}
+}
+
 func TestDeadControlPlaneBlocksTheRun(t *testing.T) {
 	for want, damage := range map[string]func(*world){
 		"renew the control plane's certificates": func(w *world) { w.cluster.ExpireServer() },

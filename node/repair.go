@@ -34,6 +34,8 @@ type repair struct {
 	backupPath string
 	// earlier holds the UIDs of the requests from before our restart.
 	earlier map[string]bool
+	// started is when the kubelet that is to be judged started, once that has been seen.
+	started time.Time
 
 	// Each of these is set before the call that may make it true, since a call
 	// that fails may still have had its effect.
@@ -187,26 +189,28 @@ func (r *repair) snapshot(ctx context.Context) (*Host, error) {
 	return now, nil
 }
 
+// vacate goes by the node's status now, since a plan may have waited for its turn.
 func (r *repair) vacate(ctx context.Context) error {
-	// This is asked for even if the plan saw a cordon, which may be gone by now.
-	r.cordoned = true
-	if err := r.run.Change(r.Name, actionCordon, func() error { return r.setCordon(ctx, true) }); err != nil {
-		return err
-	}
-	if !r.working() {
-		return nil
-	}
-	return r.run.Change(r.Name, actionDrain, func() error {
-		status, err := r.spec.Cluster.Node(ctx, r.Node)
-		if err != nil {
+	var status Status
+	err := r.run.Change(r.Name, actionCordon, func() (err error) {
+		if status, err = r.spec.Cluster.Node(ctx, r.Node); err != nil {
 			return err
 		}
-		if !status.Ready {
-			r.run.Info(r.Name, "the node is no longer Ready, so it is not drained")
+		if status.Cordoned && !status.Marked {
+			r.run.Info(r.Name, "someone else has cordoned the node, so it will stay cordoned")
 			return nil
 		}
-		return r.spec.Cluster.Drain(ctx, r.Node, r.spec.Drain)
+		r.cordoned = true
+		return r.setCordon(ctx, true)
 	})
+	if err != nil || !r.working() {
+		return err
+	}
+	if !status.Ready {
+		r.run.Info(r.Name, "the node is no longer Ready, so it is not drained")
+		return nil
+	}
+	return r.run.Change(r.Name, actionDrain, func() error { return r.spec.Cluster.Drain(ctx, r.Node, r.spec.Drain) })
 }
 
 func (r *repair) setCordon(ctx context.Context, on bool) error {
