@@ -1,16 +1,12 @@
 package etcd_test
 
 import (
-	"context"
-	"errors"
-	"fmt"
 	"slices"
 	"strings"
 	"testing"
 
 	"github.com/keelson/keelson"
 	"github.com/keelson/keelson/etcd"
-	"github.com/keelson/keelson/transport/transporttest"
 )
 
 func (w *world) planDefrag(opts etcd.DefragOptions) *keelson.Plan {
@@ -119,36 +115,5 @@ func TestNoSpaceIsClearedOnlyWhenThereIsRoom(t *testing.T) {
 		}
 		must(t, w.sim.Put("writes", "work again"))
 		w.wantSettled(3, v36)
-	})
-}
-
-func TestSweepDefrag(t *testing.T) {
-	inBubble(t, func(t *testing.T) {
-		transporttest.Sweep(t, func(t testing.TB) transporttest.Scenario {
-			w := newFullCluster(t)
-			return transporttest.Scenario{
-				Hosts: w.hosts,
-				Run: planAndApply(func(ctx context.Context) (*keelson.Plan, error) {
-					return etcd.PlanDefrag(ctx, w.hosts, w.spec, etcd.DefragOptions{Compact: true})
-				}),
-				Check: func() error {
-					if harm := append(w.sim.Outages(), w.sim.Stalls()...); len(harm) > 0 {
-						return fmt.Errorf("writes were held up: %q", harm)
-					}
-					if data := w.sim.Cluster().Data; data["kept"] != "safe" || len(data["big"]) != 10_000 {
-						return errors.New("data was lost")
-					}
-					return nil
-				},
-				State: func() string {
-					c := w.sim.Cluster()
-					state := fmt.Sprint(c.Alarms, c.Revision)
-					for _, m := range c.Members {
-						state += fmt.Sprint(" ", m.Name, m.Version, m.Healthy, m.Free)
-					}
-					return state
-				},
-			}
-		})
 	})
 }

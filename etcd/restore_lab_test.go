@@ -201,3 +201,42 @@ func TestLabRestoreOnEveryVersion(t *testing.T) {
 	h.Reboot(t)
 	c.wantRestored(map[string]string{lab.Etcd34: "was here"}, last, h)
 }
+
+// The command is killed with the old cluster stopped and the data half swapped.
+// The next run is cancelled once its cluster serves, and the third keeps that one.
+func TestLabACutRestoreIsFinished(t *testing.T) {
+	t.Parallel()
+	c := bootCluster(t, 3, lab.Options{})
+	c.spec.Settings = nil
+	c.bringTo(lab.Etcd37)
+	c.put(c.hosts[0], "k", "v")
+	file := filepath.Join(t.TempDir(), "backup.db")
+	keelsonSays := func(args ...string) string {
+		t.Helper()
+		out, err := c.lab.Keelson(t, args...).CombinedOutput()
+		if t.Logf("\n%s", out); err != nil {
+			t.Fatal(err)
+		}
+		return string(out)
+	}
+	wantText(t, keelsonSays("etcd", "snapshot", file), "revision 2")
+	last := c.put(c.hosts[0], "after", "the snapshot")
+	c.killAfter([]string{"put the restored data in place"}, "etcd", "restore", "--yes", file)
+	c.hosts[1].Reboot(t)
+	wantText(t, fmt.Sprint(c.plan().Err()), "a restore was cut short")
+
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	_, err := c.planRestore(etcd.RestoreOptions{File: file}).Apply(ctx, keelson.ApplyOptions{OnEvent: func(e keelson.Event) {
+		if e.Action == "check the new cluster" {
+			cancel()
+		}
+	}})
+	wantText(t, fmt.Sprint(err), "the restore is not finished")
+	c.put(c.hosts[2], "taken", "by the new cluster")
+
+	wantText(t, keelsonSays("etcd", "restore", "--yes", file), "finish the restore", "restart every kube-apiserver")
+	c.wantRestored(map[string]string{"k": "v", "taken": "by the new cluster"}, last, c.hosts...)
+	c.wantSettled(3, lab.Etcd37)
+	wantText(t, keelsonSays("etcd", "status"), "can take 1 failure")
+}
