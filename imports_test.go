@@ -85,12 +85,11 @@ func checkLibrary(t *testing.T, pkg string, allowed, deps []string) {
 	}
 }
 
-// checkExample holds the examples to the public API. The builder of etcd's
-// archives is no part of a workflow.
+// checkExample holds the examples to the public API.
 func checkExample(t *testing.T, pkg string, imports []string) {
 	t.Helper()
 	for _, dep := range imports {
-		if name, ours := relative(dep); ours && isInternal(name) && name != "internal/etcdbuild" {
+		if name, ours := relative(dep); ours && isInternal(name) {
 			t.Errorf("%s imports %s", pkg, name)
 		}
 	}
