@@ -1,6 +1,7 @@
 package etcd
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -66,29 +67,31 @@ func (c *cluster) handOver(ctx context.Context, run *job.Run, id ID, ready func(
 		if err := ready(); err != nil {
 			return err
 		}
-		m := c.state.member(id)
-		heirs := c.state.healthyVoters(m)
-		if m == nil || !m.Leader || len(heirs) == 0 {
-			return nil
-		}
-		// Writes wait while the heir catches up, so take the one furthest ahead.
-		heir := heirs[0]
-		for _, o := range heirs {
-			if o.RaftIndex > heir.RaftIndex {
-				heir = o
-			}
-		}
-		run.Info(m.Host, "handing the leadership to "+heir.label())
-		err := c.api.call(ctx, m.at, func(ctx context.Context, conn *grpc.ClientConn) error {
-			_, err := pb.NewMaintenanceClient(conn).MoveLeader(ctx, &pb.MoveLeaderRequest{TargetID: uint64(heir.ID)})
-			return err
-		})
-		if denied(err) {
-			return job.Final(err)
-		}
-		// Whatever the reply, the members are asked again.
-		return errors.Join(fmt.Errorf("%s still leads", m.label()), err)
+		return c.stepDown(ctx, run, c.state.member(id))
 	})
+}
+
+// stepDown returns nil if the state shows that a member does not lead, or has no
+// heir. Otherwise it asks the member to hand over, and returns a reason to look again.
+func (c *cluster) stepDown(ctx context.Context, run *job.Run, m *Member) error {
+	heirs := c.state.healthyVoters(m)
+	switch leader := c.state.leader(); {
+	case leader == nil:
+		return errors.New("no leader answers") // and the silent one may be m
+	case leader != m || len(heirs) == 0:
+		return nil
+	}
+	// Writes wait while the heir catches up, so take the one furthest ahead.
+	heir := slices.MaxFunc(heirs, func(a, b *Member) int { return cmp.Compare(a.RaftIndex, b.RaftIndex) })
+	run.Info(m.Host, "handing the leadership to "+heir.label())
+	err := c.api.call(ctx, m.at, func(ctx context.Context, conn *grpc.ClientConn) error {
+		_, err := pb.NewMaintenanceClient(conn).MoveLeader(ctx, &pb.MoveLeaderRequest{TargetID: uint64(heir.ID)})
+		return err
+	})
+	if denied(err) {
+		return job.Final(err)
+	}
+	return errors.Join(fmt.Errorf("%s still leads", m.label()), err)
 }
 
 // A crashError says that a member's process ended.

@@ -106,10 +106,6 @@ func (c *cluster) promote(ctx context.Context, run *job.Run, h *Host, id ID) err
 
 // removeMember takes a member off the list, if the rest hold a quorum.
 func (c *cluster) removeMember(ctx context.Context, run *job.Run, host string, id ID) error {
-	safe := func() error { return c.state.survivesRemoval(c.state.member(id)) }
-	if err := c.handOver(ctx, run, id, safe); err != nil {
-		return err
-	}
 	return c.changeMembers(ctx, run, host, func() bool {
 		gone := c.state.member(id) == nil
 		if gone {
@@ -117,7 +113,11 @@ func (c *cluster) removeMember(ctx context.Context, run *job.Run, host string, i
 		}
 		return gone
 	}, func(ctx context.Context, api pb.ClusterClient) error {
-		if err := safe(); err != nil {
+		m := c.state.member(id)
+		if err := c.state.survivesRemoval(m); err != nil {
+			return err
+		}
+		if err := c.stepDown(ctx, run, m); err != nil {
 			return err
 		}
 		_, err := api.MemberRemove(ctx, &pb.MemberRemoveRequest{ID: uint64(id)})

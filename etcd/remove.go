@@ -60,6 +60,8 @@ func (c *cluster) decideRemove(a *agenda, name string) {
 		return
 	case h != nil && !c.spec.mayChange(h.Name):
 		a.block(h.Name, "it is outside the limit", "widen the limit")
+	case h != nil && h.Err != nil && !errors.Is(h.Err, transport.ErrUnreachable):
+		a.block(h.Name, h.Err.Error(), "try again; to remove the member without clearing its host, take the host out of the inventory")
 	case h != nil && h.OtherCluster != 0:
 		a.block(h.Name, c.twoClusters(h), "check the inventory; if this host lost its data and began anew, replace it")
 	case m == nil && h.Unfinished != jobRemove && c.refuseUnmatched(a, h):

@@ -9,6 +9,7 @@ import (
 
 	"github.com/keelson/keelson"
 	"github.com/keelson/keelson/etcd"
+	"github.com/keelson/keelson/etcd/etcdtest"
 	"github.com/keelson/keelson/transport/transporttest"
 )
 
@@ -71,37 +72,38 @@ func (w *world) describe() string {
 }
 
 func TestSweep(t *testing.T) {
+	archives := etcdtest.Archives(t, v35, v36, v37)
 	apply := func(w *world) transporttest.Scenario {
 		return w.scenario(func(ctx context.Context) (*keelson.Plan, error) { return etcd.PlanCluster(ctx, w.hosts, w.spec) })
 	}
 	for name, setup := range map[string]func(testing.TB) transporttest.Scenario{
 		"install": func(t testing.TB) transporttest.Scenario {
-			w := newWorld(t, 3)
+			w := newWorldWith(t, 3, archives)
 			w.spec.Version = v36
 			return apply(w)
 		},
 		"upgrade": func(t testing.TB) transporttest.Scenario {
-			w := newCluster(t, 3, v35)
+			w := newWorldWith(t, 3, archives).installed(v35)
 			w.spec.Version, w.spec.Settings = v36, map[string]string{"snapshot-count": "9"}
 			return apply(w)
 		},
 		"downgrade": func(t testing.TB) transporttest.Scenario {
-			w := newCluster(t, 3, v37)
+			w := newWorldWith(t, 3, archives).installed(v37)
 			w.spec.Version, w.spec.Downgrade = v36, true
 			return apply(w)
 		},
 		"grow": func(t testing.TB) transporttest.Scenario {
-			w := newCluster(t, 1, v36)
+			w := newWorldWith(t, 1, archives).installed(v36)
 			w.grow(2)
 			return apply(w)
 		},
 		"remove": func(t testing.TB) transporttest.Scenario {
-			w := newCluster(t, 3, v36)
+			w := newWorldWith(t, 3, archives).installed(v36)
 			must(t, w.sim.SetLeader("h2"))
 			return w.scenario(func(ctx context.Context) (*keelson.Plan, error) { return etcd.PlanRemove(ctx, w.hosts, w.spec, "h2") })
 		},
 		"replace": func(t testing.TB) transporttest.Scenario {
-			w := newCluster(t, 3, v36)
+			w := newWorldWith(t, 3, archives).installed(v36)
 			must(t, w.host("h1").Systemctl("stop", "etcd"))
 			return w.scenario(func(ctx context.Context) (*keelson.Plan, error) {
 				return etcd.PlanReplace(ctx, w.hosts, w.spec, "h1", etcd.ReplaceOptions{})

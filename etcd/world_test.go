@@ -10,6 +10,7 @@ import (
 	"strings"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 
@@ -48,12 +49,20 @@ func inBubble(t *testing.T, test func(t *testing.T)) {
 // every version at hand.
 func newWorld(t testing.TB, n int) *world {
 	t.Helper()
+	return newWorldWith(t, n, etcdtest.Archives(t, v34, v35, v36, v37))
+}
+
+// newWorldWith is newWorld with a folder of archives, which worlds may share.
+func newWorldWith(t testing.TB, n int, archives string) *world {
+	t.Helper()
 	w := &world{t: t, hosts: transporttest.New()}
 	w.sim = etcdtest.New(t, w.hosts)
 	w.spec = etcd.Spec{
 		Inventory: &inventory.Inventory{},
 		Certs:     certs.Spec{PKI: filepath.Join(scratchDir(t), "pki")},
-		Artifacts: etcd.Artifacts{Dir: etcdtest.Archives(t, v34, v35, v36, v37)},
+		Artifacts: etcd.Artifacts{Dir: archives},
+		// Simulated members answer at once, so longer waits would only add polls.
+		Timeouts: etcd.Timeouts{Request: time.Second, Start: 5 * time.Second},
 	}
 	w.grow(n)
 	return w
@@ -71,10 +80,15 @@ func scratchDir(t testing.TB) string {
 // newCluster returns a world with n members that hold one key.
 func newCluster(t testing.TB, n int, version string) *world {
 	t.Helper()
-	w := newWorld(t, n)
+	return newWorld(t, n).installed(version)
+}
+
+// installed installs a version and writes the key.
+func (w *world) installed(version string) *world {
+	w.t.Helper()
 	w.spec.Version = version
 	w.apply(w.plan())
-	must(t, w.sim.Put("kept", "safe"))
+	must(w.t, w.sim.Put("kept", "safe"))
 	w.sim.Forgive()
 	return w
 }
