@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
+	"path"
 	"slices"
 
 	"github.com/keelson/keelson/certs"
@@ -32,6 +33,8 @@ type cluster struct {
 	spec  Spec // completed
 	api   *client
 	state *State
+	// given is the paths as the caller gave them.
+	given Paths
 	// subject names the host that is being removed or replaced, if any. Where
 	// hosts disagree on what the cluster is, it has no say.
 	subject string
@@ -50,11 +53,12 @@ func openFor(ctx context.Context, tr transport.Transport, spec Spec, subject str
 	if tr == nil {
 		return nil, errors.New("no transport was given")
 	}
+	given := spec.Paths
 	spec, err := spec.complete()
 	if err != nil {
 		return nil, err
 	}
-	c := &cluster{tr: tr, spec: spec, state: &State{}, subject: subject}
+	c := &cluster{tr: tr, spec: spec, given: given, state: &State{}, subject: subject}
 	c.api = &client{tr: tr, timeout: spec.Timeouts.Request, tlsErr: certs.ErrNoCA, links: map[endpoint]*link{}}
 	for _, h := range spec.Inventory.Hosts {
 		if h.Has(inventory.Etcd) || h.Name == subject {
@@ -65,6 +69,7 @@ func openFor(ctx context.Context, tr transport.Transport, spec Spec, subject str
 		h.Err = c.inspectHost(ctx, h)
 		return nil
 	})
+	c.followPaths(ctx)
 	if slices.ContainsFunc(c.state.Hosts, (*Host).running) {
 		_ = c.signIn(ctx) // each member reports the failure as its own
 		c.ask(ctx)
@@ -75,6 +80,28 @@ func openFor(ctx context.Context, tr transport.Transport, spec Spec, subject str
 	}
 	c.roster = c.state.ids()
 	return c, nil
+}
+
+// followPaths makes hosts with no etcd keep its program and data where all the
+// running members do, unless the caller chose. Those hosts are read again, as old
+// data may lie there.
+func (c *cluster) followPaths(ctx context.Context) {
+	running := filter(c.state.Hosts, func(h *Host) bool { return h.running() && h.frozen == "" })
+	follow := func(given string, chosen *string, of func(*Host) string) {
+		if given == "" && len(running) > 0 && !slices.ContainsFunc(running, func(h *Host) bool { return of(h) != of(running[0]) }) {
+			*chosen = of(running[0])
+		}
+	}
+	before := c.spec.Paths
+	follow(c.given.BinDir, &c.spec.Paths.BinDir, func(h *Host) string { return path.Dir(h.Program) })
+	follow(c.given.DataDir, &c.spec.Paths.DataDir, func(h *Host) string { return h.DataDir })
+	if c.spec.Paths == before {
+		return
+	}
+	_ = eachHost(filter(c.reachable(), func(h *Host) bool { return !h.running() }), func(h *Host) error {
+		h.Err = c.inspectHost(ctx, h)
+		return nil
+	})
 }
 
 // signIn gives the client a fresh certificate. It must not overlap with calls.

@@ -81,8 +81,9 @@ type HostSpec struct {
 }
 
 // Paths are places on a host. A member that exists keeps the program and the
-// data that its unit and its settings name. The paths of certificates and of the
-// environment file, and the unit's name, belong to the [certs.Layout].
+// data that its unit and its settings name, and where all running members agree,
+// those are the defaults for a new one. The paths of certificates and of
+// the environment file, and the unit's name, belong to the [certs.Layout].
 type Paths struct {
 	// BinDir holds etcd, etcdctl and etcdutl: /usr/local/bin if empty.
 	BinDir string
