@@ -13,7 +13,6 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/keelson/keelson"
 	"github.com/keelson/keelson/internal/job"
 )
 
@@ -139,82 +138,5 @@ func (s *State) survivesRemoval(m *Member) error {
 		}
 		return fmt.Errorf("that would break the quorum: the %d voters left need %d to serve, and %d would (not %s)", len(rest), quorum(len(rest)), healthy, strings.Join(down, ", "))
 	}
-	return nil
-}
-
-// join makes a newcomer a voting member, on a host with no data. It leaves the
-// record open.
-func (c *cluster) join(ctx context.Context, run *job.Run, n newcomer, rec record) error {
-	h := n.host
-	rec.Name, rec.PeerURLs = n.name(), n.peerURLs()
-	var id ID
-	err := run.Change(h.Name, "add a learner", func() (err error) {
-		if err := c.awaitHealthy(ctx); err != nil {
-			return err
-		}
-		if err := c.openRecord(ctx, h, rec); err != nil {
-			return err
-		}
-		if id, err = c.addLearner(ctx, run, n); err != nil {
-			return err
-		}
-		// It will ask any voter for the list, and exit if it is not on it yet.
-		return c.awaitHealthy(ctx)
-	})
-	if err != nil {
-		return err
-	}
-	err = run.Change(h.Name, "install etcd "+n.version, func() error {
-		peers := map[string]string{envInitialCluster: c.state.peerList(id, n.name()), envClusterState: "existing"}
-		if err := c.layDown(ctx, n, rec, peers); err != nil {
-			return err
-		}
-		if err := c.startService(ctx, h); err != nil {
-			return err
-		}
-		return c.failedStart(ctx, h, c.awaitUp(ctx, h, 0, n.version))
-	})
-	if err != nil {
-		return err
-	}
-	return run.Change(h.Name, "promote the learner", func() error { return c.promote(ctx, run, h, id) })
-}
-
-// peerList returns the initial cluster for a member that is about to start. Only
-// its own name matters to etcd, but two that are alike would count as one member.
-func (s *State) peerList(self ID, name string) string {
-	var peers []string
-	used := map[string]bool{name: true, "": true}
-	for _, m := range s.Members {
-		label := m.Name
-		switch {
-		case m.ID == self:
-			label = name
-		case used[label]:
-			label = m.ID.String()
-		}
-		used[label] = true
-		for _, u := range m.PeerURLs {
-			peers = append(peers, label+"="+u)
-		}
-	}
-	return strings.Join(peers, ",")
-}
-
-func (n newcomer) joinStep(reason string) keelson.Step {
-	return keelson.Step{
-		Host:    n.host.Name,
-		Action:  fmt.Sprintf("install etcd %s, add it as the learner %s and promote it", n.version, n.name()),
-		Reason:  reason,
-		Details: n.details(),
-	}
-}
-
-// tellClients notes that the endpoints have changed.
-func (c *cluster) tellClients(_ context.Context, run *job.Run) error {
-	run.Note(keelson.Note{
-		Text:   "the client URLs are now " + strings.Join(c.state.Endpoints(), ","),
-		Remedy: "give them to etcd's clients, such as kube-apiserver's --etcd-servers, which do not find out by themselves",
-	})
 	return nil
 }

@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -255,6 +256,21 @@ func TestRemove(t *testing.T) {
 		w.apply(w.remove("h3")())
 		w.unlist("h3")
 		w.wantSettled(3, v36)
+	})
+}
+
+func TestALeaderThatMissesOneCallStillHandsOver(t *testing.T) {
+	inBubble(t, func(t *testing.T) {
+		w := newCluster(t, 3, v36)
+		must(t, w.sim.SetLeader("h2"))
+		plan := w.remove("h2")()
+		var failed atomic.Bool
+		w.hosts.Intercept(transporttest.FailBefore(func(c transporttest.Call) bool {
+			return c.Host == "h2" && c.Op == "etcd Status" && !failed.Swap(true)
+		}))
+		w.apply(plan)
+		w.unlist("h2")
+		w.wantSettled(2, v36)
 	})
 }
 

@@ -1,8 +1,13 @@
+//go:build lab
+
+// These need no lab, but are too slow for every run of the tests.
+
 package etcd_test
 
 import (
 	"context"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -30,7 +35,23 @@ func (w *world) scenario(plan func(context.Context) (*keelson.Plan, error)) tran
 			return w.foreignKey()
 		},
 		State: w.describe,
+		Only:  worthAFault,
 	}
+}
+
+// worthAFault chooses the calls that leave a mark on a host or the cluster. With
+// KEELSON_SWEEP=all it chooses every call, which takes several minutes.
+func worthAFault(c transporttest.Call) bool {
+	args := strings.Join(c.Args, " ")
+	switch {
+	case os.Getenv("KEELSON_SWEEP") == "all":
+		return true
+	case c.Op == "write":
+		return !strings.Contains(args, ".lock") && !strings.Contains(args, "v2-check")
+	case c.Op == "run":
+		return strings.HasPrefix(args, "systemctl") && !strings.Contains(args, "reset-failed")
+	}
+	return slices.Contains([]string{"etcd MemberAdd", "etcd MemberPromote", "etcd MemberRemove", "etcd MoveLeader", "etcd Downgrade"}, c.Op)
 }
 
 // foreignKey reports a key on a host other than its own.

@@ -160,6 +160,39 @@ func TestSettingsThatTheUnitGives(t *testing.T) {
 	})
 }
 
+func TestMembersThatAreNotOursToChange(t *testing.T) {
+	for want, edit := range map[string]func(unit, env string) (string, string){
+		"it serves without TLS": func(unit, env string) (string, string) {
+			var plain []string
+			for line := range strings.Lines(strings.ReplaceAll(env, "https://", "http://")) {
+				if !strings.Contains(line, "_FILE=") && !strings.Contains(line, "CERT_AUTH") {
+					plain = append(plain, line)
+				}
+			}
+			return unit, strings.Join(plain, "")
+		},
+		"it takes its settings from /etc/etcd.yml": func(unit, env string) (string, string) { return unit, env + "ETCD_CONFIG_FILE=/etc/etcd.yml\n" },
+		"its unit starts it through /bin/bash": func(unit, env string) (string, string) {
+			return strings.Replace(unit, "ExecStart=", "ExecStart=/bin/bash -c ", 1), env
+		},
+	} {
+		t.Run(want, func(t *testing.T) {
+			inBubble(t, func(t *testing.T) {
+				w := certified(t, "kubespray")
+				for i, h := range w.hosts.All() {
+					unit, env := edit(foreignUnit, installers()[0].env(w.spec.Certs.Layout, w.spec.Inventory.Hosts, i))
+					h.WriteFile("/usr/local/bin/etcd", etcdtest.Release{Version: v35}.Program("etcd"), 0o755)
+					h.WriteFile("/etc/etcd.env", []byte(env), 0o640)
+					h.WriteFile("/etc/systemd/system/etcd.service", []byte(strings.Replace(unit, "Restart=always", "", 1)), 0o644)
+					must(t, h.Systemctl("daemon-reload"))
+					_ = h.Systemctl("start", "etcd") // the simulator runs only the first
+				}
+				w.refuses(w.plan, "h1: etcd cannot be changed here: "+want)
+			})
+		})
+	}
+}
+
 func TestStaticPodsAndContainersAreOnlyRead(t *testing.T) {
 	for runtime, file := range map[etcd.Runtime][2]string{
 		etcd.StaticPod: {"/etc/kubernetes/manifests/etcd.yaml", "kind: Pod\n"},
