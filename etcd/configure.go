@@ -86,10 +86,15 @@ func (c *cluster) configure(h *Host, env map[string]string, version string) (map
 			}
 		}
 	}
-	if gates := wanted[featureGates]; gates != "" && own[featureGates] == "" {
+	if gates := wanted[featureGates]; gates != "" {
 		wanted[featureGates] = mergeGates(env[featureGates], gates)
 	}
 	env, changes := translate(overlay(env, wanted))
+	// A translation may have brought back what the caller removes.
+	maps.DeleteFunc(env, func(name, _ string) bool {
+		value, named := own[name]
+		return named && value == "" && wanted[name] == ""
+	})
 	if needsUnsupportedArch(version, h.Arch) {
 		env[envUnsupportedArch] = h.Arch
 	}
