@@ -51,7 +51,7 @@ type watch struct {
 }
 
 func (w *watch) poll(ctx context.Context) error {
-	requests, err := w.session.requests(ctx, w.Node)
+	requests, err := w.listRequests(ctx, w.Node)
 	if err != nil {
 		return err
 	}

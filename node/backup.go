@@ -64,6 +64,15 @@ func (b backup) find(file string) *entry {
 	return nil
 }
 
+// same compares all but the time. A kubelet writes its kubeconfig anew with the
+// same content, so the content alone does not tell.
+func (e *entry) same(other entry) bool {
+	if e.link != "" || other.link != "" {
+		return e.link == other.link
+	}
+	return e.mode == other.mode && e.owner == other.owner && e.group == other.group && bytes.Equal(e.data, other.data)
+}
+
 func (b backup) archive() ([]byte, error) {
 	var buf bytes.Buffer
 	w := tar.NewWriter(&buf)
@@ -142,7 +151,7 @@ func (b backup) restore(l Layout, now backup) []transport.File {
 	var changes []transport.File
 	for _, e := range b {
 		switch have := now.find(e.path); {
-		case have != nil && have.link == e.link && (e.link != "" || bytes.Equal(have.data, e.data)):
+		case have != nil && have.same(e):
 		case e.link != "":
 			changes = append(changes, transport.File{Path: e.path, Kind: transport.Symlink, Target: e.link})
 		default:

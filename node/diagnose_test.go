@@ -12,9 +12,9 @@ import (
 	"github.com/keelson/keelson/node/nodetest"
 )
 
-// swapKey leaves a host's certificate beside a key that is not its own.
-func swapKey(w *world, host, file string) {
-	h := w.hosts.Host(host)
+// swapKey leaves a certificate of n1's beside a key that is not its own.
+func swapKey(w *world, file string) {
+	h := w.hosts.Host("n1")
 	other := map[string]string{clientPEM: servingPEM, servingPEM: clientPEM}[file]
 	const keyStart = "-----BEGIN EC"
 	cert, _, _ := strings.Cut(string(must(h.ReadFile(file))), keyStart)
@@ -41,7 +41,7 @@ func TestDiagnose(t *testing.T) {
 			P{node.ClientExpired, node.ServingExpired}, P{node.ClientExpired, node.ServingExpired}, "unable to load bootstrap kubeconfig"},
 		{"missing", nodetest.Options{}, func(w *world, _ *nodetest.Kubelet) { w.hosts.Host("n1").Remove("/var/lib/kubelet/pki") },
 			P{node.ClientMissing, node.ServingMissing}, P{node.ClientMissing, node.ServingMissing}, "no client certificate in " + clientPEM},
-		{"client key mismatch", nodetest.Options{}, func(w *world, _ *nodetest.Kubelet) { swapKey(w, "n1", clientPEM) },
+		{"client key mismatch", nodetest.Options{}, func(w *world, _ *nodetest.Kubelet) { swapKey(w, clientPEM) },
 			P{node.KeyMismatch}, P{node.KeyMismatch}, "does not go with its key"},
 		{"replaced CA", nodetest.Options{}, func(w *world, _ *nodetest.Kubelet) { w.cluster.ReplaceCA() },
 			P{node.ReplacedCA, node.ReplacedCA}, P{node.ReplacedCA}, "no longer trusts"},

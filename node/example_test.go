@@ -3,7 +3,6 @@ package node_test
 import (
 	"context"
 	"fmt"
-	"log"
 	"time"
 
 	"github.com/keelson/keelson"
@@ -26,7 +25,8 @@ func Example() {
 		Cluster:   cluster,
 	})
 	if err != nil {
-		log.Fatal(err)
+		fmt.Println(err)
+		return
 	}
 	for _, step := range plan.Steps {
 		fmt.Println(step.Action)
@@ -55,7 +55,8 @@ func ExampleDiagnose() {
 		Cluster:   cluster,
 	})
 	if err != nil {
-		log.Fatal(err)
+		fmt.Println(err)
+		return
 	}
 	for _, f := range report.Nodes[0].Findings {
 		fmt.Printf("%s: %s\n", f.Problem, f.Remedy)

@@ -70,7 +70,7 @@ func TestRepairedMeansThatAProxiedRequestArrives(t *testing.T) {
 			same(t, "cordoned", k.Status().Cordoned, true)
 		})
 	}
-	subtest(t, "Ready from before the restart", func(t *testing.T, w *world) {
+	subtest(t, "Ready from before the restart", func(_ *testing.T, w *world) {
 		k := w.join("n1", nodetest.Options{})
 		w.spec.IncludeHealthy = true
 		w.spec.Cluster = answering{w.cluster, "ok", k.Status().Heartbeat}

@@ -136,26 +136,31 @@ func inspect(ctx context.Context, tr transport.Transport, spec Spec, hosts []inv
 			clusterOffset: offset,
 			hasToken:      slices.Contains(s.info.TokenHosts, hosts[i].Name),
 		}}
-		if h.Err = h.read(ctx, tr, spec); h.Err != nil {
-			return nil
-		}
-		h.Skew = h.clockOffset - offset
-		h.findServer(ctx, tr, spec, s.info)
-		if h.Started.IsZero() && h.client.usable(h.now()) {
-			h.lastLog = lastComplaint(ctx, tr, h)
-		}
-		if s.ClusterErr == nil {
-			h.requests = requests[h.Node]
-			if err := h.ask(ctx, spec, s.info); err != nil {
-				h.Err = fmt.Errorf("%s: asking the API server about node %s: %w", h.Name, h.Node, err)
-			}
-		}
+		h.Err = h.inspect(ctx, tr, spec, s, requests)
 		return nil
 	})
 	if ctx.Err() != nil {
 		return nil, context.Cause(ctx)
 	}
 	return s, nil
+}
+
+func (h *Host) inspect(ctx context.Context, tr transport.Transport, spec Spec, s *State, requests map[string][]request) error {
+	if err := h.read(ctx, tr, spec); err != nil {
+		return err
+	}
+	h.Skew = h.clockOffset - h.clusterOffset
+	h.findServer(ctx, tr, spec, s.info)
+	if h.Started.IsZero() && h.client.usable(h.now()) {
+		h.lastLog = lastComplaint(ctx, tr, h)
+	}
+	if s.ClusterErr == nil {
+		h.requests = requests[h.Node]
+		if err := h.ask(ctx, spec, s.info); err != nil {
+			return fmt.Errorf("%s: asking the API server about node %s: %w", h.Name, h.Node, err)
+		}
+	}
+	return nil
 }
 
 // findServer works out which URL the kubelet uses, and tries it from the host.

@@ -266,7 +266,7 @@ func labKilled(t *testing.T, s *site) {
 	cmd := s.lab.Keelson(t, "node", "rebootstrap", "--yes")
 	progress := bufio.NewScanner(must(cmd.StderrPipe()))
 	must(0, cmd.Start())
-	for progress.Scan() && !strings.Contains(progress.Text(), "bootstrap the kubelet again") {
+	for progress.Scan() && !strings.Contains(progress.Text(), "bootstrap the kubelet again: done") {
 		t.Log(progress.Text())
 	}
 	_, _ = cmd.Process.Kill(), cmd.Wait()

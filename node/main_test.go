@@ -173,8 +173,9 @@ func (w *world) files(host string) map[string]string {
 	return files
 }
 
-func (w *world) backups(host string) []string {
-	names := slices.Sorted(maps.Keys(w.hosts.Host(host).Files(stateDir)))
+// backups lists those on n1.
+func (w *world) backups() []string {
+	names := slices.Sorted(maps.Keys(w.hosts.Host("n1").Files(stateDir)))
 	return slices.DeleteFunc(names, func(name string) bool { return !strings.HasSuffix(name, ".tar") })
 }
 

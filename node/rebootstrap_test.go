@@ -65,9 +65,9 @@ func TestSmallestCure(t *testing.T) {
 			[]string{prove, backUp, cordon, again, client, uncordon}},
 		{"expired, with the cluster approving", nodetest.Options{}, func(w *world, k *nodetest.Kubelet) { w.cluster.SetAutoApprove(true); k.Expire() },
 			[]string{prove, backUp, cordon, again, client, serving, uncordon}},
-		{"only the client key is wrong", nodetest.Options{}, func(w *world, _ *nodetest.Kubelet) { swapKey(w, "n1", clientPEM) },
+		{"only the client key is wrong", nodetest.Options{}, func(w *world, _ *nodetest.Kubelet) { swapKey(w, clientPEM) },
 			[]string{prove, backUp, cordon, again, client, uncordon}},
-		{"only the serving key is wrong", nodetest.Options{}, func(w *world, _ *nodetest.Kubelet) { swapKey(w, "n1", servingPEM) },
+		{"only the serving key is wrong", nodetest.Options{}, func(w *world, _ *nodetest.Kubelet) { swapKey(w, servingPEM) },
 			[]string{backUp, "restart the kubelet without its serving certificate", serving}},
 		{"near expiry, not rotating", nodetest.Options{Blocking: true, SelfSigned: true}, func(_ *world, k *nodetest.Kubelet) { k.SetExpiry(time.Now().AddDate(0, 0, 9)) },
 			[]string{prove, backUp, cordon, drain, again, client, uncordon}},
@@ -117,7 +117,7 @@ func (w *world) forbidForwarding() {
 }
 
 func TestReplacedCAWithNoForwarding(t *testing.T) {
-	simulate(t, func(t *testing.T, w *world) {
+	simulate(t, func(_ *testing.T, w *world) {
 		k := w.join("n1", nodetest.Options{})
 		w.cluster.ReplaceCA()
 		w.forbidForwarding()
@@ -150,7 +150,7 @@ func TestBootstrapCredential(t *testing.T) {
 		w.fail(node.PlanRebootstrap, "refused", "does not recognise")
 		same(t, "writes", w.calls("n1: write"), nil)
 	})
-	subtest(t, "a new one that is refused for a moment", func(t *testing.T, w *world) {
+	subtest(t, "a new one that is refused for a moment", func(_ *testing.T, w *world) {
 		k := w.join("n1", nodetest.Options{})
 		k.Expire()
 		known := time.Now().Add(time.Second)
@@ -258,7 +258,7 @@ func TestBackups(t *testing.T) {
 		k.Expire()
 		w.spec.BackupDir = filepath.Join(t.TempDir(), "new", "backups")
 		result := w.run(node.PlanRebootstrap)
-		h, backup := w.hosts.Host("n1"), w.backups("n1")[0]
+		h, backup := w.hosts.Host("n1"), w.backups()[0]
 		contains(t, result.String(), backup)
 		same(t, "modes on the host", []fs.FileMode{h.Stat(stateDir).Mode.Perm(), h.Stat(backup).Mode}, []fs.FileMode{0o700, 0o600})
 		file := filepath.Join(w.spec.BackupDir, "n1-"+filepath.Base(backup))

@@ -39,7 +39,7 @@ func TestHostsThatAreSkipped(t *testing.T) {
 			k.Expire()
 			w.hosts.Host("n1").SetSkew(time.Hour)
 		}, "ahead of the API server's"},
-		{"down for another reason", "n1", func(w *world, k *nodetest.Kubelet) {
+		{"down for another reason", "n1", func(_ *world, k *nodetest.Kubelet) {
 			k.ExpireServing()
 			k.SetCrash(errors.New("swap is on"))
 		}, "swap is on"},
@@ -83,7 +83,7 @@ func TestHostsThatAreSkipped(t *testing.T) {
 }
 
 func TestControlPlaneHostThatCanBootstrapIsRepaired(t *testing.T) {
-	simulate(t, func(t *testing.T, w *world) {
+	simulate(t, func(_ *testing.T, w *world) {
 		k := w.join("control", nodetest.Options{})
 		k.Expire()
 		w.run(node.PlanRebootstrap)

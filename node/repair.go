@@ -83,6 +83,11 @@ func (r *repair) mend(ctx context.Context) (err error) {
 
 // prepare does all that comes before the kubelet asks for certificates.
 func (r *repair) prepare(ctx context.Context) error {
+	if r.bootstraps() && r.marker.present() {
+		if err := r.run.Check(r.Name, "look at the earlier repair", func() error { return r.catchUp(ctx) }); err != nil {
+			return err
+		}
+	}
 	if !r.restarts() {
 		if !r.marker.present() || !r.Started.IsZero() {
 			return nil
@@ -104,6 +109,20 @@ func (r *repair) prepare(ctx context.Context) error {
 		}
 	}
 	return r.run.Change(r.Name, r.actionRestart(), func() error { return r.restart(ctx) })
+}
+
+// catchUp drops the bootstrap from the cure if the one that a cut run began has
+// succeeded since the plan was made, as it can while that run's lock lapses.
+func (r *repair) catchUp(ctx context.Context) error {
+	now, err := r.snapshot(ctx)
+	if err != nil || !r.renewed(now, client) {
+		return err
+	}
+	r.replace, r.await, r.Started = nil, nil, now.Started
+	if r.settings.servingCSR && !now.serving.usable(r.now()) {
+		r.await = []kind{serving}
+	}
+	return nil
 }
 
 func (r *repair) getCredential(ctx context.Context) (err error) {

@@ -27,7 +27,7 @@ func TestFailureBeforeANewCertificatePutsTheFilesBack(t *testing.T) {
 				}
 				h := w.hosts.Host("n1")
 				for file, info := range h.Files("/") {
-					if strings.Contains(file, "kubelet-client-2") {
+					if strings.Contains(file, "kubelet-client-2") || file == liveConfig {
 						h.WriteFile(file, info.Data, 0o640)
 						h.Chown(file, "kube", "1234")
 					}
@@ -44,7 +44,7 @@ func TestFailureBeforeANewCertificatePutsTheFilesBack(t *testing.T) {
 				w.cluster.SetSigner(true)
 				w.run(node.PlanRebootstrap)
 				w.clean("n1", k)
-				same(t, "backups", len(w.backups("n1")), 2)
+				same(t, "backups", len(w.backups()), 2)
 			})
 		}
 	}
@@ -160,8 +160,24 @@ func TestRerunDoesNotRenewTwice(t *testing.T) {
 	})
 }
 
-func TestKubeletLeftStoppedIsStarted(t *testing.T) {
+func TestCertificateThatArrivesBeforeTheRerunIsKept(t *testing.T) {
 	simulate(t, func(t *testing.T, w *world) {
+		k := w.join("n1", nodetest.Options{})
+		k.Expire()
+		w.kill("n1: run systemctl start")
+		p := w.plan(node.PlanRebootstrap)
+		w.cluster.SetAutoApprove(true) // while the dead run's lock lapses
+		w.hosts.ResetCalls()
+		if _, err := w.apply(t.Context(), p); err != nil {
+			t.Fatal(err)
+		}
+		w.clean("n1", k)
+		same(t, "restarts", w.calls("n1: run systemctl"), nil)
+	})
+}
+
+func TestKubeletLeftStoppedIsStarted(t *testing.T) {
+	simulate(t, func(_ *testing.T, w *world) {
 		k := w.join("n1", nodetest.Options{})
 		w.spec.IncludeHealthy = true
 		w.kill("n1: run systemctl stop")

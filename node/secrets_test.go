@@ -48,7 +48,7 @@ func (s *transcript) show(values ...any) {
 func (s *transcript) leaks() []string {
 	var leaks []string
 	for secret := range s.secrets {
-		decimal := strings.Trim(fmt.Sprint([]byte(secret)), "[]")
+		decimal := strings.Trim(fmt.Sprintf("%d", []byte(secret)), "[]")
 		for _, form := range []string{secret, decimal, base64.RawStdEncoding.EncodeToString([]byte(secret))} {
 			if strings.Contains(s.String(), form) {
 				leaks = append(leaks, secret)

@@ -34,7 +34,7 @@ func (s *session) each(ctx context.Context, cures []*cure, limit int) error {
 		c := cures[i]
 		if s.failed.Load() || ctx.Err() != nil {
 			s.run.Note(keelson.Note{Host: c.Name, Text: "not tried, because the run stopped", Remedy: "run again"})
-			return nil
+			return nil //nolint:nilerr // The cause is reported once, by apply.
 		}
 		err := (&repair{session: s, cure: c}).do(ctx)
 		if err != nil {
@@ -63,8 +63,8 @@ func (s *session) persist(ctx context.Context, call func(context.Context) error)
 	})
 }
 
-// requests returns the CSRs that name a node.
-func (s *session) requests(ctx context.Context, node string) ([]request, error) {
+// listRequests returns the CSRs that name a node.
+func (s *session) listRequests(ctx context.Context, node string) ([]request, error) {
 	all, err, _ := s.listing.Do("", func() (any, error) {
 		csrs, err := s.spec.Cluster.CSRs(ctx)
 		return byNode(csrs), err

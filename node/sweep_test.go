@@ -53,7 +53,7 @@ func scenario(t testing.TB, f planFunc, opts nodetest.Options, damage func(*worl
 				if now, _ := h.ReadFile(name); bytes.Equal(now, data) {
 					continue
 				}
-				if !slices.ContainsFunc(w.backups("n1"), func(backup string) bool { return bytes.Contains(must(h.ReadFile(backup)), data) }) {
+				if !slices.ContainsFunc(w.backups(), func(backup string) bool { return bytes.Contains(must(h.ReadFile(backup)), data) }) {
 					return fmt.Errorf("%s is neither in place nor in a backup", name)
 				}
 				delete(old, name) // Nothing removes a backup, which the end state shows.
@@ -63,7 +63,7 @@ func scenario(t testing.TB, f planFunc, opts nodetest.Options, damage func(*worl
 		State: func() string {
 			s := k.Status()
 			state := fmt.Sprintln("health", k.Health(), "ready", s.Ready, "cordoned", s.Cordoned, "marked", s.Marked,
-				"tokens", w.cluster.TokenHosts(), "pods", k.Pods(), "marker", h.Stat(markerPath).Exists, "backed up", len(w.backups("n1")) > 0)
+				"tokens", w.cluster.TokenHosts(), "pods", k.Pods(), "marker", h.Stat(markerPath).Exists, "backed up", len(w.backups()) > 0)
 			for _, name := range slices.Sorted(maps.Keys(w.files("n1"))) {
 				if file := h.Stat(name); !strings.Contains(name, "-2000-") {
 					state += fmt.Sprintln(name, file.Mode, file.Link != "")
@@ -93,7 +93,7 @@ func TestSweep(t *testing.T) {
 		}},
 		{"rebootstrap/replaced CA", node.PlanRebootstrap, nodetest.Options{}, func(w *world, _ *nodetest.Kubelet) { w.cluster.ReplaceCA() }},
 		{"rebootstrap/stale kubeconfig", node.PlanRebootstrap, nodetest.Options{}, func(_ *world, k *nodetest.Kubelet) { k.StaleKubeconfig() }},
-		{"rebootstrap/serving key", node.PlanRebootstrap, nodetest.Options{}, func(w *world, k *nodetest.Kubelet) { swapKey(w, "n1", servingPEM); k.Cordon() }},
+		{"rebootstrap/serving key", node.PlanRebootstrap, nodetest.Options{}, func(w *world, k *nodetest.Kubelet) { swapKey(w, servingPEM); k.Cordon() }},
 		{"approve/blocking", node.PlanApprove, openshift3(), waiting},
 		{"approve/background", node.PlanApprove, nodetest.Options{}, func(w *world, k *nodetest.Kubelet) { waiting(w, k); k.Cordon() }},
 	} {
