@@ -37,7 +37,7 @@ func TestAdoptFindsTheKeyOnWhicheverHostHasIt(t *testing.T) {
 	equal(t, "a second adoption is empty", w.planAdopt(certs.AdoptOptions{}).Empty(), true)
 	w.Host("etcd1").SetDown(false)
 	w.add("w2")
-	equal(t, "a new worker", w.changes(func() { w.sync() }), []string{"w2:ca.pem", "w2:node-w2-key.pem", "w2:node-w2.pem"})
+	equal(t, "a new worker", w.changes(func() { mentions(t, w.sync().String(), "cp2: its API server may read "+dir+"node-cp1.pem") }), []string{"w2:ca.pem", "w2:node-w2-key.pem", "w2:node-w2.pem"})
 }
 
 func TestAdoptAnIntermediateFromAFile(t *testing.T) {

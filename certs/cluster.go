@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"path"
 	"reflect"
 	"strings"
 	"time"
@@ -17,10 +18,14 @@ type cluster struct {
 	Spec
 	// now is the one instant at which everything is judged and dated.
 	now time.Time
+	// handshakeTimeout is Timeout, with a default of its own.
+	handshakeTimeout time.Duration
 	// limit is nil when every host may be changed.
 	limit map[string]bool
 	// namesakes maps the CN that the layout gives a host to that host.
 	namesakes map[string]string
+	// controlPlanes has the client pair of each control-plane host.
+	controlPlanes []Pair
 }
 
 func newCluster(spec Spec) (*cluster, error) {
@@ -31,6 +36,8 @@ func newCluster(spec Spec) (*cluster, error) {
 	if reflect.ValueOf(c.Layout).IsZero() {
 		c.Layout = kubespray()
 	}
+	// An etcd with no quorum accepts connections and says nothing, which must not hold an audit up.
+	c.handshakeTimeout = cmp.Or(c.Timeout, 5*time.Second)
 	c.Timeout = cmp.Or(c.Timeout, 30*time.Second)
 	if err := c.Layout.validate(); err != nil {
 		return nil, err
@@ -43,6 +50,9 @@ func newCluster(spec Spec) (*cluster, error) {
 	for _, h := range c.Inventory.Hosts {
 		known[h.Name] = true
 		served = served || c.serves(h)
+		if p := c.Layout.Client; h.Has(inventory.ControlPlane) {
+			c.controlPlanes = append(c.controlPlanes, Pair{Cert: path.Clean(expand(p.Cert, h.Name)), Key: path.Clean(expand(p.Key, h.Name))})
+		}
 		for _, p := range []Pair{c.Layout.Server, c.Layout.Peer, c.Layout.Admin, c.Layout.Client} {
 			if cn := expand(p.CN, h.Name); cn != p.CN {
 				c.namesakes[cn] = h.Name

@@ -137,6 +137,12 @@ func (h *HostState) read(ctx context.Context, tr transport.Transport, bundles *b
 	if h.Member {
 		h.askMember(&q)
 	}
+	if h.pairFor(Client) != nil {
+		// These come last, as their answers add to the files above.
+		for _, c := range h.layout.Copies {
+			q.ask(transport.ListContents, c.Dir, func(in *transport.Info) error { return h.takeCopy(c, in, bundles) })
+		}
+	}
 	if err := q.put(ctx, tr, h.Name); err != nil {
 		return err
 	}

@@ -39,6 +39,10 @@ type Layout struct {
 	// LinkClients says that all API servers are configured with the path of one
 	// control-plane host's pair, which the others hold as links to their own.
 	LinkClients bool
+	// Copies lists where the installer may have copied a client's files, as for a
+	// network plugin. One that is there, with this cluster's CA, is looked after
+	// like the Client pair. None is ever made.
+	Copies []Copy
 
 	// SharedDirs lists the folders that also hold other programs' files. They
 	// are made with mode 0755, and other files in them are not reported. Every
@@ -71,6 +75,12 @@ type Pair struct {
 	// CN is the common name of a new certificate. With etcd's authentication
 	// on, it is the user name.
 	CN string
+}
+
+// A Copy names a second set of a client's files.
+type Copy struct {
+	// Dir is the path of the folder, and CA, Cert and Key are names in it.
+	Dir, CA, Cert, Key string
 }
 
 // A Use is what a [Pair] is for.
@@ -116,6 +126,7 @@ func (l Layout) mapPaths(f func(string) string) Layout {
 	l.MemberCA, l.ClientCA, l.EnvFile, l.Manifest = f(l.MemberCA), f(l.ClientCA), f(l.EnvFile), f(l.Manifest)
 	l.Server, l.Peer, l.Admin, l.Client = pair(l.Server), pair(l.Peer), pair(l.Admin), pair(l.Client)
 	l.SharedDirs, l.CAPairs = mapped(l.SharedDirs, f), mapped(l.CAPairs, pair)
+	l.Copies = mapped(l.Copies, func(c Copy) Copy { return Copy{f(c.Dir), c.CA, c.Cert, c.Key} })
 	return l
 }
 
@@ -172,6 +183,12 @@ func (l Layout) validate() error {
 	if len(l.ClientRoles) > 0 {
 		claim("ClientCA", l.ClientCA, "the CA certificate")
 		claimPair("Client", l.Client)
+	}
+	for _, c := range l.Copies {
+		claim("Copies", c.Dir, "a folder")
+		claim("Copies", path.Join(c.Dir, c.CA), "a copy of the CA certificate")
+		claim("Copies", path.Join(c.Dir, c.Cert), "a copy of a certificate")
+		claim("Copies", path.Join(c.Dir, c.Key), "a copy of a key")
 	}
 	for _, p := range l.CAPairs {
 		claim("CAPairs", p.Key, "the CA's key")

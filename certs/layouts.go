@@ -31,6 +31,10 @@ func kubespray() Layout {
 	pair := func(kind string) Pair {
 		return Pair{Cert: dir + kind + "-{host}.pem", Key: dir + kind + "-{host}-key.pem", CN: "etcd-" + kind + "-{short}"}
 	}
+	// These are hard links, which an atomic write leaves with the old content.
+	plugin := func(name string) Copy {
+		return Copy{Dir: "/etc/" + name + "/certs", CA: "ca_cert.crt", Cert: "cert.crt", Key: "key.pem"}
+	}
 	return Layout{
 		Name:        "kubespray",
 		MemberCA:    dir + "ca.pem",
@@ -42,6 +46,7 @@ func kubespray() Layout {
 		ClientCA:    dir + "ca.pem",
 		Client:      pair("node"),
 		LinkClients: true,
+		Copies:      []Copy{plugin("calico"), plugin("cilium")},
 		CAPairs:     []Pair{{Cert: dir + "ca.pem", Key: dir + "ca-key.pem"}},
 		EnvFile:     "/etc/etcd.env",
 		Unit:        "etcd.service",

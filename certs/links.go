@@ -5,6 +5,7 @@ import (
 	"path"
 	"slices"
 
+	"github.com/keelson/keelson/internal/pki"
 	"github.com/keelson/keelson/inventory"
 	"github.com/keelson/keelson/transport"
 )
@@ -65,6 +66,41 @@ func (r *repair) addLinks(links []Pair) {
 				fixed(link(l.Key, own.Key.Path), link(l.Cert, own.Cert.Path))})
 		}
 	}
+}
+
+// foreignClientPairs returns the other control planes' client certificates that
+// a host holds as files of their own, where it might have links.
+func (c *cluster) foreignClientPairs(h *HostState) []string {
+	var paths []string
+	for _, p := range c.controlPlanes {
+		if h.sharesClientPath() && slices.Contains(h.Others, p.Cert) {
+			paths = append(paths, p.Cert)
+		}
+	}
+	return paths
+}
+
+// takeCopy adds a copy of the client's files to the host's own, if it is whole
+// and of the same CA. A plugin may as well have an etcd of its own.
+func (h *HostState) takeCopy(c Copy, dir *transport.Info, bundles *bundleCache) error {
+	if len(dir.Entries) == 0 {
+		return nil
+	}
+	ca, pair := File{Path: path.Join(c.Dir, c.CA)}, HeldPair{Uses: []Use{Client}, cn: h.layout.Client.CN}
+	pair.Cert.Path, pair.Key.Path = path.Join(c.Dir, c.Cert), path.Join(c.Dir, c.Key)
+	for f, parse := range map[*File]func(*File) error{&ca: bundles.parse, &pair.Cert: parseCertFile, &pair.Key: parseKeyFile} {
+		i := slices.IndexFunc(dir.Entries, func(e transport.Info) bool { return path.Clean(e.Path) == f.Path })
+		if i < 0 || dir.Entries[i].Link != "" { // a link follows by itself
+			return nil
+		}
+		if err := f.taker(parse)(&dir.Entries[i]); err != nil {
+			return err
+		}
+	}
+	if (&pki.CA{Chain: ca.Certs}).In(h.CAs[0].Certs) {
+		h.CAs, h.Pairs, h.dirs[path.Clean(c.Dir)] = append(h.CAs, ca), append(h.Pairs, pair), dir
+	}
+	return nil
 }
 
 func link(from, to string) transport.File {

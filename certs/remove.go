@@ -6,7 +6,6 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
-	"path"
 	"slices"
 	"strings"
 	"time"
@@ -14,7 +13,6 @@ import (
 	"github.com/keelson/keelson"
 	"github.com/keelson/keelson/internal/job"
 	"github.com/keelson/keelson/internal/pki"
-	"github.com/keelson/keelson/inventory"
 	"github.com/keelson/keelson/transport"
 )
 
@@ -139,9 +137,9 @@ func (a *adopter) sharedPair(h *HostState, s stray) (Pair, bool) {
 	if s.ofCA || !h.sharesClientPath() {
 		return Pair{}, false
 	}
-	for _, other := range a.Inventory.Hosts {
-		if other.Has(inventory.ControlPlane) && path.Clean(expand(a.Layout.Client.Key, other.Name)) == s.path {
-			return Pair{Cert: path.Clean(expand(a.Layout.Client.Cert, other.Name)), Key: s.path}, true
+	for _, p := range a.controlPlanes {
+		if p.Key == s.path {
+			return p, true
 		}
 	}
 	return Pair{}, false

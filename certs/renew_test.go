@@ -13,6 +13,19 @@ import (
 )
 
 // Kubespray 12411: the network plugin's client certificate ran out on workers.
+func TestANetworkPluginsCopyIsAuditedAndRenewed(t *testing.T) {
+	w := synced(t)
+	for host, ca := range map[string]pair{"w1": w.ca(), "w2": newCA()} {
+		p := ca.issue("etcd-node-"+host, lives(-900*day, -day))
+		for name, text := range map[string][]byte{"ca_cert.crt": ca.certPEM(), "cert.crt": p.certPEM(), "key.pem": p.keyPEM()} {
+			w.Host(host).WriteFile("/etc/calico/certs/"+name, text, 0o600)
+		}
+	}
+	mentions(t, problems(w.audit()), "critical w1 /etc/calico/certs/cert.crt: expired")
+	equal(t, "changes, where w2's plugin has another etcd", w.changes(func() { w.sync() }), []string{"w1:/etc/calico/certs/cert.crt"})
+	equal(t, "the audit is content", w.audit().OK(), true)
+}
+
 func TestRenewalWindow(t *testing.T) {
 	tests := []struct {
 		age, left, window time.Duration

@@ -83,6 +83,10 @@ func (y *syncer) repairOf(h *HostState, links []Pair) (*repair, error) {
 	r.addLinks(links)
 	// A rotation restarts the members itself.
 	r.start = h.awaitsStart() || r.revives && y.phase == "" && (h.unit.Active == "failed" || h.unit.Active == "activating")
+	if copies := y.foreignClientPairs(h); len(copies) > 0 {
+		y.warn(h.Name, "its API server may read "+list(copies)+", another host's pair, of which a sync does not renew this copy",
+			`"certs adopt" with the option to remove stray keys makes it a link to the host's own`)
+	}
 	if len(h.Others) > 0 {
 		y.warn(h.Name, "it also holds "+list(h.Others)+", which a sync leaves alone", `"certs audit" says whether any is a key that should not be there`)
 	}

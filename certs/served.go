@@ -43,7 +43,7 @@ func (j *judge) auditServed(ctx context.Context, tr transport.Transport, h *Host
 
 // probe returns what was seen of a server, or an error if that is nothing.
 func (c *cluster) probe(ctx context.Context, tr transport.Transport, host, addr string) (pki.Probe, error) {
-	ctx, cancel := context.WithTimeout(ctx, c.Timeout)
+	ctx, cancel := context.WithTimeout(ctx, c.handshakeTimeout)
 	defer cancel()
 	conn, err := tr.Dial(ctx, host, addr)
 	if err != nil {

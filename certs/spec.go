@@ -53,8 +53,8 @@ type Spec struct {
 
 	// Parallel is how many hosts are served at once: 64 if zero.
 	Parallel int
-	// Timeout bounds each call of Issue, each TLS handshake and the wait for
-	// the PKI folder's lock: 30 seconds if zero.
+	// Timeout bounds each call of Issue and the wait for the PKI folder's lock
+	// (30 seconds if zero), and each of an audit's handshakes (5 seconds).
 	Timeout time.Duration
 }
 

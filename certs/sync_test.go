@@ -156,7 +156,7 @@ func TestAHostsShareDoesNotGrowWithTheCluster(t *testing.T) {
 		return m
 	}
 	small, large := measure(1), measure(100)
-	equal(t, "a worker's queries: its clock, its folder and three files", large.queries["w0000"], 5)
+	equal(t, "a worker's queries: its clock, its folder, three files and two plugins' folders", large.queries["w0000"], 7)
 	for _, host := range []string{"etcd1", "w0000"} {
 		equal(t, "queries", large.queries[host], small.queries[host])
 		// The length of a signature varies by a few bytes.

@@ -1,6 +1,7 @@
 package certs
 
 import (
+	"bytes"
 	"crypto/x509"
 	"errors"
 	"fmt"
@@ -170,7 +171,7 @@ func (c *cluster) refusals(s *State, t trust, p poll) []keelson.Note {
 	const adopt = `name the PKI folder that holds that CA, or fetch it from the hosts into an empty one with "certs adopt"`
 	if t.issuer != nil {
 		if len(p.rivals) <= len(p.ours) {
-			return nil
+			return t.renamed(s)
 		}
 		who := "no member trusts"
 		if len(p.ours) > 0 {
@@ -201,6 +202,29 @@ func (c *cluster) refusals(s *State, t trust, p poll) []keelson.Note {
 		}
 	}
 	return notes
+}
+
+// renamed refuses a CA that the members know by its key but under another subject.
+// A running etcd would reject every certificate that named the new one.
+func (t trust) renamed(s *State) []keelson.Note {
+	ours := t.issuer.Cert()
+	var known *x509.Certificate
+	for _, h := range s.witnesses() {
+		for _, c := range h.CAs[0].Certs {
+			if pki.SameKey(c, ours) && bytes.Equal(c.RawSubject, ours.RawSubject) {
+				return nil
+			} else if pki.SameKey(c, ours) {
+				known = c
+			}
+		}
+	}
+	if known == nil {
+		return nil
+	}
+	return []keelson.Note{{
+		Text:   fmt.Sprintf("the controller's CA has the cluster's key, but its subject %q is not, byte for byte, the %q that the members know", ours.Subject, known.Subject),
+		Remedy: "renew a CA's certificate from the old one, so that the subject stays",
+	}}
 }
 
 // misplaced returns a note if a member's certificates are not where the layout

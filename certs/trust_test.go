@@ -48,6 +48,7 @@ func TestTrustIsNeverReplacedByAccident(t *testing.T) {
 		// Kubespray 10441: a rebuilt first member came back under a new CA.
 		{"a CA that no member has", func(w *world) { swap(w) }, "no member trusts"},
 		{"a CA that only the first member has", func(w *world) { w.Host("etcd1").WriteFile(dir+"ca.pem", swap(w).certPEM(), 0o644) }, "only etcd1"},
+		{"the CA's key under another name", func(w *world) { w.keep(pair{}.issueFor(w.ca().key, "renamed", isCA).certPEM(), nil) }, "so that the subject stays"},
 		{"an expired CA", func(w *world) {
 			ca := w.ca()
 			w.keep(pair{}.issueFor(ca.key, "etcd-ca", isCA, lives(-9*day, -day)).certPEM(), nil)

@@ -40,7 +40,8 @@ type RotateOptions struct {
 	StopAfter Phase
 
 	// Clients names the programs that call etcd and must be restarted after each
-	// phase. If nil, they are "kube-apiserver" and "openshift".
+	// phase. If nil, they are "kube-apiserver" and "openshift", and where a network
+	// plugin has a copy of a client pair, "calico-node" and "cilium-agent".
 	Clients []string
 	// RestartClients restarts them on a host. It is called for one host at a
 	// time, and only where one was found running.
@@ -117,9 +118,6 @@ func newRotation(spec Spec, opts RotateOptions) (*rotation, error) {
 	r := &rotation{opts: opts, issuing: spec.Certs}
 	// The folder says which CAs there are, and the phase what is reissued.
 	r.issuing.CACert, r.issuing.Renew, r.issuing.Rekey = nil, false, false
-	if opts.Clients == nil {
-		r.opts.Clients = []string{"kube-apiserver", "openshift"}
-	}
 	external := r.issuing.Signer != nil || r.issuing.Issue != nil || r.issuing.Supply != nil
 	switch {
 	case spec.Limit != nil:
@@ -199,9 +197,7 @@ func (r *rotation) decide(ctx context.Context, a *agenda) (err error) {
 		return err
 	}
 	why := r.decideOutage()
-	if r.outage {
-		r.state.Members = nil // what answers now may not in a moment
-	} else {
+	if !r.outage {
 		r.settle(ctx)
 		if r.folder.CA != nil {
 			a.Blockers = append(a.Blockers, trial.Blockers...)
@@ -210,6 +206,9 @@ func (r *rotation) decide(ctx context.Context, a *agenda) (err error) {
 	r.refuseNewCA(a)
 	r.refuseClocks(a)
 	down := r.refuseMembers(a)
+	if r.opts.Clients == nil {
+		r.opts.Clients = r.usualClients()
+	}
 	clients := r.findClients(ctx)
 	if a.blocked() {
 		return nil

@@ -68,6 +68,18 @@ func (m clientsByHost) notes(phase pki.Phase) []keelson.Note {
 	return notes
 }
 
+// usualClients returns the programs that are taken to call etcd. A network plugin
+// counts only if it has been given a pair, as most keep their data elsewhere.
+func (r *rotation) usualClients() []string {
+	programs := []string{"kube-apiserver", "openshift"}
+	if slices.ContainsFunc(r.held.Hosts, func(h *certs.HostState) bool {
+		return len(filter(h.Pairs, func(p certs.HeldPair) bool { return slices.Contains(p.Uses, certs.Client) })) > 1
+	}) {
+		programs = append(programs, "calico-node", "cilium-agent")
+	}
+	return programs
+}
+
 // findClients looks for running clients. A host that cannot be asked gets an Err.
 func (r *rotation) findClients(ctx context.Context) clientsByHost {
 	hosts := r.held.Hosts

@@ -86,7 +86,7 @@ func (r *rotation) describe(a *agenda, whyOutage string, clients clientsByHost) 
 		a.warn("", fmt.Sprintf("the rotation has come through phase %s", from), "run it with no stop to go on")
 		return
 	}
-	a.warn("", "pairs from the old CA that the layout does not name, such as a backup job's or a network plugin's, stop working in phase retire",
+	a.warn("", "pairs from the old CA that the layout does not name, such as a backup job's, stop working in phase retire",
 		"stop after the swap to replace them")
 	a.add(r.apply, steps...)
 }

@@ -196,6 +196,27 @@ func TestRotateWaitsForClientsThatAreRunning(t *testing.T) {
 	})
 }
 
+func TestRotateCoversANetworkPluginThatHasAPair(t *testing.T) {
+	inBubble(t, func(t *testing.T) {
+		r := newRotating(t, 1)
+		restart := func(context.Context, string) error {
+			r.host("cp").SetProcess(transport.Process{Exe: "/bin/calico-node"})
+			return nil
+		}
+		must(t, restart(t.Context(), "cp"))
+		if plan := r.planRotation().String(); strings.Contains(plan, "will stop") {
+			t.Errorf("a plugin with no pair holds the rotation up:\n%s", plan)
+		}
+		for copied, own := range map[string]string{"ca_cert.crt": "ca.pem", "cert.crt": "node-cp.pem", "key.pem": "node-cp-key.pem"} {
+			r.host("cp").WriteFile("/etc/calico/certs/"+copied, r.held("cp", own), 0o600)
+		}
+		r.fails(r.planRotation(), "calico-node has not restarted")
+		r.opts.RestartClients = restart
+		r.apply(r.planRotation())
+		r.wantRotated() // whose sync covers the copy
+	})
+}
+
 func TestRotateDoesNotTakeAHooksWordForIt(t *testing.T) {
 	inBubble(t, func(t *testing.T) {
 		r := newRotating(t, 1)

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/cloudflare/cfssl/config"
 	"github.com/cloudflare/cfssl/csr"
@@ -126,6 +127,10 @@ func decodeStrictly[T config.Config | csr.CertificateRequest](data []byte, into 
 	d.DisallowUnknownFields()
 	err := d.Decode(into)
 	line := func(offset int64) int { return 1 + bytes.Count(data[:min(int(offset), len(data))], []byte("\n")) }
+	// The decoder would put U+FFFD in a subject without a word.
+	if i := bytes.IndexRune(data, utf8.RuneError); i >= 0 {
+		return fmt.Errorf("line %d: the text is not UTF-8; save it as that", line(int64(i)))
+	}
 	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
 		return fmt.Errorf("line %d: %w", line(syntax.Offset), err)
 	}

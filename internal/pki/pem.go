@@ -19,11 +19,8 @@ import (
 	"golang.org/x/text/transform"
 )
 
-// Errors of [ParseKey]. None of its errors quotes the input.
-var (
-	ErrNoKey      = errors.New("no private key in PEM form")
-	ErrPassphrase = errors.New("the key is encrypted")
-)
+// ErrPassphrase is wrapped by the error for a key that could not be decrypted.
+var ErrPassphrase = errors.New("the key is encrypted")
 
 // Text returns data as UTF-8 without a byte order mark, however it was saved.
 func Text(data []byte) []byte {
@@ -50,7 +47,9 @@ func blocks(data []byte) ([]*pem.Block, error) {
 	if len(found) < begun {
 		found = decodeAll(tidy(data))
 	}
-	if len(found) < max(begun, ended) {
+	// A file may also be cut within the word BEGIN.
+	last := data[bytes.LastIndexAny(data, "\r\n")+1:]
+	if len(found) < max(begun, ended) || len(last) > 0 && bytes.HasPrefix([]byte("-----BEGIN "), last) {
 		return nil, errors.New("a PEM block is damaged or cut short")
 	}
 	return found, nil
@@ -117,7 +116,7 @@ func Plain(data []byte) bool {
 }
 
 // ParseKey returns the private key in PEM text: PKCS #1, PKCS #8 or SEC 1,
-// encrypted or not.
+// encrypted or not. No error quotes the text.
 func ParseKey(data []byte, passphrase string) (crypto.Signer, error) {
 	found, err := blocks(data)
 	if err != nil {
@@ -131,7 +130,7 @@ func ParseKey(data []byte, passphrase string) (crypto.Signer, error) {
 	}
 	switch {
 	case len(keys) == 0:
-		return nil, ErrNoKey
+		return nil, errors.New("no private key in PEM form")
 	case len(keys) > 1:
 		return nil, fmt.Errorf("%d private keys where one is expected", len(keys))
 	}
