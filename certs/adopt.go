@@ -168,7 +168,7 @@ func (a *adopter) decide() {
 
 // findCA sets a.ca, or a blocker, and returns a line that says where its key is from.
 func (a *adopter) findCA() (source string) {
-	inUse := a.state.prevailingCA()
+	inUse := prevailingCA(a.state.witnesses())
 	if inUse == nil {
 		a.block("no etcd host that was reached holds a CA certificate in the "+a.Layout.Name+" layout", `check the layout; a new cluster needs "certs sync" instead`)
 		return ""

@@ -44,8 +44,8 @@ func Audit(ctx context.Context, tr transport.Transport, spec Spec) (*Report, err
 	if t.issuer != nil {
 		report.Findings = append(report.Findings, c.auditController(folder, t, p))
 	}
-	if len(p.rivals) > len(p.ours) {
-		t = trustIn(s.prevailingCA())
+	if t.issuer == nil || len(p.rivals) > len(p.ours) {
+		t = trustIn(cmp.Or(prevailingCA(s.witnesses()), prevailingCA(s.Hosts)))
 	}
 	j := newJudge(c, t, s)
 	hosts := slices.DeleteFunc(slices.Clone(s.Hosts), func(h *HostState) bool { return !c.within(h.Name) })
@@ -71,11 +71,11 @@ func Audit(ctx context.Context, tr transport.Transport, spec Spec) (*Report, err
 	return report, nil
 }
 
-// prevailingCA returns the CA that most witnesses use, or nil if none has any.
-func (s *State) prevailingCA() *pki.CA {
+// prevailingCA returns the CA that most of the hosts use, or nil if none has any.
+func prevailingCA(hosts []*HostState) *pki.CA {
 	var best *pki.CA
 	votes := map[string]int{}
-	for _, h := range s.witnesses() {
+	for _, h := range hosts {
 		ca := h.caInUse()
 		if ca == nil {
 			continue

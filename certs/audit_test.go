@@ -70,6 +70,13 @@ func TestAuditWithAndWithoutTheCA(t *testing.T) {
 	mentions(t, problems(w.audit()), "not the cluster's CA", "etcd1 ca.pem: wrong CA")
 }
 
+func TestAuditWithNoCAAndNoMemberJudgesByTheClients(t *testing.T) {
+	w := synced(t, "etcd1", "w1")
+	check(t, os.RemoveAll(w.spec.PKI))
+	w.Host("etcd1").SetDown(true)
+	equal(t, "problems", problems(w.audit()), "critical etcd1 : unreachable: the host is down")
+}
+
 func TestAuditOfBareHostsAndOfAnotherLayout(t *testing.T) {
 	w := newWorld(t, "etcd1")
 	equal(t, "bare", problems(w.audit()), "critical etcd1 ca.pem: missing\ncritical etcd1 member-etcd1.pem: missing\ncritical etcd1 admin-etcd1.pem: missing")

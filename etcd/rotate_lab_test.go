@@ -124,7 +124,8 @@ func TestLabCertificatesExpire(t *testing.T) {
 	t.Parallel()
 	c := bootCluster(t, 3, lab.Options{})
 	c.spec.Settings = nil // elections follow each outage, and need not be slow
-	c.bringTo(lab.Etcd35)
+	const version = lab.Etcd34 // it is old clusters that expire
+	c.bringTo(version)
 	c.etcdctl("node1", "put kept safe")
 	spec := c.spec.Certs
 	spec.Inventory = c.spec.Inventory
@@ -165,7 +166,7 @@ func TestLabCertificatesExpire(t *testing.T) {
 		for _, h := range c.hosts {
 			wantText(t, c.etcdctl(h.Name, "get kept"), "safe")
 		}
-		c.wantSettled(3, lab.Etcd35)
+		c.wantSettled(3, version)
 	}
 
 	t.Run("the peer port turns a client pair away", func(t *testing.T) {
@@ -221,6 +222,15 @@ func TestLabCertificatesExpire(t *testing.T) {
 		breakDown(c)
 		wantText(t, c.planned(certs.PlanSync(t.Context(), c.tr, spec)).String(), "refused", "certs rotate-ca")
 		wantText(t, c.runCommand("certs", "rotate-ca", "--yes"), "the cluster will pause")
+		wantBack(c)
+	})
+
+	t.Run("the CA's key is lost", func(t *testing.T) {
+		c := c.in(t)
+		must(t, os.RemoveAll(spec.PKI))
+		if out := c.runCommand("certs", "rotate-ca", "--yes"); !strings.Contains(out, "etcd serves throughout") || ca().Key == nil {
+			t.Error("that cost a pause, or left no CA")
+		}
 		wantBack(c)
 	})
 }
