@@ -40,7 +40,8 @@ func (c *cluster) decideInstall(a *agenda) []newcomer {
 		}
 	}
 	version := c.spec.Version
-	if cut := first(hosts, func(h *Host) bool { return h.Unfinished == jobInstall }); cut != nil {
+	cut := first(hosts, func(h *Host) bool { return h.Unfinished == jobInstall })
+	if cut != nil {
 		version = cmp.Or(version, cut.DiskVersion)
 	}
 	switch {
@@ -71,12 +72,16 @@ func (c *cluster) decideInstall(a *agenda) []newcomer {
 		envClusterToken:   "keelson-" + strings.ToLower(rand.Text()),
 	}
 	reason := "no host has etcd"
-	if begun != nil {
-		was := splitList(begun.stored()[envInitialCluster])
-		if !a.blocked() && !slices.Equal(slices.Sorted(slices.Values(was)), slices.Sorted(slices.Values(peers))) {
+	if cut != nil {
+		reason = "an install was cut short"
+		// The token stays even if nothing has started, since something may at any moment.
+		old := cmp.Or(begun, cut).stored()
+		switch was := splitList(old[envInitialCluster]); {
+		case slices.Equal(slices.Sorted(slices.Values(was)), slices.Sorted(slices.Values(peers))):
+			bootstrap[envClusterToken] = old[envClusterToken]
+		case begun != nil && !a.blocked():
 			a.block(begun.Name, "an install was begun here with other members: "+strings.Join(was, ", "), "finish it with those, then change the membership")
 		}
-		bootstrap[envClusterToken], reason = begun.stored()[envClusterToken], "an install was cut short"
 	}
 
 	var steps []keelson.Step

@@ -249,6 +249,21 @@ func TestInstallIsFinishedWithMendedSettings(t *testing.T) {
 	})
 }
 
+func TestAMemberThatStartsAfterThePlanKeepsItsPeers(t *testing.T) {
+	inBubble(t, func(t *testing.T) {
+		w := newWorld(t, 3)
+		w.spec.Version = v36
+		w.killAt(w.plan(), 1, func(c transporttest.Call) bool { return slices.Contains(c.Args, "daemon-reload") })
+		plan := w.plan()
+		must(t, w.host("h1").Systemctl("daemon-reload"))
+		must(t, w.host("h1").Systemctl("start", "etcd"))
+		w.apply(plan)
+		must(t, w.sim.Put("kept", "safe"))
+		w.sim.Forgive()
+		w.wantSettled(3, v36)
+	})
+}
+
 // TestNoSecretIsShown goes through a cluster's life, failures included.
 func TestNoSecretIsShown(t *testing.T) {
 	inBubble(t, func(t *testing.T) {

@@ -83,8 +83,24 @@ func (c *cluster) decideVacating(a *agenda, h *Host, reason string) {
 	}
 	const action = "stop etcd and move its data aside"
 	a.add(func(ctx context.Context, run *job.Run) error {
-		return run.Change(h.Name, action, func() error { return c.vacate(ctx, h) })
+		return run.Change(h.Name, action, func() error {
+			if err := c.confirmNoMember(ctx, h); err != nil {
+				return err
+			}
+			return c.vacate(ctx, h)
+		})
 	}, keelson.Step{Host: h.Name, Action: action, Reason: reason, Details: h.asideDetails()})
+}
+
+// confirmNoMember has a quorum confirm that a host's data is no member's. The plan
+// may have had its list from one that was behind.
+func (c *cluster) confirmNoMember(ctx context.Context, h *Host) error {
+	return c.await(ctx, func(context.Context) error {
+		if h.Member != nil {
+			return job.Final(fmt.Errorf("it is the member %s; plan again", h.Member.describe()))
+		}
+		return nil
+	})
 }
 
 // decideTidying plans the closing of records that no other step closes. Scratch
