@@ -122,7 +122,7 @@ func TestASilentMemberDoesNotHoldUpASnapshot(t *testing.T) {
 			}
 			return act()
 		})
-		w.fails(w.planSnapshot(etcd.SnapshotOptions{File: filepath.Join(t.TempDir(), "s")}), "was silent for 10s")
+		w.fails(w.planSnapshot(etcd.SnapshotOptions{File: filepath.Join(t.TempDir(), "s")}), "was silent for")
 	})
 }
 

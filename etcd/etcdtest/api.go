@@ -61,7 +61,7 @@ func (a *api) admit(ctx context.Context, method string, serializable bool) error
 	if a.member.learner && method != "Status" && !serializable {
 		return rpctypes.ErrGRPCNotSupportedForLearner
 	}
-	open := method == "Authenticate" || a.version.Minor() < 6 && slices.Contains([]string{"Status", "MemberList", "Alarm"}, method)
+	open := slices.Contains([]string{"Authenticate", "Status", "MemberList", "Alarm"}, method)
 	switch user := userOf(ctx); {
 	case a.cluster.admins == nil || open:
 	case user == "":

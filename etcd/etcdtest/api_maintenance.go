@@ -105,9 +105,7 @@ func (a *api) Downgrade(ctx context.Context, r *pb.DowngradeRequest) (*pb.Downgr
 	c := a.cluster
 	reply := &pb.DowngradeResponse{Header: a.header(), Version: fmt.Sprintf("3.%d", c.version)}
 	switch target, err := semver.NewVersion(r.Version); {
-	case r.Action == pb.DowngradeRequest_CANCEL && !c.downgrading:
-		return nil, rpctypes.ErrGRPCNoInflightDowngrade
-	case r.Action == pb.DowngradeRequest_CANCEL:
+	case r.Action == pb.DowngradeRequest_CANCEL: // It succeeds with none under way, too.
 		c.downgrading = false
 	case err != nil:
 		return nil, rpctypes.ErrGRPCWrongDowngradeVersionFormat

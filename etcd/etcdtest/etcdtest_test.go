@@ -153,6 +153,7 @@ func TestVersions(t *testing.T) {
 	w.wantCrash("c", "invalid downgrade")
 
 	api := pb.NewMaintenanceClient(w.dial("a", "root"))
+	must(t, errOf(api.Downgrade(ctx, &pb.DowngradeRequest{Action: pb.DowngradeRequest_CANCEL})))
 	wantError(t, errOf(api.Downgrade(ctx, &pb.DowngradeRequest{Action: pb.DowngradeRequest_ENABLE, Version: "3.4"})), "invalid downgrade target")
 	must(t, errOf(api.Downgrade(ctx, &pb.DowngradeRequest{Action: pb.DowngradeRequest_ENABLE, Version: "3.5"})))
 	if s, err := api.Status(ctx, &pb.StatusRequest{}); err != nil || s.StorageVersion != "3.5.0" || !s.DowngradeInfo.Enabled {
@@ -234,8 +235,9 @@ func TestSpaceAndAuth(t *testing.T) {
 	wantError(t, login(), "not enabled")
 	must(t, w.SetAuth("admin"))
 	wantError(t, login(), "authentication failed")
-	wantError(t, errOf(api.Status(ctx, &pb.StatusRequest{})), "permission denied")
-	must(t, errOf(pb.NewMaintenanceClient(w.dial("a", "admin")).Status(ctx, &pb.StatusRequest{})))
+	must(t, errOf(api.Status(ctx, &pb.StatusRequest{})))
+	wantError(t, errOf(api.Defragment(ctx, &pb.DefragmentRequest{})), "permission denied")
+	must(t, errOf(pb.NewMaintenanceClient(w.dial("a", "admin")).Defragment(ctx, &pb.DefragmentRequest{})))
 }
 
 func (w *world) snapshot(host string) (data []byte, err error) {
