@@ -161,14 +161,14 @@ func (c *cure) obstacle() *keelson.Note {
 	case c.clientCA != nil && c.controlPlane:
 		return refuse("replace the CA on this host with the tool that built the control plane",
 			"this control-plane host cannot bootstrap itself: %s is not the cluster's CA, and its control plane uses that file too", l.ClientCA)
+	case flags.amend(l) != l:
+		return refuse("correct the layout, or leave it to be detected", "the kubelet's flags name other paths than the layout %s does", l.Name)
+	case l.Kubeconfig == l.AdminKubeconfig || l.Bootstrap == l.AdminKubeconfig && c.bootstraps():
+		return refuse("give the kubelet kubeconfigs of its own", "this host cannot bootstrap itself: its kubelet uses %s, which must stay", l.AdminKubeconfig)
 	case !c.bootstraps():
 		return nil
 	case flags["kubeconfig"] != "" && flags["bootstrap-kubeconfig"] == "":
 		return refuse("add --bootstrap-kubeconfig="+l.Bootstrap+" to its unit", "the kubelet cannot bootstrap: it is started with no --bootstrap-kubeconfig")
-	case flags.amend(l) != l:
-		return refuse("correct the layout, or leave it to be detected", "the kubelet's flags name other paths than the layout %s does", l.Name)
-	case l.AdminKubeconfig != "" && slices.Contains([]string{l.Kubeconfig, l.Bootstrap}, l.AdminKubeconfig):
-		return refuse("give the kubelet kubeconfigs of its own", "this host cannot bootstrap itself: its kubelet uses %s, which must stay", l.AdminKubeconfig)
 	case kindOf(c.files[l.Bootstrap].Data) != "" && kindOf(c.files[l.Bootstrap].Data) != "Config":
 		return refuse("name the layout that the host has", "%s is not a kubeconfig", l.Bootstrap)
 	}

@@ -26,6 +26,10 @@ func TestHostsThatAreSkipped(t *testing.T) {
 			w.edit("control", unitFile, "bootstrap-kubelet.conf", "admin.conf")
 			k.Expire()
 		}, "which must stay"},
+		{"the admin kubeconfig as the live one", "control", func(w *world, k *nodetest.Kubelet) {
+			w.edit("control", unitFile, liveConfig, "/etc/kubernetes/admin.conf")
+			k.SetCrash(nil)
+		}, "which must stay"},
 		{"no bootstrap flag", "control", func(w *world, k *nodetest.Kubelet) {
 			w.edit("control", unitFile, bootstrapFlag, "")
 			k.SetCrash(nil)

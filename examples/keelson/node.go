@@ -87,13 +87,12 @@ type nodeFlags struct {
 
 func (a *app) nodeFlags(cmd *cobra.Command) *nodeFlags {
 	f := &nodeFlags{app: a, spec: node.Spec{Names: map[string]string{}, SANs: map[string][]string{}}}
+	cmd.Long += `
+
+Each host's layout is detected, unless --layout names one: kubeadm, kubekey,
+kubespray, openshift3, okd3 or openshift4.`
 	flags := cmd.Flags()
 	flags.StringVar(&f.kubeconfig, "kubeconfig", "", "reach the API server with `FILE`, not with\na control-plane host's own")
-	flags.Func("node-layout", "use layout `NAME`: kubeadm, kubekey,\nkubespray, openshift3, okd3 or openshift4", func(name string) error {
-		layout, err := node.LayoutNamed(name)
-		f.spec.Layout = &layout
-		return err
-	})
 	flags.Func("node-name", "name a host's node, as `HOST=NAME`", forHost(func(host, name string) { f.spec.Names[host] = name }))
 	flags.Func("allow-san", "allow `HOST=SAN` in a serving request", forHost(func(host, san string) {
 		f.spec.SANs[host] = append(f.spec.SANs[host], san)
@@ -120,6 +119,13 @@ type noKubeconfigError struct{ error }
 // connect completes the spec. The cluster's connections end with the process.
 func (f *nodeFlags) connect(ctx context.Context, t *target) error {
 	f.spec.Inventory, f.spec.Limit = t.inventory, t.limit
+	if t.layout != "" {
+		layout, err := node.LayoutNamed(t.layout)
+		if err != nil {
+			return usageError(err)
+		}
+		f.spec.Layout = &layout
+	}
 	if f.tokenFile != "" {
 		token, err := os.ReadFile(f.tokenFile)
 		if err != nil {

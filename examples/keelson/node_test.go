@@ -42,7 +42,8 @@ func (o *nodeOperator) expect(status int, text string, args ...string) {
 
 func TestNodeCommands(t *testing.T) {
 	o := newNodeOperator(t)
-	o.expect(exitDone, "healthy", "diagnose", "--layout", "kubespray")
+	o.expect(exitDone, "healthy", "diagnose")
+	o.expect(exitProblem, "has not joined a cluster in the kubespray layout", "diagnose", "--layout", "kubespray")
 	o.expect(exitProblem, "near-expiry", "diagnose", "--expiry-window", "9000h")
 	o.n1.Expire()
 	o.n2.ExpireServing()
@@ -68,7 +69,7 @@ func TestNodeCommands(t *testing.T) {
 
 func TestNodeCommandsWithBadInput(t *testing.T) {
 	o := newNodeOperator(t)
-	o.expect(exitUsage, "unknown node layout", "diagnose", "--node-layout", "k3s")
+	o.expect(exitUsage, "unknown node layout", "diagnose", "--layout", "k3s")
 	o.expect(exitUsage, "an equals sign", "approve", "--node-name", "n1")
 	o.expect(exitFailed, `"n9" is not in the inventory`, "approve", "--allow-san", "n9=x")
 	o.expect(exitFailed, "is empty", "rebootstrap", "--token-file", os.DevNull)
