@@ -4,9 +4,12 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"net/netip"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 )
 
@@ -62,7 +65,7 @@ func readConfig(path, dir, home string, depth int) ([]directive, error) {
 			return nil, err
 		}
 		if d.keyword == "include" {
-			if d.included, err = readIncluded(d.args, dir, home, depth); err != nil {
+			if d.included, err = readIncluded(d, dir, home, depth); err != nil {
 				return nil, err
 			}
 		}
@@ -71,10 +74,14 @@ func readConfig(path, dir, home string, depth int) ([]directive, error) {
 	return file, nil
 }
 
-func readIncluded(patterns []string, dir, home string, depth int) ([][]directive, error) {
+func readIncluded(include directive, dir, home string, depth int) ([][]directive, error) {
 	var files [][]directive
-	for _, pattern := range patterns {
-		if pattern = expandHome(pattern, home); !filepath.IsAbs(pattern) {
+	for _, pattern := range include.args {
+		// To find nothing in silence could lose a host's address or its jump host.
+		if token := hostToken.FindString(strings.ReplaceAll(pattern, "%%", "")); token != "" {
+			return nil, fmt.Errorf("%s: %s is not understood in Include: write the path out, or use another configuration file", include.place, token)
+		}
+		if pattern = expandHome(expandEnv(expand(pattern, map[byte]string{'d': home})), home); !filepath.IsAbs(pattern) {
 			pattern = filepath.Join(dir, pattern)
 		}
 		paths, _ := filepath.Glob(pattern) // a bad pattern matches nothing
@@ -91,6 +98,13 @@ func readIncluded(patterns []string, dir, home string, depth int) ([][]directive
 	}
 	return files, nil
 }
+
+var (
+	hostToken    = regexp.MustCompile(`%[hijkLlnpruC]`)
+	envReference = regexp.MustCompile(`\$\{\w+\}`)
+)
+
+func expandEnv(path string) string { return envReference.ReplaceAllStringFunc(path, os.ExpandEnv) }
 
 func expandHome(path, home string) string {
 	if rest, ok := strings.CutPrefix(path, "~/"); ok && home != "" {
@@ -140,7 +154,7 @@ type evaluation struct {
 	options
 	alias     string // the name that was asked for
 	localUser string
-	final     bool // this is the second pass, which "Match final" asks for
+	final     bool // this is the second pass, which "Match final" and CanonicalizeHostname ask for
 	wantFinal bool
 }
 
@@ -148,8 +162,22 @@ func (e *evaluation) hostName() string {
 	return expand(cmp.Or(e.get("hostname"), "%h"), map[byte]string{'h': e.alias})
 }
 
+func (e *evaluation) canonicalizes() bool {
+	return e.is("canonicalizehostname", "yes", "true", "always")
+}
+
+// addsDomain reports whether ssh would look the host up under CanonicalDomains,
+// and so might reach another machine than the plain name does.
+func (e *evaluation) addsDomain() bool {
+	name := e.hostName()
+	_, notIP := netip.ParseAddr(name)
+	maxDots, _ := strconv.Atoi(cmp.Or(e.get("canonicalizemaxdots"), "1"))
+	return e.canonicalizes() && !e.is("canonicaldomains", "", None) &&
+		notIP != nil && !strings.HasSuffix(name, ".") && strings.Count(name, ".") <= maxDots
+}
+
 func (e *evaluation) evaluate(files [][]directive) error {
-	if err := e.apply(files, ""); err != nil || !e.wantFinal {
+	if err := e.apply(files, ""); err != nil || !e.wantFinal && !e.canonicalizes() {
 		return err
 	}
 	e.set(directive{keyword: "hostname", args: []string{"%h"}}) // it is settled by now
@@ -185,7 +213,7 @@ func (e *evaluation) apply(files [][]directive, doubt string) error {
 				}
 			case unsure == "":
 				e.set(d)
-			case !settled && slices.Contains([]string{"hostname", "port", "user", "proxy", "hostkeyalias"}, slot(d.keyword)):
+			case !settled && slices.Contains([]string{"hostname", "port", "user", "proxy", "hostkeyalias", "revokedhostkeys"}, slot(d.keyword)):
 				return fmt.Errorf("%s: the way to %s depends on the Match at %s, which cannot be decided without running ssh: give the setting in the inventory, or use another configuration file",
 					d.place, e.alias, unsure)
 			}

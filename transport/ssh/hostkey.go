@@ -21,6 +21,7 @@ type keyCheck struct {
 	name     string // as known_hosts spells it
 	records  []record
 	portless []record // for the name without its port, if it has no keys with it
+	revoked  []record // by RevokedHostKeys
 
 	mu       sync.Mutex
 	accepted ssh.PublicKey
@@ -37,6 +38,10 @@ func (k *knownHosts) checker(l *login, cfg Config) (*keyCheck, error) {
 	if err == nil && c.name != l.keyName && find(c.records, "", nil) == nil {
 		c.portless, err = k.lookup(l.knownHosts, l.keyName)
 	}
+	if err != nil {
+		return nil, err
+	}
+	c.revoked, err = readRevoked(l.revokedKeys)
 	return c, err
 }
 
@@ -106,7 +111,7 @@ func (c *keyCheck) judge(key ssh.PublicKey) error {
 	}
 	shown := key.Type() + " " + ssh.FingerprintSHA256(key)
 	for _, k := range involved {
-		if r := find(c.records, "revoked", k); r != nil {
+		if r := find(slices.Concat(c.records, c.revoked), "revoked", k); r != nil {
 			return fmt.Errorf("the host key %s is revoked by %s", shown, r.place)
 		}
 	}
@@ -127,6 +132,10 @@ func (c *keyCheck) judge(key ssh.PublicKey) error {
 		if !c.firstUse {
 			return fmt.Errorf("%w %s: check that fingerprint on the host, then add the key of %s to %s (ssh-keyscan prints the line), or trust on first use",
 				ErrUnknownHost, shown, c.name, c.login.knownHosts[0])
+		}
+		if place := c.login.canonicalized; place != "" {
+			return fmt.Errorf("%w %s: it is not trusted on first use, because ssh would add a domain to %s (%s) and may mean another machine: give the full name or the address",
+				ErrUnknownHost, shown, c.login.keyName, place)
 		}
 		var err error
 		if c.records, err = c.db.trust(c.login.knownHosts, c.name, key, c.login.hashKnownHosts); err != nil {

@@ -63,6 +63,7 @@ func TestLabKnownHosts(t *testing.T) {
 		{name: "revoked", file: "HOST ED\n@revoked * ED\n", refusal: "revoked by"},
 		{name: "revoked authority", file: "@cert-authority * CA\n@revoked * CA\n", refusal: "revoked by"},
 		{name: "revoked under a certificate", file: "@cert-authority * CA\n@revoked * ED\n", refusal: "revoked by"},
+		{name: "RevokedHostKeys with another key", file: "HOST ED\n", args: []string{"-o", "RevokedHostKeys=" + caKey + ".pub"}},
 		{name: "unknown", refusal: "unknown host key ssh-ed25519 " + fingerprint},
 		{name: "changed", file: "HOST OTHER\n", refusal: "has changed to ssh-ed25519 " + fingerprint},
 	} {
@@ -95,6 +96,16 @@ func TestLabKnownHosts(t *testing.T) {
 			}
 		})
 	}
+
+	t.Run("RevokedHostKeys", func(t *testing.T) {
+		file, args := tempFile(t, fill("HOST ED\n")), []string{"-o", "RevokedHostKeys=" + edPath}
+		if openSSHAccepts(t, l, h, file, args...) {
+			t.Error("OpenSSH accepts the host")
+		}
+		_ = connect(t, l, func(c *inventory.Connection, cfg *ssh.Config) {
+			c.SSHArgs, cfg.KnownHosts = args, file
+		}).wantFailure(t, "a", "revoked by "+edPath)
+	})
 
 	t.Run("first use", func(t *testing.T) {
 		for _, args := range [][]string{nil, {"-p", "2222", "-o", "HashKnownHosts=yes"}} {

@@ -63,14 +63,19 @@ func (k *knownHosts) lookupLocked(paths []string, name string) ([]record, error)
 		if err != nil {
 			return nil, fmt.Errorf("reading host keys: %w", err)
 		}
-		found = append(found, f.byName[name]...)
-		for _, r := range f.patterns {
-			if r.matches(name) {
-				found = append(found, r)
-			}
-		}
+		found = append(found, f.lookup(name)...)
 	}
 	return found, nil
+}
+
+func (f *hostsFile) lookup(name string) []record {
+	found := slices.Clone(f.byName[name])
+	for _, r := range f.patterns {
+		if r.matches(name) {
+			found = append(found, r)
+		}
+	}
+	return found
 }
 
 // load returns a file, which it reads again if it has changed. An absent file

@@ -38,6 +38,8 @@ type login struct {
 	keyPort        int
 	knownHosts     []string // never empty; new keys go to the first
 	hashKnownHosts bool
+	revokedKeys    string // a file of host keys to refuse, or ""
+	canonicalized  string // where the configuration has ssh add a domain to the name, if it does
 }
 
 func (l *login) String() string { return l.user + "@" + l.address }
@@ -158,6 +160,9 @@ func (r *resolver) login(h hop, depth int) (*login, error) {
 		'h': host, 'n': e.alias, 'p': strconv.Itoa(port), 'r': l.user, 'k': l.keyName,
 		'd': r.cfg.Home, 'u': r.localUser, 'i': strconv.Itoa(os.Getuid()),
 	}
+	if e.addsDomain() {
+		l.canonicalized = e.options["canonicaldomains"].place
+	}
 	r.setFiles(l, h, e.options, tokens)
 	return l, r.setJump(l, h, e.options, tokens, depth)
 }
@@ -213,16 +218,13 @@ func connectTimeout(o options) (time.Duration, error) {
 	return d, nil
 }
 
-var envReference = regexp.MustCompile(`\$\{\w+\}`)
-
 // setFiles says where a login's keys, agent and known hosts are.
 func (r *resolver) setFiles(l *login, h hop, o options, tokens map[byte]string) {
 	paths := func(keyword string, defaults ...string) (list []string) {
 		for _, p := range o[keyword].args {
 			// With no file to keep it in, a changed host key would pass for a new one.
 			if p != None && p != "/dev/null" {
-				p = envReference.ReplaceAllStringFunc(expand(p, tokens), os.ExpandEnv)
-				list = append(list, expandHome(p, r.cfg.Home))
+				list = append(list, expandHome(expandEnv(expand(p, tokens)), r.cfg.Home))
 			}
 		}
 		if list == nil {
@@ -238,6 +240,7 @@ func (r *resolver) setFiles(l *login, h hop, o options, tokens map[byte]string) 
 		l.knownHosts = slices.Concat(paths("userknownhostsfile", "~/.ssh/known_hosts", "~/.ssh/known_hosts2"),
 			paths("globalknownhostsfile", "/etc/ssh/ssh_known_hosts", "/etc/ssh/ssh_known_hosts2"))
 	}
+	l.revokedKeys = cmp.Or(paths("revokedhostkeys")...)
 	if o.is("pubkeyauthentication", "no", "false") {
 		return
 	}

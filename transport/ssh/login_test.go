@@ -46,6 +46,9 @@ func TestRoutes(t *testing.T) {
 		{config: "\ufeffHost node\r\n\tHostName = %h.example \r\n", want: "me@node.example:22"},
 		{config: "Include extra absent\nUser after", want: "after@node:2020"},
 		{config: "Host other\nInclude extra", want: "me@node:22"},
+		{config: "Include %d/.ssh/extra", want: "me@node:2020"},
+		{config: "Include ${KEELSON_UNSET}extra", want: "me@node:2020"},
+		{config: "CanonicalizeHostname yes\nHost node\nHostName 10.0.0.1\nHost 10.*\nProxyJump gate", want: "me@10.0.0.1:22 me@gate:22"},
 		{config: "Match final all\nPort 9", want: "me@node:9"},
 		{config: "Match localuser me host=node\nPort 9\nMatch tagged t\nUser u", conn: withArgs("-P", "t"), want: "u@node:9"},
 		{config: "Match exec \"gpg-connect-agent updatestartuptty /bye\"\nForwardAgent yes", want: "me@node:22"},
@@ -86,6 +89,8 @@ func TestRoutesRefused(t *testing.T) {
 		{config: "Port ssh", want: `main:1: "ssh" is not a port`},
 		{config: "ConnectTimeout soon", want: `"soon" is not a time`},
 		{config: "HostKeyAlias *", want: "cannot be a name in known_hosts"},
+		{config: "Include hosts/%h", want: "main:1: %h is not understood in Include"},
+		{config: "Match exec x\nRevokedHostKeys y", want: "depends on the Match at"},
 		{config: "Include main", want: "nested too deeply"},
 		{config: "ProxyJump gate", want: "loop at gate"},
 		{config: "Match exec at-home\nProxyJump gate", want: "depends on the Match at"},
@@ -157,15 +162,14 @@ func TestMatchAgreesWithRegexp(t *testing.T) {
 func FuzzSettings(f *testing.F) {
 	for _, seed := range []string{
 		"Host a !b\nHostName %h.x\nProxyJump u@[::1]:2,b", "Match final host a,b !user c\nPort=1",
-		`ProxyCommand sshpass -p x ssh -o "ProxyCommand ssh a nc %%h %%p" -W '[%h]:%p' b`, "@revoked |1|YQ==|Yg== ssh-ed25519 AAAA",
+		`ProxyCommand sshpass -p x ssh -o "ProxyCommand ssh a nc %%h %%p" -W '[%h]:%p' b`,
+		"CanonicalizeHostname yes\nCanonicalDomains x\nHost a\nuserknownhostsfile /dev/null\nHostKeyAlias [b]:2",
 	} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
 		var file []directive
-		hosts := &hostsFile{byName: map[string][]record{}}
 		for line := range strings.Lines(text) {
-			hosts.add("file", []byte(line))
 			if d, err := parseDirective("file", line); err == nil {
 				file = append(file, d)
 			}
