@@ -33,8 +33,12 @@ func large(format string, hosts int) string {
 		roles("[%s]\n", "NAME\n")
 		return b.String()
 	}
-	b.WriteString("all:\n  vars:\n    ansible_user: ops\n    ansible_become: true\n  hosts:\n")
-	each(0, hosts, "    NAME:\n      ansible_host: 11.TAIL\n      ip: 10.TAIL\n      access_ip: 10.TAIL\n")
+	anchor, merge := "", ""
+	if format == "yaml-merge" {
+		anchor, merge = " &login", "      <<: *login\n"
+	}
+	b.WriteString("all:\n  vars:" + anchor + "\n    ansible_user: ops\n    ansible_become: true\n  hosts:\n")
+	each(0, hosts, "    NAME:\n"+merge+"      ansible_host: 11.TAIL\n      ip: 10.TAIL\n      access_ip: 10.TAIL\n")
 	b.WriteString("  children:\n")
 	roles("    %s:\n      hosts:\n", "        NAME:\n")
 	return b.String()
@@ -43,7 +47,7 @@ func large(format string, hosts int) string {
 // BenchmarkLoad reads files of two sizes, so that ns/host shows whether time
 // grows linearly. B/op counts all that is allocated, and so bounds the peak.
 func BenchmarkLoad(b *testing.B) {
-	for _, format := range []string{"ini", "yaml"} {
+	for _, format := range []string{"ini", "yaml", "yaml-merge"} {
 		for _, hosts := range []int{5_000, 50_000} {
 			b.Run(fmt.Sprintf("%s/hosts=%d", format, hosts), func(b *testing.B) {
 				path := write(b, large(format, hosts))

@@ -23,6 +23,11 @@ const (
 	MaxDepth     = 100       // nesting of values, groups and folders
 	MaxEntries   = 5_000_000 // values and group members, with aliases, ranges and children expanded
 
+	// Values take far more memory than their text, so they are counted by their
+	// marks before they are built.
+	maxWritten = 2_000_000 // in all files
+	maxInTrees = 750_000   // of those, in the files that the YAML library reads
+
 	maxWarnings = 100
 )
 
@@ -57,6 +62,7 @@ func (p Pos) Errorf(format string, args ...any) error {
 // warnings. The zero value is ready for use.
 type Reader struct {
 	bytes, files, entries int
+	written, inTrees      int
 	warnings              []string
 	warned                map[string]bool
 	dropped               bool
@@ -116,16 +122,35 @@ func (r *Reader) Text(path string) (string, error) {
 		return "", In(path).Errorf("the inventory's files together pass the limit of %d MiB", MaxTotalSize>>20)
 	}
 	text, err := Decode(In(path), data.Bytes())
-	// Values take far more memory than their text, so they are counted before
-	// they are built. Nearly every one needs one of these marks.
-	marks := 0
-	for _, mark := range []string{",", ":", "=", "- ", "-\n", "?", "["} {
-		marks += strings.Count(text, mark)
-	}
-	if marks > MaxEntries {
-		return "", r.Spend(In(path), marks)
+	if r.written += marks(text); r.written > maxWritten {
+		return "", In(path).Errorf("the inventory's files pass the limit of %d values as written", maxWritten)
 	}
 	return text, err
+}
+
+// SpendOnTree counts a text that is about to become a tree of the YAML library's
+// nodes, which cannot be stopped halfway.
+func (r *Reader) SpendOnTree(p Pos, text string) error {
+	if r.inTrees += marks(text); r.inTrees > maxInTrees {
+		return p.Errorf("the inventory passes the limit of %d values for YAML with tags, tabs, escapes, repeated keys, folded lines or mistakes; use what `ansible-inventory --list` prints", maxInTrees)
+	}
+	return nil
+}
+
+// marks counts the characters that can start an entry of a map or a list. In all
+// the formats, each entry needs one.
+func marks(text string) (n int) {
+	for i := range len(text) {
+		switch text[i] {
+		case ',', '=', '?', '[', '{':
+			n++
+		case ':', '-':
+			if i+1 == len(text) || text[i+1] <= ' ' || text[i+1] > '~' { // YAML has line breaks beyond ASCII
+				n++
+			}
+		}
+	}
+	return n
 }
 
 // Quote quotes a host's name for a message. It leaves out whatever follows "=",

@@ -7,8 +7,9 @@ import (
 )
 
 // A simpleYAML reads the YAML that large inventories are written in: one document
-// of maps and lists, in which every scalar and every [...] or {...} stays on its
-// line. The library's node tree takes several times the time and memory.
+// of maps and lists, with anchors and merge keys, in which every [...] or {...}
+// and every scalar but a "|" block stays on its line. The library's node tree
+// takes several times the time and memory.
 //
 // It gives up on anything else, mistakes included, and the library then reads
 // the file. So it reports no errors, and must agree with the library on all that
@@ -18,8 +19,11 @@ type simpleYAML struct {
 	line    string // what is left of the current line
 	indent  int    // the column at which the current entry starts, or -1 at the end
 	pos     source.Pos
-	stack   []Field // the entries of the open maps and lists
+	stack   []Field            // the entries of the open maps and lists
+	merged  []Field            // room for collect to work in
+	anchors map[string]*anchor // nil for one whose value is still being read
 	entries int
+	deepest int // the greatest depth below the nearest open anchor
 	gaveUp  bool
 }
 
@@ -28,7 +32,7 @@ func fromSimpleYAML(file source.Pos, text string) (doc Field, entries int, ok bo
 	if strings.ContainsFunc(text, needsLibrary) {
 		return Field{}, 0, false
 	}
-	s := simpleYAML{rest: text, pos: file}
+	s := simpleYAML{rest: text, pos: file, anchors: map[string]*anchor{}}
 	if s.next(); s.indent == 0 && strings.TrimRight(s.line, " ") == "---" {
 		s.next()
 	}
@@ -95,20 +99,31 @@ func (s *simpleYAML) at(indicator byte) bool {
 
 // collect makes a map or a list of the entries above base.
 func (s *simpleYAML) collect(kind Kind, base int) Value {
-	fields := make([]Field, len(s.stack)-base)
-	copy(fields, s.stack[base:])
+	own, merged := s.stack[base:base], s.merged[:0]
+	for _, f := range s.stack[base:] {
+		var ok bool
+		if f.KeyKind != mergeKey {
+			own = append(own, f)
+		} else if merged, ok = appendMerged(merged, f.Value); !ok {
+			return s.giveUp()
+		}
+	}
 	s.stack = s.stack[:base]
-	if s.entries++; kind == Map && len(Unique(fields, nil)) < len(fields) {
+	if s.entries++; s.gaveUp || kind == Map && len(Unique(own, nil)) < len(own) {
 		return s.giveUp()
 	}
-	return Value{Kind: kind, Fields: fields}
+	if len(merged) > 0 {
+		s.merged = append(merged, own...)
+		own = Unique(s.merged, nil)
+	}
+	return Value{Kind: kind, Fields: append(make([]Field, 0, len(own)), own...)}
 }
 
 func (s *simpleYAML) push(f Field, depth int) {
 	if depth >= source.MaxDepth || s.entries > source.MaxEntries {
 		s.giveUp()
 	}
-	s.stack = append(s.stack, f)
+	s.stack, s.deepest = append(s.stack, f), max(s.deepest, depth+1)
 }
 
 // block reads the map or list that starts at the current column.
@@ -139,26 +154,74 @@ func (s *simpleYAML) block(depth int) Value {
 // entry reads a key and its value.
 func (s *simpleYAML) entry(depth int) Field {
 	indent, f := s.indent, s.key(false)
-	if !s.ended() {
-		if f.Value = s.inline(false, depth); !s.ended() {
-			s.giveUp()
-		}
-		s.next()
-	} else if s.next(); !s.gaveUp && (s.indent > indent || s.indent == indent && s.at('-')) {
-		f.Value = s.block(depth)
+	if s.skipSpacesBefore('&') {
+		f.Value = s.anchored(depth, func() Value { return s.value(indent, depth) })
 	} else {
-		s.entries++
+		f.Value = s.value(indent, depth)
 	}
 	return f
+}
+
+// value reads what follows the key at a column.
+func (s *simpleYAML) value(indent, depth int) (v Value) {
+	if s.ended() {
+		if s.next(); !s.gaveUp && (s.indent > indent || s.indent == indent && s.at('-')) {
+			return s.block(depth)
+		}
+		s.entries++
+		return Value{}
+	}
+	if s.line[0] == '|' || strings.HasPrefix(s.line, "!vault |") {
+		v = s.literal(indent)
+	} else if v = s.inline(false, depth); !s.ended() {
+		s.giveUp()
+	}
+	s.next()
+	return v
+}
+
+// literal reads a "|" or "|-" block below the key at a column.
+func (s *simpleYAML) literal(indent int) Value {
+	v := Value{Kind: String}
+	if s.line[0] == '!' {
+		v.Kind = Vault
+	}
+	var strip bool
+	_, s.line, _ = strings.Cut(s.line, "|")
+	s.line, strip = strings.CutPrefix(s.line, "-")
+	first := strings.TrimLeft(s.rest, " ")
+	margin := s.rest[:len(s.rest)-len(first)]
+	if !s.ended() || len(margin) <= indent || first == "" || first[0] == '\n' {
+		return s.giveUp()
+	}
+	var text strings.Builder
+	for line := range strings.Lines(s.rest) {
+		content, inside := strings.CutPrefix(line, margin)
+		if !inside {
+			if content = strings.TrimLeft(line, " "); content != "\n" {
+				break
+			}
+		}
+		text.WriteString(content)
+		s.rest = s.rest[len(line):]
+		s.pos.Line++
+	}
+	if v.Text = strings.TrimRight(text.String(), "\n"); !strip && len(v.Text) < text.Len() {
+		v.Text += "\n"
+	}
+	s.entries += weight(v.Text)
+	return v
 }
 
 // item reads what follows a list's "-".
 func (s *simpleYAML) item(depth int) Field {
 	s.indent += 1 + s.skipSpaces()
 	f, line, entries := Field{Pos: s.pos}, s.line, s.entries
-	if f.Value = s.inline(false, depth); s.ended() {
-		s.next()
-		return f
+	if !strings.HasPrefix(line, "<<: ") {
+		if f.Value = s.inline(false, depth); s.ended() {
+			s.next()
+			return f
+		}
 	}
 	s.line, s.entries = line, entries // it was the first key of a map
 	f.Value = s.block(depth)
@@ -167,6 +230,10 @@ func (s *simpleYAML) item(depth int) Field {
 
 func (s *simpleYAML) key(inFlow bool) Field {
 	const longest = 1000 // YAML looks only about this far for the colon
+	if strings.HasPrefix(s.line, "<<: ") {
+		s.line = s.line[len("<<:"):]
+		return Field{KeyKind: mergeKey}
+	}
 	length := len(s.line)
 	key := s.scalar(inFlow)
 	if length-len(s.line) > longest || !s.eat(':') {
@@ -175,12 +242,16 @@ func (s *simpleYAML) key(inFlow bool) Field {
 	return Field{Key: key.Text, KeyKind: key.Kind, Pos: s.pos}
 }
 
-// inline reads a scalar, [...] or {...}.
+// inline reads a scalar, an alias, [...] or {...}.
 func (s *simpleYAML) inline(inFlow bool, depth int) Value {
 	kind, end := List, "]"
 	switch {
 	case depth >= source.MaxDepth:
 		return s.giveUp()
+	case strings.HasPrefix(s.line, "*"):
+		return s.alias(inFlow, depth)
+	case strings.HasPrefix(s.line, "&"):
+		return s.anchored(depth, func() Value { s.skipSpaces(); return s.inline(inFlow, depth) })
 	case strings.HasPrefix(s.line, "{"):
 		kind, end = Map, "}"
 	case !strings.HasPrefix(s.line, "["):

@@ -34,6 +34,8 @@ func simpleSamples() []string {
 		"# é\n---\nall:\n  hosts:\n    n[1:3]:22: # c\n      ip: 10.0.0.1 # c\n\n    'b':\n  vars: {}\n",
 		"a:\n- 1\n- k: v w\n  l:\n  - x\nb:\n    - {n: \"x y\", p: 007, q: [a, 'b',]}\n    - ~\nc: a#b:c",
 		"  - [a, [b], {c: d}]\n  -   yes: a::b\n",
+		"a: &x # c\n  k: &y 1\n  l: [&z {m: *y}]\nb:\n  k: 2\n  <<: [*z, *x]\nc: {<<: *x, l: &n-1 q}\nd: &e\ne:\n- *e\n- <<: *z\n",
+		"a: !vault |\n  $A;1\n\n   # b\n\n# c\nb:\n- k: &x |- # c\n   d\n  l: |\n    e",
 	}
 }
 
@@ -50,7 +52,7 @@ func TestSimpleYAMLAgreesNearSamples(t *testing.T) {
 	for _, text := range simpleSamples() {
 		for i := range text {
 			agrees(t, strings.ToValidUTF8(text[:i]+text[i+1:], ""))
-			for _, c := range " \n\t-?:,[]{}#&*!|>%@`<'\"\\.a" {
+			for _, c := range " \n\t-?:,[]{}#&*!|>%@`<'\"\\.axy" {
 				agrees(t, text[:i]+string(c)+text[i:])
 			}
 		}

@@ -23,6 +23,9 @@ func Documents(r *source.Reader, file source.Pos, text string) ([]Field, error) 
 	if doc, entries, ok := fromSimpleYAML(file, text); ok || entries > source.MaxEntries {
 		return []Field{doc}, r.Spend(file, entries)
 	}
+	if err := r.SpendOnTree(file, text); err != nil {
+		return nil, err
+	}
 	return fromYAML(r, file, text)
 }
 
@@ -172,15 +175,9 @@ func (c *converter) mapping(n *yaml.Node, depth int) (Value, error) {
 			own = append(own, Field{Key: key.Text, KeyKind: key.Kind, Value: v, Pos: pos})
 			continue
 		}
-		maps := []Field{{Value: v}}
-		if v.Kind == List {
-			maps = v.Fields
-		}
-		for _, m := range slices.Backward(maps) { // the first map wins
-			if m.Value.Kind != Map {
-				return Value{}, pos.Errorf(`"<<" needs a map or a list of maps`)
-			}
-			merged = append(merged, m.Value.Fields...)
+		var ok bool
+		if merged, ok = appendMerged(merged, v); !ok {
+			return Value{}, pos.Errorf(`"<<" needs a map or a list of maps`)
 		}
 	}
 	own = Unique(own, c.repeated)
@@ -188,6 +185,21 @@ func (c *converter) mapping(n *yaml.Node, depth int) (Value, error) {
 		own = Unique(append(merged, own...), nil)
 	}
 	return Value{Kind: Map, Fields: own}, nil
+}
+
+// appendMerged appends the entries that the value of "<<" stands for, the weakest
+// first. It reports whether v is a map or a list of maps.
+func appendMerged(merged []Field, v Value) ([]Field, bool) {
+	if v.Kind != List {
+		return append(merged, v.Fields...), v.Kind == Map
+	}
+	for _, m := range slices.Backward(v.Fields) { // the first map wins
+		if m.Value.Kind != Map {
+			return nil, false
+		}
+		merged = append(merged, m.Value.Fields...)
+	}
+	return merged, true
 }
 
 // tagged applies an explicit tag to a string, list or map.
