@@ -120,6 +120,7 @@ func openShiftDialect(certain bool) *dialect {
 	}
 	d.variables[address] = append(d.variables[address], "openshift_ip", "etcd_ip")
 	d.variables[memberName] = append(d.variables[memberName], "etcd_hostname")
+	d.variables[become] = []string{"ansible_sudo", "ansible_become"} // the Ansible of its day took both
 	d.variables[dnsName] = []string{"openshift_hostname", "etcd_hostname"}
 	return d
 }

@@ -36,6 +36,23 @@ func TestVariableFiles(t *testing.T) {
 	wantError(t, err, "h:2: variables must be a YAML map")
 }
 
+func TestEncryptedFileMayHoldTheAddress(t *testing.T) {
+	const sealed = "$ANSIBLE_VAULT;1.1;AES256\n3131\n"
+	inv := load(t, "[etcd]\nhidden\nshown ansible_host=a ip=10.0.0.1\nplain\n[kube_node]\nworker ansible_host=b\n",
+		"host_vars/hidden.yml", sealed, "host_vars/shown/vault.yml", sealed, "host_vars/worker", sealed, "group_vars/all/vault.yml", sealed)
+	wantError(t, host(t, inv, "hidden").Connection.Err, "hidden.yml: the file is encrypted with Ansible Vault and may hold ansible_host")
+	wantError(t, host(t, inv, "hidden").Err, "may hold ip")
+	for _, name := range []string{"shown", "plain", "worker"} {
+		if h := host(t, inv, name); h.Err != nil || h.Connection.Err != nil {
+			t.Errorf("%s is unusable: %v, %v", name, h.Err, h.Connection.Err)
+		}
+	}
+	for _, file := range []string{"host_vars/bastion.yml", "group_vars/bastion.yml"} {
+		inv = load(t, "[bastion]\nbastion\n[etcd]\ne1\n", file, sealed)
+		wantError(t, host(t, inv, "e1").Connection.Err, "may hold ansible_host")
+	}
+}
+
 func TestFolder(t *testing.T) {
 	dir := filepath.Dir(write(t, "[etcd]\nsecond\nfirst x=2\n",
 		"a.yml", "etcd:\n  hosts:\n    first: {x: 1}\n",

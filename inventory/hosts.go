@@ -19,7 +19,7 @@ func (l *loader) hosts(inv *declared.Inventory, d *dialect, groups map[string][]
 		if err := sieve.fill(&vars, *origins[i]); err != nil {
 			return nil, err
 		}
-		login.setBastion(hosts[i].Name, &lookup{settings: &vars, reader: &l.reader, dialect: d})
+		login.setBastion(hosts[i].Name, &lookup{settings: &vars, reader: &l.reader, dialect: d, sealed: origins[i].Sealed})
 	}
 	var found problems
 	for i := range hosts {
@@ -31,7 +31,8 @@ func (l *loader) hosts(inv *declared.Inventory, d *dialect, groups map[string][]
 		if err := sieve.fill(&vars, *origin); err != nil {
 			return nil, err
 		}
-		cluster, ssh := lookup{settings: &vars, reader: &l.reader, dialect: d}, lookup{settings: &vars, reader: &l.reader, dialect: d}
+		cluster := lookup{settings: &vars, reader: &l.reader, dialect: d, sealed: origin.Sealed}
+		ssh := cluster
 		h.setAddresses(&cluster)
 		h.Connection = login.connection(h.Name, &ssh)
 		h.Err = cluster.err()
@@ -88,18 +89,21 @@ func findBastion(hosts []Host, d *dialect, groups map[string][]string) int {
 }
 
 func (h *Host) setAddresses(l *lookup) {
+	listen := address
 	switch {
 	case l.dialect.kubeKey:
 		h.setKubeKeyAddresses(l)
 	case l.flag(l.pick(ipv4Stack), true):
 		h.Address, h.AccessAddress = l.text(address, checkIP), l.text(accessAddress, checkEndpoint)
 	default:
+		listen = address6
 		h.Address, h.AccessAddress = l.text(address6, checkIP), l.text(accessAddress6, checkEndpoint)
 	}
 	if !h.Has(Etcd) {
 		h.SANs = nil
 		return
 	}
+	l.noDefaultIfSealed(listen)
 	h.MemberName = l.text(memberName, checkLabels)
 	h.SANs = slices.Concat(h.SANs, l.list(dnsName, checkSAN), l.list(altNames, checkSAN), l.list(altAddresses, checkIP))
 }

@@ -5,12 +5,12 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
 	"regexp"
 	"slices"
 	"strings"
 
-	"github.com/keelson/keelson/inventory/internal/ansible"
 	"github.com/keelson/keelson/inventory/internal/value"
 )
 
@@ -109,15 +109,19 @@ type secrets struct {
 }
 
 func (s secrets) filter(name string, v value.Value) value.Value {
-	if (name == "password" || ansible.IsPassword(name)) && v.Retyped() {
+	if isPassword(name) && v.Retyped() {
 		v = value.Text(v.Text) // 007, not 7
 	}
 	if !s.show && s.isSecret(name, v) {
 		return value.Text(Secret("secret").String())
 	}
-	v.Fields = slices.Clone(v.Fields)
-	for i, f := range v.Fields {
+	written := v.Fields
+	v.Fields = slices.Clone(written)
+	for i, f := range written {
 		v.Fields[i].Value = s.filter(f.Key, f.Value)
+		if !s.show && v.Kind == value.Map && spill(written, i) != "" {
+			v.Fields[i].Key = fmt.Sprint(Secret("secret"), i)
+		}
 	}
 	return v
 }

@@ -66,6 +66,7 @@ func isLoopback(f *value.Field) bool {
 }
 
 func (g *login) address(l *lookup) string {
+	l.noDefaultIfSealed(sshAddress)
 	f := l.filled(sshAddress)
 	switch empty := l.pick(sshAddress); {
 	case f == nil && g.dialect.cluster:

@@ -111,6 +111,43 @@ direct ansible_ssh_common_args=-4
 	equal(t, "replaced by an option", loadPath(t, path, gate).Hosts[0].Connection, conn{KeyFile: "/k", Jump: []conn{{Address: "gate"}}})
 }
 
+func TestJumpHostInTheFileWinsHoweverItIsSpelt(t *testing.T) {
+	for args, own := range map[string]bool{
+		"-qJ a": true, "-4Ja": true, "-Co ProxyJump=a": true, "-o 'proxyjump\ta'": true, "-o ' ProxyCommand ssh -W %h:%p a'": true,
+		"-C": false, "-i -Jx": false, "-oUser=J": false,
+	} {
+		inv := loadPath(t, write(t, "[etcd]\nh\n[etcd:vars]\nansible_ssh_extra_args="+args), inventory.Options{Jump: "outside"})
+		equal(t, args, inv.Hosts[0].Connection.Jump == nil, own)
+	}
+}
+
+func TestOpenShiftsOldWordForSudo(t *testing.T) {
+	inv := load(t, "[OSEv3:children]\netcd\n[OSEv3:vars]\nansible_sudo=true\n[etcd]\nold\nnew ansible_become=no\n")
+	equal(t, "sudo", []bool{inv.Hosts[0].Connection.Sudo, inv.Hosts[1].Connection.Sudo}, []bool{true, false})
+}
+
+func TestPasswordSplitByYAMLIsPointedOutAndNotShown(t *testing.T) {
+	const ansible, kubeKey = "etcd:\n  hosts:\n    h: {%s}\n", "apiVersion: kubekey.kubesphere.io/v1alpha2\nkind: Cluster\nspec:\n  hosts:\n  - {name: h, address: a, %s}\n"
+	for text, want := range map[string]string{
+		fmt.Sprintf(ansible, "ansible_password: a,hunter2,hunter22"): ":3: a password within {...} ends at the first comma",
+		fmt.Sprintf(ansible, "ansible_password=hunter2"):             ":3: a variable has no value",
+		fmt.Sprintf(kubeKey, "password: a,hunter2, user: ops"):       ":5: a password within {...} ends at the first comma",
+		fmt.Sprintf(kubeKey, "password:hunter2"):                     ":5: a variable has no value",
+	} {
+		inv := load(t, text)
+		wantWarning(t, inv, want)
+		if shown := fmt.Sprint(inv.Warnings, listing(t, inv, false)); strings.Contains(shown, "hunter2") {
+			t.Errorf("the password is shown: %s", shown)
+		}
+	}
+	for _, sound := range []string{
+		`{"etcd": {"hosts": {"h": {"ansible_password": "a", "x": null}}}}`,
+		"[etcd]\nh ansible_password=a x=None", "etcd:\n  hosts:\n    h:\n      ansible_password: a\n      x:\n",
+	} {
+		equal(t, sound, load(t, sound).Warnings, nil)
+	}
+}
+
 func TestPasswordsStayAsWritten(t *testing.T) {
 	for _, file := range []string{
 		"[etcd]\nh ansible_password=%s\n",

@@ -18,6 +18,7 @@ type lookup struct {
 	*settings
 	reader  *source.Reader
 	dialect *dialect
+	sealed  string // see [declared.Host]
 	// mistake is a value that is wrong, and so fails the Load.
 	mistake error
 	// unusable is a value that is right for Ansible but that Keelson cannot use.
@@ -33,6 +34,15 @@ func (l *lookup) wrong(f *value.Field, format string, args ...any) {
 func (l *lookup) cannotUse(f *value.Field, format string, args ...any) {
 	if l.unusable == nil {
 		l.unusable = f.Pos.Errorf(format, args...)
+	}
+}
+
+// noDefaultIfSealed refuses to fall back on an address's default while the real
+// one may be in an encrypted file: the default could be another machine.
+func (l *lookup) noDefaultIfSealed(which setting) {
+	if l.sealed != "" && l.pick(which) == nil && l.unusable == nil {
+		l.unusable = source.In(l.sealed).Errorf("the file is encrypted with Ansible Vault and may hold %s, which is set nowhere else; "+
+			"set it outside that file, or use what `ansible-inventory --list --ask-vault-pass` prints", l.dialect.variables[which][0])
 	}
 }
 

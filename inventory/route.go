@@ -117,15 +117,33 @@ func (g *login) arguments(f *value.Field, l *lookup) arguments {
 		return arguments{}
 	}
 	args.words = slices.Clip(words)
-	for i, w := range words {
-		if w == "-o" && i+1 < len(words) {
-			w += words[i+1]
-		}
-		option, _, _ := strings.Cut(strings.ReplaceAll(strings.ToLower(w), "=", " "), " ")
-		args.proxy = args.proxy || strings.HasPrefix(w, "-J") || option == "-oproxyjump" || option == "-oproxycommand"
-		args.port = args.port || strings.HasPrefix(w, "-p") || option == "-oport"
-		args.user = args.user || strings.HasPrefix(w, "-l") || option == "-ouser"
+	for len(words) > 0 {
+		var name string
+		name, words = nextOption(words)
+		args.proxy = args.proxy || name == "J" || name == "proxyjump" || name == "proxycommand"
+		args.port = args.port || name == "p" || name == "port"
+		args.user = args.user || name == "l" || name == "user"
 	}
 	g.split[text] = args
 	return args
+}
+
+// nextOption takes one argument of ssh, with its value. Flags may share a word,
+// as in -qJ. It returns the letter of the one that has a value or, for -o, the
+// keyword in lower case.
+func nextOption(words []string) (name string, rest []string) {
+	word, rest := words[0], words[1:]
+	at := strings.IndexAny(word, "BbcDEeFIiJLlmOoPpQRSWw")
+	if at < 0 || word[0] != '-' {
+		return "", rest
+	}
+	name, text := word[at:at+1], word[at+1:]
+	if text == "" && len(rest) > 0 {
+		text, rest = rest[0], rest[1:]
+	}
+	if name == "o" {
+		text = strings.TrimSpace(text)
+		name = strings.ToLower(text[:strings.IndexAny(text+" ", " \t=")])
+	}
+	return name, rest
 }

@@ -127,12 +127,14 @@ func (s *sieve) fill(dst *settings, h declared.Host) error {
 }
 
 func (s *sieve) sift(fields []found, layer []value.Field) []found {
+	warnOfSpills(s.reader, layer)
 	for i := range layer {
 		f := &layer[i]
 		if f.Key != "connector" || !s.dialect.kubeKey {
 			fields = s.add(fields, f)
 			continue
 		}
+		warnOfSpills(s.reader, f.Value.Fields)
 		for _, inner := range f.Value.Fields {
 			inner.Key = "connector." + inner.Key
 			fields = s.add(fields, &inner)

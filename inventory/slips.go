@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/keelson/keelson/inventory/internal/ansible"
 	"github.com/keelson/keelson/inventory/internal/source"
 	"github.com/keelson/keelson/inventory/internal/value"
 )
@@ -70,6 +71,14 @@ func commonNames(role Role) []string {
 	return nil
 }
 
+func warnOfSpills(r *source.Reader, fields []value.Field) {
+	for i := range fields {
+		if cause := spill(fields, i); cause != "" {
+			r.Warnf(fields[i].Pos, "%s", cause)
+		}
+	}
+}
+
 func warnOfMisspeltVariable(r *source.Reader, d *dialect, f *value.Field) {
 	const shortest = 7 // "ip" and "port" are one slip away from many proper names
 	for _, names := range d.variables {
@@ -81,6 +90,33 @@ func warnOfMisspeltVariable(r *source.Reader, d *dialect, f *value.Field) {
 		}
 	}
 }
+
+// spill says why field i of a YAML map is probably no variable but a piece of a
+// value, and so perhaps of a password. It returns "" if it is not.
+func spill(fields []value.Field, i int) string {
+	switch f := &fields[i]; {
+	case f.Value.Kind != value.Null || f.Value.Text != "":
+	case strings.ContainsAny(f.Key, ":="):
+		return `a variable has no value and so no effect; write "name: value", with a space after the colon`
+	case followsPassword(fields, i):
+		return "a password within {...} ends at the first comma; put it in quotes"
+	}
+	return ""
+}
+
+// followsPassword reports whether only bare keys lie between a password and field
+// i, on one line.
+func followsPassword(fields []value.Field, i int) bool {
+	const mostCommas = 8
+	for _, f := range slices.Backward(fields[max(0, i-mostCommas):i]) {
+		if f.Pos != fields[i].Pos || f.Value.Kind != value.Null {
+			return f.Pos == fields[i].Pos && isPassword(f.Key)
+		}
+	}
+	return false
+}
+
+func isPassword(name string) bool { return name == "password" || ansible.IsPassword(name) }
 
 // resembles reports whether two names are equal but for case, "-" in place of
 // "_", and one letter that is added, left out, changed or swapped with the next.

@@ -46,10 +46,11 @@ type varFolder struct {
 	path    string
 	entries map[string]bool
 	vars    map[string][]value.Field // by group or host, once read
+	sealed  map[string]string        // by group or host, a file that is encrypted as a whole
 }
 
 func (d *varFolder) list(r *source.Reader, path string) error {
-	*d = varFolder{r, path, map[string]bool{}, map[string][]value.Field{}}
+	*d = varFolder{r, path, map[string]bool{}, map[string][]value.Field{}, map[string]string{}}
 	entries, err := os.ReadDir(path)
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) {
 		if _, err := os.Lstat(path); err == nil {
@@ -98,7 +99,7 @@ func (d *varFolder) read(name string) ([]value.Field, error) {
 	}
 	var vars []value.Field
 	for _, path := range paths {
-		more, err := d.readFile(path)
+		more, err := d.readFile(name, path)
 		if err != nil {
 			return nil, err
 		}
@@ -108,13 +109,14 @@ func (d *varFolder) read(name string) ([]value.Field, error) {
 	return d.vars[name], nil
 }
 
-func (d *varFolder) readFile(path string) ([]value.Field, error) {
+func (d *varFolder) readFile(name, path string) ([]value.Field, error) {
 	text, err := d.reader.Text(path)
 	if err != nil {
 		return nil, err
 	}
 	if IsVault(text) {
 		d.reader.Warnf(source.In(path), "the file is encrypted with Ansible Vault, so any address or login setting in it is not seen")
+		d.sealed[name] = path
 		return nil, nil
 	}
 	docs, err := value.Documents(d.reader, source.In(path), text)

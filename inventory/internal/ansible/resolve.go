@@ -37,9 +37,15 @@ func (g *Graph) Resolve(files *VarFiles) (*declared.Inventory, error) {
 		if err != nil {
 			return nil, err
 		}
-		inv.Hosts[i] = declared.Host{Name: name, Pos: h.pos, Layers: layers}
+		inv.Hosts[i] = declared.Host{Name: name, Pos: h.pos, Layers: layers, Sealed: files.sealed(name)}
 	}
 	return inv, nil
+}
+
+// sealed returns an encrypted variables file that is meant for one host: its own,
+// or that of a group with its name, as a bastion has.
+func (files *VarFiles) sealed(name string) string {
+	return cmp.Or(files.hosts.sealed[name], files.groups.sealed[name])
 }
 
 // Join adds hosts to a group, as a playbook does while it runs. The next Resolve
