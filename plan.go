@@ -129,6 +129,8 @@ func (p *Plan) String() string {
 	switch {
 	case len(p.Blockers) > 0:
 		fmt.Fprintf(&b, "%s: refused\n", p.Job)
+	case p.Empty() && len(p.Skipped) > 0:
+		fmt.Fprintf(&b, "%s: no steps, and %d skipped\n", p.Job, len(p.Skipped))
 	case p.Empty():
 		fmt.Fprintf(&b, "%s: nothing to do\n", p.Job)
 	case len(p.Steps) == 1:

@@ -37,6 +37,13 @@ func TestAppliedOnce(t *testing.T) {
 	}
 }
 
+func TestSkippingEveryHostIsNotSuccess(t *testing.T) {
+	plan := keelson.Plan{Job: "job", Skipped: []keelson.Note{{Host: "a", Text: "down"}}}
+	if got, want := plan.String(), "job: no steps, and 1 skipped\nSkipped:\n  - a: down\n"; got != want {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}
+
 func TestJSON(t *testing.T) {
 	var runs int
 	plan := counting(keelson.Plan{

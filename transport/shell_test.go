@@ -172,6 +172,10 @@ func TestUnreadableIsNotAbsent(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
+	err = tr.Write(t.Context(), "here", transport.File{Path: dir + "/shut/new", Mode: 0o600})
+	if err == nil || !strings.Contains(err.Error(), "turn sudo on") {
+		t.Errorf("a write with no permission gave: %v", err)
+	}
 	for _, info := range infos {
 		if !errors.Is(info.Err, fs.ErrPermission) {
 			t.Errorf("%s: error %v", info.Path, info.Err)

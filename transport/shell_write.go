@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"path"
+	"strings"
 
 	"github.com/keelson/keelson/internal/shell"
 )
@@ -33,6 +34,9 @@ func (s Shell) Write(ctx context.Context, host string, fs ...File) error {
 	}
 	if r := script.Records(out.buf.Bytes()); len(r) > 0 && r[0].Name == "stale" {
 		return fmt.Errorf("%s: %s %w; plan again", host, r[0].Body, ErrStale)
+	}
+	if strings.Contains(said, "Permission denied") || strings.Contains(said, "not permitted") {
+		said += "; log in as root, or turn sudo on"
 	}
 	return fmt.Errorf("%s: writing files: %s", host, cmp.Or(said, fmt.Sprint("exit status ", code)))
 }
