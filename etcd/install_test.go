@@ -253,7 +253,7 @@ func TestAMemberThatStartsAfterThePlanKeepsItsPeers(t *testing.T) {
 	inBubble(t, func(t *testing.T) {
 		w := newWorld(t, 3)
 		w.spec.Version = v36
-		w.killAt(w.plan(), 1, func(c transporttest.Call) bool { return slices.Contains(c.Args, "daemon-reload") })
+		w.killAt(w.plan(), func(c transporttest.Call) bool { return slices.Contains(c.Args, "daemon-reload") })
 		plan := w.plan()
 		must(t, w.host("h1").Systemctl("daemon-reload"))
 		must(t, w.host("h1").Systemctl("start", "etcd"))

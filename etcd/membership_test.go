@@ -179,7 +179,7 @@ func TestALearnerThatMovedIsAddedAgain(t *testing.T) {
 	inBubble(t, func(t *testing.T) {
 		w := newCluster(t, 3, v36)
 		w.grow(1)
-		w.killAt(w.plan(), 1, func(c transporttest.Call) bool { return c.Op == "run" && slices.Contains(c.Args, "daemon-reload") })
+		w.killAt(w.plan(), func(c transporttest.Call) bool { return c.Op == "run" && slices.Contains(c.Args, "daemon-reload") })
 		w.host("h4").SetAddresses(netip.MustParseAddr("10.0.0.44"))
 		w.spec.Inventory.Hosts[3].Address = "10.0.0.44"
 		plan := w.plan()

@@ -34,22 +34,23 @@ func (w *world) restarted() string {
 	return strings.Join(hosts, " ")
 }
 
-// killAt applies a plan with a controller that dies at the nth call that matches,
+// killAt applies a plan with a controller that dies at the first call that matches,
 // before that call acts.
-func (w *world) killAt(plan *keelson.Plan, n int32, match func(transporttest.Call) bool) {
+func (w *world) killAt(plan *keelson.Plan, match func(transporttest.Call) bool) {
 	w.t.Helper()
 	ctx, cancel := context.WithCancel(w.t.Context())
 	defer cancel()
-	var seen atomic.Int32
+	var dead atomic.Bool
 	w.hosts.Intercept(func(call transporttest.Call, act func() error) error {
-		if match(call) && seen.Add(1) == n || seen.Load() >= n {
+		if match(call) || dead.Load() {
+			dead.Store(true)
 			cancel()
 			return transporttest.ErrInjected
 		}
 		return act()
 	})
 	defer w.hosts.Intercept(nil)
-	if _, err := plan.Apply(ctx, keelson.ApplyOptions{}); err == nil || seen.Load() < n {
+	if _, err := plan.Apply(ctx, keelson.ApplyOptions{}); err == nil || !dead.Load() {
 		w.t.Fatalf("the run was not killed, and ended with %v", err)
 	}
 }
@@ -433,11 +434,11 @@ func TestACutRollbackIsFinished(t *testing.T) {
 				w := newCluster(t, n, v36)
 				etcdtest.Release{Version: v37, Crashes: true}.Pack(t, w.spec.Artifacts.Dir)
 				w.spec.Version = v37
-				w.killAt(w.plan(), 1, func(c transporttest.Call) bool { return c.Op == "run" && c.Args[0] == "journalctl" })
+				w.killAt(w.plan(), func(c transporttest.Call) bool { return c.Op == "run" && c.Args[0] == "journalctl" })
 				w.fails(w.plan(), "it runs 3.6.17 with its previous settings again")
 
 				// Whoever has seen that crash may ask for the old version instead.
-				w.killAt(w.plan(), 1, func(c transporttest.Call) bool { return c.Op == "run" && c.Args[0] == "journalctl" })
+				w.killAt(w.plan(), func(c transporttest.Call) bool { return c.Op == "run" && c.Args[0] == "journalctl" })
 				w.spec.Version = v36
 				plan := w.plan()
 				wantText(t, plan.String(), "put back etcd 3.6.17")
