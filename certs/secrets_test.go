@@ -25,7 +25,7 @@ func leaks(t *testing.T, text, keyPEM string) (found []string) {
 	scalar := must(must(pki.ParseKey([]byte(keyPEM), ""))(t).(*ecdsa.PrivateKey).Bytes())(t)
 	for form, needle := range map[string]string{
 		"PEM":         strings.Split(keyPEM, "\n")[1],
-		"PEM's bytes": strings.Trim(fmt.Sprint([]byte(keyPEM[40:70])), "[]"),
+		"PEM's bytes": strings.Trim(fmt.Sprintf("%d", []byte(keyPEM[40:70])), "[]"),
 		"PEM in JSON": base64.StdEncoding.EncodeToString([]byte(keyPEM))[60:100],
 		"raw":         string(scalar),
 		"hexadecimal": hex.EncodeToString(scalar),

@@ -18,7 +18,7 @@ func TestTrustIsNeverReplacedByAccident(t *testing.T) {
 		w.keep(other.certPEM(), other.keyPEM())
 		return other
 	}
-	onMembers := func(w *world, do func(host string)) {
+	onMembers := func(do func(host string)) {
 		for _, host := range []string{"etcd1", "etcd2", "etcd3"} {
 			do(host)
 		}
@@ -32,16 +32,16 @@ func TestTrustIsNeverReplacedByAccident(t *testing.T) {
 		{"an empty folder, under a limit", func(w *world) { forget(w); w.spec.Limit = []string{"w1"} }, "certs adopt"},
 		{"an empty folder, and only leaves on the members", func(w *world) {
 			forget(w)
-			onMembers(w, func(host string) { w.Host(host).Remove(dir + "ca.pem") })
+			onMembers(func(host string) { w.Host(host).Remove(dir + "ca.pem") })
 		}, "certs adopt"},
 		{"an empty folder, and a member that is down", func(w *world) {
 			forget(w)
-			onMembers(w, func(host string) { w.Host(host).Remove(dir) })
+			onMembers(func(host string) { w.Host(host).Remove(dir) })
 			w.Host("etcd3").SetDown(true)
 		}, "every etcd host is seen to hold none"},
 		{"an empty folder, and an unreadable CA", func(w *world) {
 			forget(w)
-			onMembers(w, func(host string) { w.Host(host).Remove(dir) })
+			onMembers(func(host string) { w.Host(host).Remove(dir) })
 			w.Host("etcd2").WriteFile(dir+"ca.pem", []byte("?"), 0o644)
 		}, "exists and is unreadable"},
 		{"an empty folder, and no member", func(w *world) { forget(w); w.spec.Inventory.Hosts = w.spec.Inventory.Hosts[3:] }, "holds no CA"},

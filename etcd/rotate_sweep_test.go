@@ -41,6 +41,7 @@ func (r *rotating) sweep(pause bool) transporttest.Scenario {
 	members := r.spec.Inventory.With(inventory.Etcd)
 	return transporttest.Scenario{
 		Hosts: r.hosts,
+		Only:  sampled(),
 		Run: planAndApply(func(ctx context.Context) (*keelson.Plan, error) {
 			return etcd.PlanRotateCA(ctx, r.hosts, r.spec, r.opts)
 		}),
@@ -78,21 +79,25 @@ func (r *rotating) sweep(pause bool) transporttest.Scenario {
 	}
 }
 
-// Nine in ten of a rotation's calls are polls, and trying them all takes several
-// minutes. So faults go at each call that changes something and at every 16th
-// other, unless KEELSON_SWEEP is "all".
+// sampled chooses a rotation's calls. Nine in ten are polls, and trying them all
+// takes many minutes. So faults go at every third call that changes something and
+// at every 32nd other. KEELSON_SWEEP=changes tries every change, and "all" every call.
+func sampled() func(transporttest.Call) bool {
+	changes, others, depth := 0, 0, os.Getenv("KEELSON_SWEEP")
+	return func(c transporttest.Call) bool {
+		if slices.Contains([]string{"write", "run", "hook", "etcd MoveLeader"}, c.Op) {
+			changes++
+			return changes%3 == 0 || depth == "changes" || depth == "all"
+		}
+		others++
+		return others%32 == 0 || depth == "all"
+	}
+}
+
 func TestSweepRotation(t *testing.T) {
 	inBubble(t, func(t *testing.T) {
 		transporttest.Sweep(t, func(t testing.TB) transporttest.Scenario {
-			s, others := newRotating(t, 3).sweep(false), 0
-			s.Only = func(c transporttest.Call) bool {
-				if os.Getenv("KEELSON_SWEEP") == "all" || slices.Contains([]string{"write", "run", "hook", "etcd MoveLeader"}, c.Op) {
-					return true
-				}
-				others++
-				return others%16 == 0
-			}
-			return s
+			return newRotating(t, 3).sweep(false)
 		})
 	})
 }

@@ -41,7 +41,8 @@ var marker = regexp.MustCompile(`-----(BEGIN|END) [A-Z0-9 ]+-----`)
 // over a damaged one: that would drop a CA from a bundle without a word.
 func blocks(data []byte) ([]*pem.Block, error) {
 	data = Text(data)
-	begun := bytes.Count(data, []byte("-----BEGIN "))
+	const begin = "-----BEGIN "
+	begun := bytes.Count(data, []byte(begin))
 	ended := bytes.Count(data, []byte("-----END "))
 	found := decodeAll(data)
 	if len(found) < begun {
@@ -49,7 +50,7 @@ func blocks(data []byte) ([]*pem.Block, error) {
 	}
 	// A file may also be cut within the word BEGIN.
 	last := data[bytes.LastIndexAny(data, "\r\n")+1:]
-	if len(found) < max(begun, ended) || len(last) > 0 && bytes.HasPrefix([]byte("-----BEGIN "), last) {
+	if len(found) < max(begun, ended) || len(last) > 0 && len(last) < len(begin) && string(last) == begin[:len(last)] {
 		return nil, errors.New("a PEM block is damaged or cut short")
 	}
 	return found, nil
