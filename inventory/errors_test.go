@@ -157,6 +157,8 @@ func TestLimits(t *testing.T) {
 		"YAML nesting":       {"a: " + nested, "limit of 100 levels"},
 		"JSON nesting":       {`{"a": ` + nested + "}", "limit of 100 levels"},
 		"values":             {"a: [" + strings.Repeat(",", 2_000_000), "limit of 2000000 values as written"},
+		"YAML list":          {"a: [" + strings.Repeat("1,", 300_001) + "]", ":1: a map or a list passes the limit of 300000"},
+		"JSON list":          {`{"a": [` + strings.Repeat("1,", 300_001) + "1]}", ":1: a map or a list passes the limit of 300000"},
 		"general YAML":       {"a: !!seq [" + strings.Repeat("1,", 750_000), "limit of 750000 values for YAML"},
 		"items after tabs":   {"a:\n" + strings.Repeat("-\t1\n", 750_000), "limit of 750000 values for YAML"},
 		"items on odd lines": {"a:\n" + strings.Repeat("-\u2028", 750_000), "limit of 750000 values for YAML"},

@@ -63,7 +63,7 @@ func TestLabKnownHosts(t *testing.T) {
 		{name: "revoked", file: "HOST ED\n@revoked * ED\n", refusal: "revoked by"},
 		{name: "revoked authority", file: "@cert-authority * CA\n@revoked * CA\n", refusal: "revoked by"},
 		{name: "revoked under a certificate", file: "@cert-authority * CA\n@revoked * ED\n", refusal: "revoked by"},
-		{name: "RevokedHostKeys with another key", file: "HOST ED\n", args: []string{"-o", "RevokedHostKeys=" + caKey + ".pub"}},
+		{name: "RevokedHostKeys with another key", file: "HOST ED\n", args: []string{"-o", "RevokedHostKeys=" + keygen(t, l) + ".pub"}},
 		{name: "unknown", refusal: "unknown host key ssh-ed25519 " + fingerprint},
 		{name: "changed", file: "HOST OTHER\n", refusal: "has changed to ssh-ed25519 " + fingerprint},
 	} {

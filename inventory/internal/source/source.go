@@ -21,6 +21,7 @@ const (
 	MaxLine      = 1 << 20   // bytes in a line of an INI file
 	MaxName      = 1024      // bytes in a host's name before ranges are expanded
 	MaxDepth     = 100       // nesting of values, groups and folders
+	MaxWidth     = 300_000   // entries in a map or a list and in those around it
 	MaxEntries   = 5_000_000 // values and group members, with aliases, ranges and children expanded
 
 	// Values take far more memory than their text, so they are counted by their
@@ -132,7 +133,7 @@ func (r *Reader) Text(path string) (string, error) {
 // nodes, which cannot be stopped halfway.
 func (r *Reader) SpendOnTree(p Pos, text string) error {
 	if r.inTrees += marks(text); r.inTrees > maxInTrees {
-		return p.Errorf("the inventory passes the limit of %d values for YAML with tags, tabs, escapes, repeated keys, folded lines or mistakes; use what `ansible-inventory --list` prints", maxInTrees)
+		return p.Errorf("the inventory passes the limit of %d values for YAML with tags, tabs, rare escapes, repeated keys, folded lines or mistakes; use what `ansible-inventory --list` prints", maxInTrees)
 	}
 	return nil
 }

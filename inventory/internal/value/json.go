@@ -92,7 +92,9 @@ func (w *jsonWalker) entries(end byte, depth int) (_ []Field, err error) {
 		if f.Value, err = w.value(depth + 1); err != nil {
 			return nil, err
 		}
-		w.stack = append(w.stack, f)
+		if w.stack = append(w.stack, f); len(w.stack) > source.MaxWidth {
+			return nil, tooWide(f.Pos)
+		}
 	}
 	w.take(1)
 	fields := append([]Field(nil), w.stack[base:]...)

@@ -12,7 +12,7 @@ import (
 // takes several times the time and memory.
 //
 // It gives up on anything else, mistakes included, and the library then reads
-// the file. So it reports no errors, and must agree with the library on all that
+// the file. So its only error is a limit, and it must agree with the library on all that
 // it accepts, which FuzzSimpleYAML checks.
 type simpleYAML struct {
 	rest    string // the text after the current line
@@ -25,23 +25,27 @@ type simpleYAML struct {
 	entries int
 	deepest int // the greatest depth below the nearest open anchor
 	gaveUp  bool
+	err     error // the limit that made it give up, if one did
 }
 
-// fromSimpleYAML returns the document, and how many entries it counts as.
-func fromSimpleYAML(file source.Pos, text string) (doc Field, entries int, ok bool) {
+// fromSimpleYAML returns the document, or nothing if the text is for the library.
+func fromSimpleYAML(r *source.Reader, file source.Pos, text string) ([]Field, error) {
 	if strings.ContainsFunc(text, needsLibrary) {
-		return Field{}, 0, false
+		return nil, nil
 	}
 	s := simpleYAML{rest: text, pos: file, anchors: map[string]*anchor{}}
 	if s.next(); s.indent == 0 && strings.TrimRight(s.line, " ") == "---" {
 		s.next()
 	}
 	if s.indent < 0 {
-		return Field{}, 0, false
+		return nil, nil
 	}
-	doc.Pos = s.pos
+	doc := Field{Pos: s.pos}
 	doc.Value = s.block(0)
-	return doc, s.entries, !s.gaveUp && s.indent < 0
+	if (s.gaveUp || s.indent >= 0) && s.entries <= source.MaxEntries {
+		return nil, s.err
+	}
+	return []Field{doc}, r.Spend(s.pos, s.entries)
 }
 
 // needsLibrary reports whether c is a tab, a control character, or another that
@@ -123,6 +127,10 @@ func (s *simpleYAML) push(f Field, depth int) {
 	if depth >= source.MaxDepth || s.entries > source.MaxEntries {
 		s.giveUp()
 	}
+	if len(s.stack) == source.MaxWidth && !s.gaveUp {
+		s.err = tooWide(s.pos)
+		s.giveUp()
+	}
 	s.stack, s.deepest = append(s.stack, f), max(s.deepest, depth+1)
 }
 
@@ -177,39 +185,6 @@ func (s *simpleYAML) value(indent, depth int) (v Value) {
 		s.giveUp()
 	}
 	s.next()
-	return v
-}
-
-// literal reads a "|" or "|-" block below the key at a column.
-func (s *simpleYAML) literal(indent int) Value {
-	v := Value{Kind: String}
-	if s.line[0] == '!' {
-		v.Kind = Vault
-	}
-	var strip bool
-	_, s.line, _ = strings.Cut(s.line, "|")
-	s.line, strip = strings.CutPrefix(s.line, "-")
-	first := strings.TrimLeft(s.rest, " ")
-	margin := s.rest[:len(s.rest)-len(first)]
-	if !s.ended() || len(margin) <= indent || first == "" || first[0] == '\n' {
-		return s.giveUp()
-	}
-	var text strings.Builder
-	for line := range strings.Lines(s.rest) {
-		content, inside := strings.CutPrefix(line, margin)
-		if !inside {
-			if content = strings.TrimLeft(line, " "); content != "\n" {
-				break
-			}
-		}
-		text.WriteString(content)
-		s.rest = s.rest[len(line):]
-		s.pos.Line++
-	}
-	if v.Text = strings.TrimRight(text.String(), "\n"); !strip && len(v.Text) < text.Len() {
-		v.Text += "\n"
-	}
-	s.entries += weight(v.Text)
 	return v
 }
 
@@ -275,32 +250,4 @@ func (s *simpleYAML) inline(inFlow bool, depth int) Value {
 	}
 	s.line = s.line[1:]
 	return s.collect(kind, base)
-}
-
-// scalar reads a quoted string with no escapes, or a plain scalar whose first
-// character can mean nothing else.
-func (s *simpleYAML) scalar(inFlow bool) Value {
-	if s.line == "" || strings.IndexByte("-?:,[]{}#&*!|>%@`<", s.line[0]) >= 0 || strings.HasPrefix(s.line, "...") {
-		return s.giveUp()
-	}
-	if quote := s.line[:1]; quote == `"` || quote == "'" {
-		text, rest, closed := strings.Cut(s.line[1:], quote)
-		if !closed || quote == `"` && strings.Contains(text, `\`) {
-			return s.giveUp()
-		}
-		s.line = rest
-		s.entries += weight(text)
-		return Text(text)
-	}
-	end := 1
-	for ; end < len(s.line); end++ {
-		c := s.line[end]
-		if c == ':' && (end+1 == len(s.line) || s.line[end+1] == ' ') || c == '#' && s.line[end-1] == ' ' || inFlow && strings.IndexByte(",?[]{}", c) >= 0 {
-			break
-		}
-	}
-	text := strings.TrimRight(s.line[:end], " ")
-	s.line = s.line[len(text):]
-	s.entries += weight(text)
-	return plain(text)
 }

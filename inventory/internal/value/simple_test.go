@@ -14,8 +14,8 @@ import (
 // it differently. It reports whether the text was accepted.
 func agrees(t testing.TB, text string) bool {
 	file := source.In("f")
-	got, _, ok := fromSimpleYAML(file, text)
-	if !ok {
+	got, err := fromSimpleYAML(new(source.Reader), file, text)
+	if got == nil || err != nil {
 		return false
 	}
 	var r source.Reader
@@ -23,8 +23,8 @@ func agrees(t testing.TB, text string) bool {
 	if err != nil || len(r.Warnings()) > 0 {
 		t.Fatalf("%q was accepted, but the library says: %v %v", text, err, r.Warnings())
 	}
-	if !reflect.DeepEqual(want, []Field{got}) {
-		t.Fatalf("%q (-library +simple):\n%s", text, cmp.Diff(want, []Field{got}, cmp.AllowUnexported(Value{})))
+	if !reflect.DeepEqual(want, got) {
+		t.Fatalf("%q (-library +simple):\n%s", text, cmp.Diff(want, got, cmp.AllowUnexported(Value{})))
 	}
 	return true
 }
@@ -35,6 +35,7 @@ func simpleSamples() []string {
 		"a:\n- 1\n- k: v w\n  l:\n  - x\nb:\n    - {n: \"x y\", p: 007, q: [a, 'b',]}\n    - ~\nc: a#b:c",
 		"  - [a, [b], {c: d}]\n  -   yes: a::b\n",
 		"a: &x # c\n  k: &y 1\n  l: [&z {m: *y}]\nb:\n  k: 2\n  <<: [*z, *x]\nc: {<<: *x, l: &n-1 q}\nd: &e\ne:\n- *e\n- <<: *z\n",
+		`a: ["b\"\\\n\t", 'it''s \', '', ""]`,
 		"a: !vault |\n  $A;1\n\n   # b\n\n# c\nb:\n- k: &x |- # c\n   d\n  l: |\n    e",
 	}
 }

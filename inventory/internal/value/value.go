@@ -134,6 +134,10 @@ func warnRepeats(r *source.Reader) func(earlier, later Field) {
 	}
 }
 
+func tooWide(at source.Pos) error {
+	return at.Errorf("a map or a list passes the limit of %d entries, counting those around it", source.MaxWidth)
+}
+
 // maxNumber is the length past which a number is kept as text. Converting takes
 // quadratic time, and Python stops at the same length.
 const maxNumber = 4300

@@ -20,8 +20,8 @@ func Documents(r *source.Reader, file source.Pos, text string) ([]Field, error) 
 		doc, err := fromJSON(r, file, text)
 		return []Field{doc}, err
 	}
-	if doc, entries, ok := fromSimpleYAML(file, text); ok || entries > source.MaxEntries {
-		return []Field{doc}, r.Spend(file, entries)
+	if docs, err := fromSimpleYAML(r, file, text); docs != nil || err != nil {
+		return docs, err
 	}
 	if err := r.SpendOnTree(file, text); err != nil {
 		return nil, err
