@@ -117,8 +117,8 @@ func (s *simpleYAML) collect(kind Kind, base int) Value {
 		return s.giveUp()
 	}
 	if len(merged) > 0 {
-		s.merged = append(merged, own...)
-		own = Unique(s.merged, nil)
+		merged = append(merged, own...)
+		own, s.merged = Unique(merged, nil), merged
 	}
 	return Value{Kind: kind, Fields: append(make([]Field, 0, len(own)), own...)}
 }
