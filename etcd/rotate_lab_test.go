@@ -123,7 +123,7 @@ func TestLabRotateCA(t *testing.T) {
 func TestLabCertificatesExpire(t *testing.T) {
 	t.Parallel()
 	c := bootCluster(t, 3, lab.Options{})
-	c.spec.Settings = nil // elections follow each outage, and need not be slow
+	c.spec.Settings = nil      // elections follow each outage, and need not be slow
 	const version = lab.Etcd34 // it is old clusters that expire
 	c.bringTo(version)
 	c.etcdctl("node1", "put kept safe")
