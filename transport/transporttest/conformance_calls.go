@@ -124,6 +124,14 @@ func (s suite) dialling() {
 	s.require(err == nil && string(echo) == "ping", "the echo was %q, %v", echo, err)
 	_ = l.Close()
 	wg.Wait()
-	_, err = s.tr.Dial(s.t.Context(), s.Host, l.Addr().String())
+	// A child that another test has just forked keeps the port open until its exec.
+	for end := time.Now().Add(10 * time.Second); ; time.Sleep(20 * time.Millisecond) {
+		if c, err = s.tr.Dial(s.t.Context(), s.Host, l.Addr().String()); err != nil {
+			break
+		}
+		if _ = c.Close(); time.Now().After(end) {
+			break
+		}
+	}
 	s.require(err != nil && strings.HasPrefix(err.Error(), s.Host+": "), "dialling a closed port gave: %v", err)
 }
