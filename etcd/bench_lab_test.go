@@ -55,21 +55,30 @@ func BenchmarkInstall(b *testing.B) {
 	for _, members := range []int{3, 5} {
 		b.Run(fmt.Sprint("members=", members), func(b *testing.B) {
 			var install, copying time.Duration
-			var peak float64
+			var peak, own float64
 			for b.Loop() {
 				c := bootCluster(b, members, lab.Options{})
 				copying += c.copyPrograms()
 				cost := lab.Measure(b, c.lab.Keelson(b, "etcd", "apply", "--yes", "--version", lab.Etcd36, "--artifacts", c.spec.Artifacts.Dir))
-				install, peak = install+cost.Elapsed, max(peak, cost.PeakMiB)
+				install, peak, own = install+cost.Elapsed, max(peak, cost.PeakMiB), max(own, cost.OwnMiB)
 				c.spec.Settings = nil
 				c.wantSettled(members, lab.Etcd36)
 			}
 			b.ReportMetric(install.Seconds()/float64(b.N), "s-install")
 			b.ReportMetric(copying.Seconds()/float64(b.N), "s-copy")
 			b.ReportMetric((install-copying).Seconds()/float64(b.N), "s-beyond-copy")
-			b.ReportMetric(peak, "MiB-peak")
+			b.ReportMetric(peak, "MiB-command")
+			b.ReportMetric(own, "MiB-command-heap")
 		})
 	}
+	b.Run("library", func(b *testing.B) {
+		var peak float64
+		for b.Loop() {
+			c := bootCluster(b, 5, lab.Options{})
+			peak = max(peak, lab.Measure(b, c.lab.Controller(b, lab.Etcd36, c.spec.Artifacts.Dir)).PeakMiB)
+		}
+		b.ReportMetric(peak, "MiB-library")
+	})
 }
 
 // copyPrograms returns how long it takes to put a release's bytes on all the hosts.

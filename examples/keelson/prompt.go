@@ -61,11 +61,11 @@ func (a *app) readLine() (string, error) {
 	var line []byte
 	for c := make([]byte, 1); ; line = append(line, c[0]) {
 		_, err := io.ReadFull(a.stdin, c)
-		if err != nil && len(line) == 0 {
-			return "", err
-		}
-		if err != nil || c[0] == '\n' {
+		if errors.Is(err, io.EOF) && len(line) > 0 || err == nil && c[0] == '\n' {
 			return strings.TrimSuffix(string(line), "\r"), nil
+		}
+		if err != nil {
+			return "", err
 		}
 	}
 }

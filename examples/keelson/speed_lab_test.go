@@ -47,9 +47,9 @@ func BenchmarkLabFirstSync(b *testing.B) {
 	}
 	for _, keyType := range []string{"ecdsa-p256", "rsa-2048"} {
 		b.Run(keyType, func(b *testing.B) {
-			const turns = 7
-			var floors, syncs, repeats []float64
-			var memory float64
+			const turns = 5
+			var floors, syncs []float64
+			var peak, own float64
 			for range turns * b.N {
 				empty(b)
 				began := time.Now()
@@ -59,17 +59,27 @@ func BenchmarkLabFirstSync(b *testing.B) {
 				floors = append(floors, time.Since(began).Seconds())
 				empty(b)
 				first := lab.Measure(b, l.Keelson(b, "certs", "sync", "--yes", "--key-type", keyType))
-				syncs, memory = append(syncs, first.Elapsed.Seconds()), max(memory, first.PeakMiB)
-				repeats = append(repeats, lab.Measure(b, l.Keelson(b, "certs", "sync", "--yes")).Elapsed.Seconds())
+				syncs, peak, own = append(syncs, first.Elapsed.Seconds()), max(peak, first.PeakMiB), max(own, first.OwnMiB)
 			}
+			second := lab.Measure(b, l.Keelson(b, "certs", "sync", "--yes"))
 			b.ReportMetric(0, "ns/op")
 			b.ReportMetric(median(floors), "floor-s")
 			b.ReportMetric(median(syncs), "sync-s")
 			b.ReportMetric(median(syncs)/median(floors), "sync/floor")
-			b.ReportMetric(median(repeats), "second-sync-s")
-			b.ReportMetric(memory, "peak-MiB")
+			b.ReportMetric(second.Elapsed.Seconds(), "second-sync-s")
+			b.ReportMetric(peak, "MiB-command")
+			b.ReportMetric(own, "MiB-command-heap")
 		})
 	}
+	b.Run("library", func(b *testing.B) {
+		var peak float64
+		for b.Loop() {
+			empty(b)
+			peak = max(peak, lab.Measure(b, l.Controller(b)).PeakMiB)
+		}
+		b.ReportMetric(0, "ns/op")
+		b.ReportMetric(peak, "MiB-library")
+	})
 }
 
 func median(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -14,8 +15,21 @@ import (
 // A Cost is what one run of a program took.
 type Cost struct {
 	Elapsed time.Duration
-	// PeakMiB is its highest resident memory.
-	PeakMiB float64
+	// PeakMiB is its highest resident memory, with the pages of the program's
+	// file. OwnMiB is the highest seen without them: heap and stacks.
+	PeakMiB, OwnMiB float64
+}
+
+// Controller prepares the program in the folder controller like [Lab.Keelson].
+// It syncs certificates, or given a version and a folder of archives installs etcd.
+func (l *Lab) Controller(t testing.TB, args ...string) *exec.Cmd {
+	t.Helper()
+	program := filepath.Join(l.Dir, "controller-program")
+	if !exists(program) {
+		_, err := output(exec.Command("go", "build", "-tags=lab", "-o", program, "github.com/keelson/keelson/internal/lab/controller"))
+		check(t, err)
+	}
+	return l.Command(t, program, append([]string{l.InventoryFile(t), l.KnownHosts(), l.PKI()}, args...)...)
 }
 
 // Measure runs a command, which must succeed.
@@ -39,11 +53,16 @@ func Measure(t testing.TB, cmd *exec.Cmd) Cost {
 			return cost
 		case <-tick:
 			status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", cmd.Process.Pid))
-			_, mark, _ := strings.Cut(string(status), "VmHWM:")
-			var kib float64
-			if _, err := fmt.Sscan(mark, &kib); err == nil {
-				cost.PeakMiB = kib / 1024
-			}
+			cost.PeakMiB = max(cost.PeakMiB, mebibytes(status, "VmHWM:"))
+			cost.OwnMiB = max(cost.OwnMiB, mebibytes(status, "RssAnon:"))
 		}
 	}
+}
+
+// mebibytes returns a field of a process's status, or 0 once it has ended.
+func mebibytes(status []byte, field string) float64 {
+	_, rest, _ := strings.Cut(string(status), field)
+	var kib float64
+	_, _ = fmt.Sscan(rest, &kib)
+	return kib / 1024
 }
