@@ -105,3 +105,13 @@ func TestNoKeyIsRemovedUnlessTheControllersCopyIsGood(t *testing.T) {
 	_, err := certs.PlanAdopt(t.Context(), w.Hosts, w.spec, certs.AdoptOptions{Key: []byte("x")})
 	mentions(t, fmt.Sprint(err), "the given CA key: no private key")
 }
+
+func TestACAKeyWithWhichKubernetesSignsStays(t *testing.T) {
+	w, ca := leftByKubespray(t)
+	w.Host("etcd2").SetProcess(transport.Process{Exe: "/usr/bin/kube-controller-manager",
+		Args: []string{"kube-controller-manager", "--cluster-signing-key-file=" + dir + "ca-key.pem"}})
+	plan := w.planAdopt(certs.AdoptOptions{RemoveStrayKeys: true})
+	mentions(t, plan.String(), "ca-key.pem stays: it is in use")
+	apply(t, plan)
+	equal(t, "the key", w.read("etcd2", dir+"ca-key.pem"), ca.keyPEM())
+}

@@ -2,6 +2,7 @@ package certs
 
 import (
 	"context"
+	"crypto/ed25519"
 	"crypto/x509"
 	"errors"
 	"fmt"
@@ -274,6 +275,9 @@ func parseKeyFile(f *File) (err error) {
 	f.key, err = pki.ParseKey(f.info.Data, "")
 	if errors.Is(err, pki.ErrPassphrase) {
 		return pki.ErrPassphrase
+	}
+	if key, ok := f.key.(ed25519.PrivateKey); ok {
+		f.key = &key // the one type that is no pointer, and would print
 	}
 	return err
 }

@@ -215,12 +215,11 @@ func vet(certs []*x509.Certificate, key crypto.Signer, ca *pki.CA, u Use, sans [
 	}
 	leaf := certs[i]
 	missing, lacking := missingSANs(leaf, sans), missingUsages(leaf.ExtKeyUsage, leaf.UnknownExtKeyUsage != nil, u)
-	r, isRSA := leaf.PublicKey.(*rsa.PublicKey)
 	switch {
 	case leaf.IsCA || ca.Has(leaf):
 		return nil, errors.New("it is a CA's certificate, with which the host could sign others")
-	case isRSA && r.N.BitLen() < 2048:
-		return nil, fmt.Errorf("its RSA key has only %d bits", r.N.BitLen())
+	case weakness(leaf) != nil:
+		return nil, weakness(leaf)
 	case len(missing) > 0:
 		return nil, fmt.Errorf("SAN missing: %s", strings.Join(missing, ", "))
 	case len(lacking) > 0:
@@ -242,4 +241,12 @@ func vet(certs []*x509.Certificate, key crypto.Signer, ca *pki.CA, u Use, sans [
 		return nil, fmt.Errorf("it does not verify under the CA %s: %w", pki.Describe(ca.Cert()), err)
 	}
 	return append(ways[0][:1:1], slices.DeleteFunc(ways[0][1:], pki.SelfIssued)...), nil
+}
+
+// weakness says why a certificate's key must not go into a new one, if so.
+func weakness(leaf *x509.Certificate) error {
+	if r, ok := leaf.PublicKey.(*rsa.PublicKey); ok && r.N.BitLen() < 2048 {
+		return fmt.Errorf("its RSA key has only %d bits", r.N.BitLen())
+	}
+	return nil
 }

@@ -83,7 +83,8 @@ func (h *HostState) pathsInUse(ctx context.Context, tr transport.Transport) ([]s
 		paths = append(paths, mapped(dir.Entries, linkTarget)...)
 	}
 	var q questionnaire
-	for _, program := range []string{"etcd", "kube-apiserver"} {
+	// Where Kubernetes and etcd share a CA, the controller manager signs with its key.
+	for _, program := range []string{"etcd", "kube-apiserver", "kube-controller-manager", "calico-node", "flanneld"} {
 		q.ask(transport.Processes, program, func(in *transport.Info) error {
 			for _, p := range in.Processes {
 				for _, word := range slices.Concat(p.Args, p.Env) {

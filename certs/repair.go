@@ -146,17 +146,28 @@ func (r *repair) repairAccess(f *File, secret bool) {
 }
 
 // replace returns the record that gives a file new content. A link is followed
-// only if it is known to lead to what is ours: it may lead anywhere.
+// only if it is known to lead to what is ours, as it may lead anywhere, and not
+// if another of the host's files is there too, as that has a use of its own.
 func (h *HostState) replace(f *File, data []byte, secret, ours bool) transport.File {
 	a, _ := h.accessFor(f, secret)
 	file := transport.File{Path: f.Path, Mode: a.mode, Owner: a.owner, Group: a.group, Content: transport.Bytes(data), Replaces: f.info.SHA256}
 	if !f.Exists {
 		file.Replaces = transport.Nothing
 	}
-	if ours && f.Err == nil && f.info.RealPath != "" {
+	if ours && f.Err == nil && f.info.RealPath != "" && (f.info.Link == "" || !h.aliased(f)) {
 		file.Path = f.info.RealPath
 	}
 	return file
+}
+
+// aliased reports whether another of the host's files is the same file. Two CA
+// files may be one, as they hold the same.
+func (h *HostState) aliased(f *File) bool {
+	return slices.ContainsFunc(h.Pairs, func(p HeldPair) bool {
+		return slices.ContainsFunc([]File{p.Cert, p.Key}, func(o File) bool {
+			return o.Path != f.Path && cmp.Or(o.info.RealPath, o.Path) == f.info.RealPath
+		})
+	})
 }
 
 func (y *syncer) repairPair(r *repair, p *HeldPair) error {
@@ -251,7 +262,7 @@ func (y *syncer) orderFor(h *HostState, p *HeldPair, v verdict, needed, usual []
 	o := &order{host: h.Name, use: p.use(), skew: h.Skew}
 	t := &o.template
 	t.NotBefore, t.NotAfter = y.policy.dates(y.cluster, o.use, y.caTo)
-	if v.keepKey && !y.Rekey && pki.Plain(p.Key.info.Data) {
+	if v.keepKey && !y.Rekey && weakness(p.leaf()) == nil && pki.Plain(p.Key.info.Data) {
 		o.key = p.Key.key
 	}
 	if old := p.leaf(); v.inherit {

@@ -2,14 +2,19 @@ package certs_test
 
 import (
 	"bytes"
+	"crypto/ed25519"
+	"crypto/rand"
+	"crypto/rsa"
 	"crypto/x509"
 	"errors"
+	"fmt"
 	"net/netip"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/keelson/keelson/certs"
+	"github.com/keelson/keelson/inventory"
 	"github.com/keelson/keelson/transport/transporttest"
 )
 
@@ -187,4 +192,52 @@ func TestLinks(t *testing.T) {
 	equal(t, "a link to our own file stays", w.Host("w1").Stat(dir+"node-w1.pem").Link, "/srv/w1.pem")
 	w.pair("w1", "node")
 	equal(t, "what a link to something else led to", w.read("w1", "/etc/kubernetes/pki/ca.crt"), foreign)
+}
+
+func TestLinksBetweenAHostsOwnFiles(t *testing.T) {
+	for name, rekey := range map[string]bool{"renew": false, "rekey": true} {
+		t.Run(name, func(t *testing.T) {
+			w := synced(t, "etcd1")
+			for _, suffix := range []string{".pem", "-key.pem"} {
+				w.Host("etcd1").Symlink("member-etcd1"+suffix, dir+"admin-etcd1"+suffix)
+			}
+			equal(t, "a sync is empty", w.plan().Empty(), true)
+			w.spec.Renew, w.spec.Rekey = true, rekey
+			w.sync()
+			check(t, verify(w.pair("etcd1", "member"), w.ca().certPEM(), "10.0.0.1", x509.ExtKeyUsageServerAuth))
+			check(t, verify(w.pair("etcd1", "admin"), w.ca().certPEM(), "", x509.ExtKeyUsageClientAuth))
+		})
+	}
+	t.Run("CA files", func(t *testing.T) {
+		const clientCA = "/etc/kubernetes/pki/etcd/ca.crt"
+		w := newWorld(t, "etcd1")
+		w.spec.Layout = must(certs.LayoutNamed("kubekey"))(t)
+		w.listed("etcd1").Roles = append(w.listed("etcd1").Roles, inventory.ControlPlane)
+		w.sync()
+		w.Host("etcd1").Symlink(dir+"ca.crt", clientCA)
+		renewed := pair{}.issueFor(w.ca().key, "etcd-ca", isCA, lives(-day, 9000*day))
+		w.keep(renewed.certPEM(), nil)
+		w.sync()
+		equal(t, "the link", w.Host("etcd1").Stat(clientCA).Link, dir+"ca.crt")
+		mentions(t, string(w.read("etcd1", clientCA)), string(renewed.certPEM()))
+	})
+}
+
+func TestAWeakKeyServesUntilItsCertificateIsRenewed(t *testing.T) {
+	w, weak := synced(t, "etcd1", "w1"), must(rsa.GenerateKey(rand.Reader, 1024))(t)
+	w.put("w1", "node-w1", w.ca().issueFor(weak, "calico"))
+	equal(t, "a sync is empty", w.plan().Empty(), true)
+	w.put("w1", "node-w1", w.ca().issueFor(weak, "calico", lives(-9*day, -day)))
+	equal(t, "changes", w.changes(func() { w.sync() }), []string{"w1:node-w1-key.pem", "w1:node-w1.pem"})
+	equal(t, "CN", w.pair("w1", "node").Leaf.Subject.CommonName, "calico")
+}
+
+func TestAnEd25519KeyIsKeptAndNeverPrinted(t *testing.T) {
+	w, key := synced(t, "etcd1"), ed25519.NewKeyFromSeed(bytes.Repeat([]byte{7}, ed25519.SeedSize))
+	w.put("etcd1", "admin-etcd1", w.ca().issueFor(key, "root"))
+	state := must(certs.Inspect(t.Context(), w.Hosts, w.spec))(t)
+	equal(t, "the key is printed", strings.Contains(fmt.Sprintf("%+v", state.Hosts[0]), "7 7 7 7 7 7 7 7"), false)
+	w.spec.Renew = true
+	w.sync()
+	equal(t, "the key is kept", key.Equal(w.pair("etcd1", "admin").PrivateKey), true)
 }

@@ -100,8 +100,7 @@ func (y *syncer) decide(s *State) error {
 		return nil
 	}
 	// With no member seen to trust our CA, one that is down may know better.
-	unconfirmed := len(poll.ours) == 0 && len(poll.unknown) > 0
-	if unconfirmed {
+	if len(poll.ours) == 0 && len(poll.unknown) > 0 {
 		y.warn("", fmt.Sprintf("no member that was reached holds a CA, so it is not known whether %s would accept this one", list(poll.unknown)), "")
 	}
 	links := s.clientLinks()
@@ -111,8 +110,8 @@ func (y *syncer) decide(s *State) error {
 			continue
 		}
 		r, err := y.repairOf(h, links)
-		if err == nil && unconfirmed && y.allegianceOf(h).other != "" {
-			err = fmt.Errorf("it holds the CA %s, and no member was reached that could say which is right", y.allegianceOf(h).other)
+		if err == nil {
+			err = y.doubt(h, poll)
 		}
 		if err != nil {
 			y.plan.Skipped = append(y.plan.Skipped, keelson.Note{Host: h.Name, Text: err.Error()})
@@ -239,7 +238,12 @@ func (y *syncer) applyRepair(ctx context.Context, tr transport.Transport, run *j
 				if err != nil {
 					return err
 				}
-				files = append(files, made...)
+				for _, f := range made {
+					// Two paths of the layout may lead to one CA file.
+					if f.Kind != transport.Regular || !slices.ContainsFunc(files, func(o transport.File) bool { return o.Path == f.Path && o.Content.SHA256 == f.Content.SHA256 }) {
+						files = append(files, f)
+					}
+				}
 			}
 			if r.start {
 				files = slices.Insert(files, r.dirEdits, r.host.startMarker())

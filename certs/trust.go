@@ -117,13 +117,19 @@ type allegiance struct {
 	other string
 }
 
-// allegianceOf goes by a host's CA file, or if that says nothing, by its leaves.
+// allegianceOf goes by a host's CA file. Its leaves decide if that file says
+// nothing, or holds the CA that signed them beside ours.
 func (t trust) allegianceOf(h *HostState) allegiance {
 	if bundle := h.CAs[0].Certs; len(bundle) > 0 {
-		if slices.ContainsFunc(t.known, func(ca *pki.CA) bool { return ca.In(bundle) }) {
-			return allegiance{ours: true}
+		if !slices.ContainsFunc(t.known, func(ca *pki.CA) bool { return ca.In(bundle) }) {
+			return allegiance{other: pki.Describe(h.caInUse().Cert())}
 		}
-		return allegiance{other: pki.Describe(bundle[0])}
+		// So it looks from a copy of the PKI folder that has missed a rotation's start.
+		served := h.Pairs[0].Cert.Certs
+		if way := pki.Path(served, bundle); t.phase == "" && way != nil && !slices.ContainsFunc(way[1:], t.issuer.Has) {
+			return allegiance{other: pki.Describe(way[1])}
+		}
+		return allegiance{ours: true}
 	}
 	var a allegiance
 	for _, p := range h.Pairs {
@@ -143,6 +149,12 @@ type poll struct {
 	// rival is the other CA that most hold, and rivals are they.
 	rival  string
 	rivals []string
+}
+
+// settled reports that our CA would prevail whatever those not reached hold.
+func (p poll) settled() bool {
+	doubters := len(p.rivals) + len(p.unknown)
+	return doubters == 0 || len(p.ours) > doubters
 }
 
 func (t trust) poll(s *State) poll {
@@ -165,6 +177,19 @@ func (t trust) poll(s *State) poll {
 	return p
 }
 
+// doubt returns why a host under another CA is left so, or nil. A rebuilt member
+// with a CA of its own must not outvote those that are down.
+func (t trust) doubt(h *HostState, p poll) error {
+	other := t.allegianceOf(h).other
+	switch {
+	case other == "" || p.settled():
+		return nil
+	case len(p.unknown) > 0:
+		return fmt.Errorf("it is under the CA %s, and without %s too few members can say which is right; bring them back, or if this host is wrong, move its certificates aside", other, list(p.unknown))
+	}
+	return fmt.Errorf("it is under the CA %s, which as many members use as the controller's; if this host is wrong, move its certificates aside", other)
+}
+
 // refusals returns the reasons for which a sync would replace the cluster's
 // trust, or start a second one.
 func (c *cluster) refusals(s *State, t trust, p poll) []keelson.Note {
@@ -173,9 +198,9 @@ func (c *cluster) refusals(s *State, t trust, p poll) []keelson.Note {
 		if len(p.rivals) <= len(p.ours) {
 			return t.renamed(s)
 		}
-		who := "no member trusts"
+		who := "no member uses"
 		if len(p.ours) > 0 {
-			who = "only " + list(p.ours) + " can be seen to trust"
+			who = "only " + list(p.ours) + " can be seen to use"
 		}
 		return []keelson.Note{{
 			Text:   fmt.Sprintf("%s the controller's CA %s; the CA on %s is %s", who, pki.Describe(t.issuer.Cert()), list(p.rivals), p.rival),

@@ -46,7 +46,14 @@ func TestTrustIsNeverReplacedByAccident(t *testing.T) {
 		}, "exists and is unreadable"},
 		{"an empty folder, and no member", func(w *world) { forget(w); w.spec.Inventory.Hosts = w.spec.Inventory.Hosts[3:] }, "holds no CA"},
 		// Kubespray 10441: a rebuilt first member came back under a new CA.
-		{"a CA that no member has", func(w *world) { swap(w) }, "no member trusts"},
+		{"a CA that no member has", func(w *world) { swap(w) }, "no member uses"},
+		{"a folder from before a rotation's swap", func(w *world) {
+			next := newCA()
+			onMembers(func(host string) {
+				w.Host(host).WriteFile(dir+"ca.pem", append(w.ca().certPEM(), next.certPEM()...), 0o644)
+				w.put(host, "member-"+host, next.issue("etcd-member-"+host, names(w.listed(host).Address)))
+			})
+		}, "no member uses"},
 		{"a CA that only the first member has", func(w *world) { w.Host("etcd1").WriteFile(dir+"ca.pem", swap(w).certPEM(), 0o644) }, "only etcd1"},
 		{"the CA's key under another name", func(w *world) { w.keep(pair{}.issueFor(w.ca().key, "renamed", isCA).certPEM(), nil) }, "so that the subject stays"},
 		{"an expired CA", func(w *world) {
@@ -74,7 +81,28 @@ func TestAWorkersCAStaysWhileNoMemberCanSayWhichIsRight(t *testing.T) {
 	other := newCA()
 	w.keep(other.certPEM(), other.keyPEM())
 	w.Host("etcd1").SetDown(true)
-	equal(t, "changes", w.changes(func() { mentions(t, fails(t, w.plan()), "no member was reached") }), nil)
+	equal(t, "changes", w.changes(func() { mentions(t, fails(t, w.plan()), "without etcd1 too few") }), nil)
+}
+
+func TestARebuiltMembersCADoesNotWinByDefault(t *testing.T) {
+	for _, tt := range []struct {
+		hosts, down []string
+		want        string
+	}{
+		{nil, []string{"etcd3"}, "etcd2: it is under the CA"},
+		{nil, []string{"etcd2", "etcd3"}, "w1: it is under the CA"},
+		{[]string{"etcd1", "etcd2", "w1"}, nil, "as many members use"},
+	} {
+		w, other := synced(t, tt.hosts...), newCA()
+		w.keep(other.certPEM(), other.keyPEM())
+		w.Host("etcd1").WriteFile(dir+"ca.pem", other.certPEM(), 0o644)
+		w.put("etcd1", "member-etcd1", other.issue("etcd-member-etcd1", names(w.listed("etcd1").Address)))
+		w.put("etcd1", "admin-etcd1", other.issue("etcd-admin-etcd1"))
+		for _, host := range tt.down {
+			w.Host(host).SetDown(true)
+		}
+		equal(t, "changes", w.changes(func() { mentions(t, fails(t, w.plan()), tt.want) }), nil)
+	}
 }
 
 func TestTwoRunsCannotMakeTwoCAs(t *testing.T) {
