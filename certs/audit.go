@@ -166,6 +166,11 @@ func (j *judge) auditHost(ctx context.Context, tr transport.Transport, h *HostSt
 		j.auditServed(ctx, tr, h, &h.Pairs[i], &f)
 		findings = append(findings, f)
 	}
+	for _, b := range h.borrowed {
+		if why, s := j.outworn(b); s != Sound {
+			about(b.Cert, s, "the API server reads this copy of another host's pair: "+why)
+		}
+	}
 	found, err := h.search(ctx, tr)
 	if err != nil {
 		about("", Critical, "its other files could not be searched for keys: "+withoutHost(h.Name, err))

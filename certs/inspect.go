@@ -39,7 +39,7 @@ func (c *cluster) inspect(ctx context.Context, tr transport.Transport) (*State, 
 	}
 	var bundles bundleCache
 	err := job.Each(len(s.Hosts), c.Parallel, func(i int) error {
-		s.Hosts[i].Err = s.Hosts[i].read(ctx, tr, &bundles)
+		s.Hosts[i].Err = s.Hosts[i].read(ctx, tr, &bundles, c.controlPlanes)
 		return nil
 	})
 	if ctx.Err() != nil {
@@ -107,7 +107,7 @@ func (q *questionnaire) put(ctx context.Context, tr transport.Transport, host st
 	return nil
 }
 
-func (h *HostState) read(ctx context.Context, tr transport.Transport, bundles *bundleCache) error {
+func (h *HostState) read(ctx context.Context, tr transport.Transport, bundles *bundleCache, controlPlanes []Pair) error {
 	var q questionnaire
 	asked := time.Now()
 	q.ask(transport.Clock, "", func(in *transport.Info) error {
@@ -137,6 +137,9 @@ func (h *HostState) read(ctx context.Context, tr transport.Transport, bundles *b
 	}
 	if h.Member {
 		h.askMember(&q)
+	}
+	if h.sharesClientPath() && len(controlPlanes) > 1 {
+		h.askBorrowed(&q, controlPlanes)
 	}
 	if h.pairFor(Client) != nil {
 		// These come last, as their answers add to the files above.

@@ -81,9 +81,10 @@ func (y *syncer) repairOf(h *HostState, links []Pair) (*repair, error) {
 		}
 	}
 	r.addLinks(links)
+	y.relink(r)
 	// A rotation restarts the members itself.
 	r.start = h.awaitsStart() || r.revives && y.phase == "" && (h.unit.Active == "failed" || h.unit.Active == "activating")
-	if copies := y.foreignClientPairs(h); len(copies) > 0 {
+	if copies := y.foreignClientPairs(h); len(copies) > 0 && h.apiCerts == nil {
 		y.warn(h.Name, "its API server may read "+list(copies)+", another host's pair, of which a sync does not renew this copy",
 			`"certs adopt" with the option to remove stray keys makes it a link to the host's own`)
 	}

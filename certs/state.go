@@ -40,6 +40,10 @@ type HostState struct {
 	layout Layout
 	// dirs holds the folders of CAs and Pairs, by path.
 	dirs map[string]*transport.Info
+	// apiCerts are the client certificates that its API server is seen to be set
+	// to read, and borrowed those of them that are another host's.
+	apiCerts []string
+	borrowed []borrowed
 	// The rest is read on members only.
 	settings    settings
 	unit        transport.Unit
