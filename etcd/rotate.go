@@ -143,6 +143,8 @@ func newRotation(spec Spec, opts RotateOptions) (*rotation, error) {
 			return nil, fmt.Errorf("a rotation to the CA %s is under way; finish it before one to another", pki.Describe(r.folder.Next.Cert()))
 		}
 		r.next = r.folder.Next
+	} else if r.next, err = r.folder.Successor(r.next); err != nil {
+		return nil, err
 	}
 	switch {
 	case r.next == nil && external:
@@ -204,6 +206,7 @@ func (r *rotation) decide(ctx context.Context, a *agenda) (err error) {
 		}
 	}
 	r.refuseNewCA(a)
+	r.refuseOutage(a, why)
 	r.refuseClocks(a)
 	down := r.refuseMembers(a)
 	if r.opts.Clients == nil {
@@ -215,6 +218,7 @@ func (r *rotation) decide(ctx context.Context, a *agenda) (err error) {
 	}
 	r.decideMending(a, triage{down: down})
 	r.decideTidying(a, triage{members: r.state.Hosts})
+	r.warnOfSideEffects(a)
 	r.describe(a, why, clients)
 	return nil
 }

@@ -60,6 +60,12 @@ func (r *rotation) begin(ctx context.Context, run *job.Run) (err error) {
 					return err
 				}
 			}
+			// An issuer that does not work must show before there is a rotation to finish.
+			if spec, ok := r.issuerFor(r.next); ok {
+				if _, err := certs.ClientTLS(ctx, r.tr, spec, r.spec.User); err != nil {
+					return err
+				}
+			}
 			return r.folder.Begin(ctx, r.old, r.next, r.outage)
 		})
 	} else if record := *r.folder.Rotation; r.outage && !record.Outage {

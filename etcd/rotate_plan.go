@@ -3,6 +3,7 @@ package etcd
 import (
 	"crypto/x509"
 	"fmt"
+	"path"
 	"slices"
 	"strings"
 	"time"
@@ -89,6 +90,32 @@ func (r *rotation) describe(a *agenda, whyOutage string, clients clientsByHost) 
 	a.warn("", "pairs from the old CA that the layout does not name, such as a backup job's, stop working in phase retire",
 		"stop after the swap to replace them")
 	a.add(r.apply, steps...)
+}
+
+// warnOfSideEffects names what a rotation does besides replacing the CA.
+func (r *rotation) warnOfSideEffects(a *agenda) {
+	var fresh, keepers []string
+	for _, h := range r.held.Hosts {
+		if h.Err != nil {
+			continue
+		}
+		if slices.ContainsFunc(h.Pairs, func(p certs.HeldPair) bool { return slices.Contains(p.Uses, certs.Client) && !p.Cert.Exists }) {
+			fresh = append(fresh, h.Name)
+		}
+		if slices.ContainsFunc(r.spec.Certs.Layout.For(h.Name).CAPairs, func(p certs.Pair) bool {
+			return slices.Contains(h.Others, p.Key) || slices.Contains(h.Others, path.Dir(p.Key))
+		}) {
+			keepers = append(keepers, h.Name)
+		}
+	}
+	if len(fresh) > 0 {
+		a.warn("", "hosts that hold no client pair get one, which can read and write everything unless etcd's authentication is on: "+strings.Join(fresh, ", "),
+			"if they need none, narrow the client roles as for a sync")
+	}
+	if len(keepers) > 0 {
+		a.warn("", "what the installer keeps of the CA on "+strings.Join(keepers, ", ")+" stays with the old CA, so that installer can no longer issue etcd's certificates",
+			`renew them and add nodes with "certs sync" from now on`)
+	}
 }
 
 // stopsAfter reports whether the caller wants no phase after this one.

@@ -19,7 +19,7 @@ func (r *rotation) findOldCA(a *agenda) {
 		if way := pki.Path(h.Pairs[0].Cert.Certs, bundle); r.old == nil && way != nil {
 			r.old = &pki.CA{Chain: pki.Chain(way[1], slices.Concat(way[2:], bundle))}
 			a.warn("", fmt.Sprintf("%s holds no CA, so the key of the cluster's CA %s counts as lost", r.folder.Dir, pki.Describe(way[1])),
-				"if there is another PKI folder for this cluster, name that one instead")
+				`name the cluster's PKI folder if there is one, or try "certs adopt", which looks for the key on the hosts`)
 		}
 	}
 	for _, h := range r.members() {
@@ -56,6 +56,25 @@ func (r *rotation) refuseNewCA(a *agenda) {
 	} else if i > 0 {
 		a.block("", fmt.Sprintf("the chain of the new CA includes %s, under which the old certificates would stay valid", pki.Describe(r.next.Chain[i])),
 			"give the new CA's certificate without that one")
+	}
+}
+
+// refuseOutage blocks a rotation that would go straight to the last phase, if the
+// caller wants to stop before that or a host that may still work would be cut off.
+func (r *rotation) refuseOutage(a *agenda, why string) {
+	if !r.outage || r.folder.Rotating() && r.folder.Rotation.Phase == pki.Retire {
+		return
+	}
+	if r.stopsAfter(pki.Swap) {
+		a.block("", fmt.Sprintf("the rotation cannot stop after phase %s, as it goes straight to the last: %s", r.opts.StopAfter, why), "run it with no stop")
+	}
+	if _, end := r.old.Dates(); time.Now().After(end) {
+		return
+	}
+	for _, h := range r.held.Hosts {
+		if h.Err != nil {
+			a.block(h.Name, h.Err.Error(), "a rotation all at once would cut it off from etcd; bring it back, or take it out of the inventory")
+		}
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"crypto/tls"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -425,6 +426,8 @@ func TestRotateRefuses(t *testing.T) {
 		"would stay with the old CA":    func(r *rotating) { r.editEnv("h1", map[string]string{"ETCD_PEER_TRUSTED_CA_FILE": "/etc/peer-ca.pem"}) },
 		"would throw the other members": func(r *rotating) { r.editEnv("h1", map[string]string{"ETCD_FORCE_NEW_CLUSTER": "true"}) },
 		"would be not yet valid":        func(r *rotating) { r.host("cp").SetSkew(-time.Hour) },
+		"cannot stop after phase swap":  func(r *rotating) { r.opts.AllAtOnce, r.opts.StopAfter = true, etcd.PhaseSwap },
+		"would cut it off":              func(r *rotating) { r.opts.AllAtOnce = true; r.host("cp").SetDown(true) },
 		"not the CA to be replaced": func(r *rotating) {
 			r.host("h1").WriteFile(certDir+"ca.pem", pki.EncodeCerts(makeCA(r.t, "other").Cert()), 0o644)
 		},
@@ -470,6 +473,59 @@ func TestRotateRejectsBadInput(t *testing.T) {
 			spoil(&spec, &opts)
 			_, err := etcd.PlanRotateCA(t.Context(), r.hosts, spec, opts)
 			wantText(t, fmt.Sprint(err), want)
+		}
+	})
+}
+
+func TestRotateKeepsANextCAThatLiesInTheFolder(t *testing.T) {
+	inBubble(t, func(t *testing.T) {
+		r := newRotating(t, 1)
+		r.opts.StopAfter = etcd.PhaseTrust
+		r.apply(r.planRotation())
+		key := r.kept("ca-next-key.pem")
+		must(t, os.Remove(filepath.Join(r.spec.Certs.PKI, "rotation.json")))
+		_, err := etcd.PlanRotateCA(t.Context(), r.hosts, r.spec, etcd.RotateOptions{NewCert: pki.EncodeCerts(makeCA(t, "other").Cert())})
+		wantText(t, fmt.Sprint(err), "holds another new CA")
+		r.opts.StopAfter = ""
+		r.apply(r.planRotation())
+		if r.wantRotated(); !bytes.Equal(r.kept("ca-key.pem"), key) {
+			t.Error("the next CA's key is lost")
+		}
+	})
+}
+
+func TestRotateDoesNotBeginWithAnIssuerThatFails(t *testing.T) {
+	inBubble(t, func(t *testing.T) {
+		r := newRotating(t, 1)
+		r.opts.NewCert = pki.EncodeCerts(makeCA(t, "new").Cert())
+		r.spec.Certs.Issue = func(context.Context, certs.Request) ([]byte, error) { return nil, errors.New("invalid token") }
+		if r.fails(r.planRotation(), "invalid token"); r.kept("rotation.json") != nil || !bytes.Equal(r.held("cp", "ca.pem"), r.oldCA) {
+			t.Error("the rotation has begun")
+		}
+	})
+}
+
+func TestRotateAfterAnInstallerThatCopiedEveryKey(t *testing.T) {
+	inBubble(t, func(t *testing.T) {
+		r := newRotating(t, 1)
+		r.hosts.Add("cp2")
+		r.spec.Inventory.Hosts = append(r.spec.Inventory.Hosts, inventory.Host{Name: "cp2", Roles: []inventory.Role{inventory.ControlPlane}})
+		r.host("h1").WriteFile(certDir+"ca-key.pem", r.oldKey, 0o600)
+		for _, name := range []string{"node-cp.pem", "node-cp-key.pem"} {
+			r.host("cp2").WriteFile(certDir+name, r.held("cp", name), 0o600)
+		}
+		r.opts.RestartClients = func(_ context.Context, host string) error {
+			r.host(host).SetProcess(transport.Process{Exe: "/usr/bin/kube-apiserver", Args: []string{"kube-apiserver", "--etcd-certfile", certDir + "node-cp.pem"}})
+			return nil
+		}
+		must(t, r.opts.RestartClients(t.Context(), "cp2"))
+		plan := r.planRotation()
+		wantText(t, plan.String(), "unless etcd's authentication is on: cp2", "of the CA on h1 stays with the old CA")
+		r.apply(plan)
+		r.wantRotated()
+		pair, err := tls.X509KeyPair(r.held("cp2", "node-cp.pem"), r.held("cp2", "node-cp-key.pem"))
+		if must(t, err); !r.accepts("h1", pair) {
+			t.Error("the pair that cp2's API server reads is rejected")
 		}
 	})
 }

@@ -100,6 +100,28 @@ func (f *Folder) readBoth() (err error) {
 // OldName returns the name, without ".pem", under which a replaced CA is kept.
 func OldName(ca *CA) string { return "ca-old-" + KeyID(ca.Cert()) }
 
+// Successor returns the CA to which a new rotation leads: the given one, or the
+// one that lies in the folder as the next, or nil. It is an error if [Folder.Begin]
+// would overwrite another, under which pairs may have been issued.
+func (f *Folder) Successor(given *CA) (*CA, error) {
+	staged, err := f.readCA(nextStem)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return given, nil
+	case err != nil:
+		return nil, err
+	case f.CA != nil && SameKey(f.CA.Cert(), staged.Cert()): // a cut Finish left it
+		return given, nil
+	case given != nil && !SameKey(given.Cert(), staged.Cert()):
+		return nil, fmt.Errorf("%s holds another new CA, %s; move it and its key aside", f.Path(nextStem+".pem"), Describe(staged.Cert()))
+	case given == nil:
+		return staged, nil
+	case given.Key == nil:
+		return &CA{Chain: given.Chain, Key: staged.Key, KeyErr: staged.KeyErr}, nil
+	}
+	return given, nil
+}
+
 // Begin records the start of a rotation from old to next.
 func (f *Folder) Begin(ctx context.Context, old, next *CA, outage bool) error {
 	if f.Rotating() {
