@@ -23,8 +23,6 @@ type Remote struct {
 	Hosts []string
 	// Path is the kubeconfig's place. If empty, those of [node.Layouts] are tried.
 	Path string
-	// Direct dials the API server from the controller, not from the host.
-	Direct bool
 	// Timeout bounds the attempt on each host. The default is 30 seconds.
 	Timeout time.Duration
 }
@@ -72,14 +70,12 @@ func (r Remote) try(ctx context.Context, tr transport.Transport, host string) (*
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", host, err)
 	}
-	if !r.Direct {
-		config.Dial = func(ctx context.Context, _, addr string) (net.Conn, error) {
-			conn, err := tr.Dial(ctx, host, addr)
-			if errors.Is(err, transport.ErrNoForwarding) {
-				err = fmt.Errorf("%w; dial the API server directly, or give a kubeconfig", err)
-			}
-			return conn, err
+	config.Dial = func(ctx context.Context, _, addr string) (net.Conn, error) {
+		conn, err := tr.Dial(ctx, host, addr)
+		if errors.Is(err, transport.ErrNoForwarding) {
+			err = fmt.Errorf("%w; have the transport dial directly, or give a kubeconfig", err)
 		}
+		return conn, err
 	}
 	c, err := New(config)
 	if err != nil {
