@@ -24,6 +24,9 @@ type assessment struct {
 	waiting map[kind]*request
 	// dead reports that the kubelet cannot log in.
 	dead bool
+	// fromMemory reports that only the files are dead: the kubelet read them before
+	// they were damaged, and works until it is restarted.
+	fromMemory bool
 	// repoint is the reason to rewrite the live kubeconfig, if any.
 	repoint string
 	// newCA reports that the kubelet must be told of another CA.
@@ -83,6 +86,8 @@ func remedyUnknown(err error) string {
 		return "check that the host is up and can be logged in to"
 	case errors.Is(err, fs.ErrPermission):
 		return "log in as root, or use sudo"
+	case errors.Is(err, errWrongLayout):
+		return "correct the layout, or leave it to be detected"
 	case errors.Is(err, errNoKubelet), errors.Is(err, errNotJoined):
 		return "name the layout, or leave the host out"
 	}
@@ -119,6 +124,8 @@ func (a *assessment) checkSurroundings(spec Spec) {
 			"set the clock; the kubelet judges its certificates by it")
 	}
 	switch p := a.probe; {
+	case p.err != nil && a.endpoint.isLocal() && a.reportsReady():
+		// The kubelet gets through. A transport that dials directly has tried the controller's loopback.
 	case p.err != nil:
 		a.add(APIUnreachable, fmt.Sprintf("the host cannot reach %s: %s", a.Server, strings.TrimPrefix(p.err.Error(), a.Name+": ")),
 			"check the network, and the balancer or proxy at that address")
@@ -145,9 +152,18 @@ func (a *assessment) checkClient(info ClusterInfo, spec Spec) {
 	if problem != "" {
 		a.need(client, problem, evidence)
 		a.dead = problem != NearExpiry
+		a.fromMemory = (problem == ClientMissing || problem == KeyMismatch) && a.reportsReady()
+	}
+	// A CA that was renewed with its old key has signed all that it did before, but
+	// the kubelet goes by the dates of its own copy.
+	lapsed := a.asked && !a.endpoint.Insecure && !distrusted &&
+		a.probe.distrusts(unexpired(a.trust, a.now())) && !a.probe.distrusts(unexpired(info.CA, a.now()))
+	if lapsed {
+		a.repoint = "the CA in the kubelet's kubeconfig has expired, and the cluster has renewed it"
+		a.add(ReplacedCA, a.repoint, remedyRebootstrap)
 	}
 	// Where no handshake could be tried, an unrelated CA is the only sign.
-	a.newCA = distrusted || len(a.probe.chain) == 0 && a.dead && len(info.CA) > 0 && !shareCA(a.trust, info.CA)
+	a.newCA = distrusted || lapsed || len(a.probe.chain) == 0 && a.dead && len(info.CA) > 0 && !shareCA(a.trust, info.CA)
 	if distrusted {
 		a.repoint = fmt.Sprintf("%s is not signed by the CA in the kubelet's kubeconfig", a.Server)
 		if problem != ReplacedCA {

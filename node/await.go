@@ -136,8 +136,7 @@ func (r *repair) awaitHealth(ctx context.Context) error {
 			return err
 		case !status.Registered:
 			return fmt.Errorf("the kubelet has not registered node %s", r.Node)
-		// Both times are by the host's clock. A heartbeat is cut to the second.
-		case status.Heartbeat.Before(r.started.Add(-100 * time.Millisecond).Truncate(time.Second)):
+		case !status.postedSince(r.started):
 			return errors.New("the kubelet has not posted its status since it started")
 		case !status.Ready:
 			return fmt.Errorf("the node is not Ready: %s", status.Message)

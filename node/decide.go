@@ -35,7 +35,7 @@ func (c *cure) restarts() bool   { return len(c.replace) > 0 || c.rewrite }
 // working reports whether the kubelet does its job now. A node stays Ready for a
 // while after its kubelet has died, and a dead kubelet never lets a drain end.
 func (a *assessment) working() bool {
-	return a.Status.Ready && !a.dead && !a.Started.IsZero() && !a.newCA
+	return a.Status.Ready && (!a.dead || a.fromMemory) && !a.Started.IsZero() && !a.newCA
 }
 
 // chooseRebootstrap returns the smallest cure for a node, or nil if there is
@@ -94,10 +94,14 @@ func chooseRebootstrap(a *assessment, info ClusterInfo, spec Spec) *cure {
 	if file := a.Layout.ClientCA; file != "" && c.restarts() {
 		// Some clusters give kubelets a client CA of their own. Only a file that is
 		// missing, or holds the CA that was replaced, is ours to write.
-		have := a.files[file].Data
+		have, want := a.files[file].Data, info.CA
+		// The controller may know the API server by a name with a CA of its own.
+		if a.probe.distrusts(want) {
+			want = c.ca
+		}
 		old := a.newCA && shareCA(have, a.trust) || a.dead && signedBy(a.client.chain, have)
-		if len(certificates(have)) == 0 || old && a.health != nil && !shareCA(have, info.CA) {
-			c.clientCA = info.CA
+		if len(certificates(have)) == 0 || old && a.health != nil && !shareCA(have, want) {
+			c.clientCA = want
 		}
 	}
 	return c

@@ -54,6 +54,27 @@ var (
 	errNotJoined = errors.New("the host has not joined a cluster")
 )
 
+var errWrongLayout = errors.New("the layout that was named does not fit")
+
+// blameLayout returns the error of a read, or a better one if the caller's layout
+// found nothing where detection finds a kubelet. A control-plane host would
+// otherwise pass for one that has none.
+func (h *Host) blameLayout(ctx context.Context, tr transport.Transport, spec Spec, err error) error {
+	if spec.Layout == nil || !errors.Is(err, errNoKubelet) && !errors.Is(err, errNotJoined) {
+		return err
+	}
+	named, detected := spec.Layout.Name, Host{Name: h.Name, observed: new(observed)}
+	spec.Layout = nil
+	switch again := detected.read(ctx, tr, spec); {
+	case again == nil:
+		return fmt.Errorf("%s: %w: the host has the %s layout, not %q", h.Name, errWrongLayout, detected.Layout.Name, named)
+	case errors.Is(again, errNoKubelet), errors.Is(again, errNotJoined):
+		return err
+	default:
+		return again
+	}
+}
+
 // read fills in all that the host itself can tell.
 func (h *Host) read(ctx context.Context, tr transport.Transport, spec Spec) error {
 	candidates := Layouts()

@@ -147,7 +147,7 @@ func inspect(ctx context.Context, tr transport.Transport, spec Spec, hosts []inv
 
 func (h *Host) inspect(ctx context.Context, tr transport.Transport, spec Spec, s *State, requests map[string][]request) error {
 	if err := h.read(ctx, tr, spec); err != nil {
-		return err
+		return h.blameLayout(ctx, tr, spec, err)
 	}
 	h.Skew = h.clockOffset - h.clusterOffset
 	h.findServer(ctx, tr, spec, s.info)
@@ -231,6 +231,16 @@ func (s *State) clusterFinding() Finding {
 
 // standalone reports a control-plane host with no kubelet, which is no fault.
 func (h *Host) standalone() bool { return errors.Is(h.Err, errNoKubelet) && !h.worker }
+
+// reportsReady reports that the node is Ready on the word of the kubelet that runs now.
+func (h *Host) reportsReady() bool {
+	return h.Status.Ready && !h.Started.IsZero() && h.Status.postedSince(h.Started)
+}
+
+// postedSince takes a time by the host's clock. A heartbeat is cut to the second.
+func (s Status) postedSince(t time.Time) bool {
+	return !s.Heartbeat.Before(t.Add(-100 * time.Millisecond).Truncate(time.Second))
+}
 
 // unitState returns the unit's state as systemctl shows it.
 func (h *Host) unitState() string {

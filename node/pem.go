@@ -6,6 +6,7 @@ import (
 	"encoding/pem"
 	"slices"
 	"strings"
+	"time"
 )
 
 // certificates returns those in PEM text that can be parsed, in order.
@@ -20,6 +21,17 @@ func certificates(data []byte) []*x509.Certificate {
 		}
 	}
 	return certs
+}
+
+// unexpired returns a PEM bundle without the certificates that have ended.
+func unexpired(bundle []byte, now time.Time) []byte {
+	var kept []byte
+	for _, cert := range certificates(bundle) {
+		if now.Before(cert.NotAfter) {
+			kept = append(kept, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: cert.Raw})...)
+		}
+	}
+	return kept
 }
 
 // publicKey returns the public half of the first private key in PEM text, or nil.

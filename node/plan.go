@@ -145,6 +145,9 @@ func (d *decision) consider(a *assessment, info ClusterInfo, spec Spec, namesake
 	if c.bootstraps() && a.Status.Cordoned && !a.Status.Marked {
 		d.Warnings = append(d.Warnings, keelson.Note{Host: a.Name, Text: "someone else has cordoned node " + a.Node + ", and it stays cordoned"})
 	}
+	if c.restarts() && c.fromMemory {
+		d.Warnings = append(d.Warnings, keelson.Note{Host: a.Name, Text: "the kubelet works with a certificate that it holds only in memory, so after the restart no backup can bring it back"})
+	}
 	if f := a.find(APIUnreachable); f != nil {
 		d.Warnings = append(d.Warnings, keelson.Note{Host: a.Name, Text: f.Evidence, Remedy: "a proxy in a static pod will come back with the kubelet"})
 	}

@@ -66,7 +66,7 @@ func TestSmallestCure(t *testing.T) {
 		{"expired, with the cluster approving", nodetest.Options{}, func(w *world, k *nodetest.Kubelet) { w.cluster.SetAutoApprove(true); k.Expire() },
 			[]string{prove, backUp, cordon, again, client, serving, uncordon}},
 		{"only the client key is wrong", nodetest.Options{}, func(w *world, _ *nodetest.Kubelet) { swapKey(w, clientPEM) },
-			[]string{prove, backUp, cordon, again, client, uncordon}},
+			[]string{prove, backUp, cordon, drain, again, client, uncordon}},
 		{"only the serving key is wrong", nodetest.Options{}, func(w *world, _ *nodetest.Kubelet) { swapKey(w, servingPEM) },
 			[]string{backUp, "restart the kubelet without its serving certificate", serving}},
 		{"near expiry, not rotating", nodetest.Options{Blocking: true, SelfSigned: true}, func(_ *world, k *nodetest.Kubelet) { k.SetExpiry(time.Now().AddDate(0, 0, 9)) },

@@ -43,7 +43,7 @@ func (o *nodeOperator) expect(status int, text string, args ...string) {
 func TestNodeCommands(t *testing.T) {
 	o := newNodeOperator(t)
 	o.expect(exitDone, "healthy", "diagnose")
-	o.expect(exitProblem, "has not joined a cluster in the kubespray layout", "diagnose", "--layout", "kubespray")
+	o.expect(exitProblem, `the host has the kubeadm layout, not "kubespray"`, "diagnose", "--layout", "kubespray")
 	o.expect(exitProblem, "near-expiry", "diagnose", "--expiry-window", "9000h")
 	o.n1.Expire()
 	o.n2.ExpireServing()
