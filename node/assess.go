@@ -145,8 +145,7 @@ func (a *assessment) checkClient(info ClusterInfo, spec Spec) {
 	}
 	// A clone of another node has that one's certificate. Only the caller can say so,
 	// because a cloud provider may give a node a name that the host does not show.
-	if other := a.client.node(); problem == "" && other != "" && other != a.Node &&
-		spec.Names[a.Name] == cmp.Or(a.settings.name, strings.ToLower(a.hostname)) {
+	if other := a.client.node(); problem == "" && other != "" && other != a.Node && spec.Names[a.Name] == a.ownName() {
 		problem, evidence = ClientMissing, fmt.Sprintf("the client certificate in %s is node %s's", a.client.Path, other)
 	}
 	if problem != "" {

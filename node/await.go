@@ -27,6 +27,9 @@ func (r *repair) obtain(ctx context.Context, k kind) error {
 		})
 	}
 	if errors.Is(err, job.ErrTimeout) && errors.Is(err, errNoRequest) {
+		if own := r.ownName(); k == client && own != r.Node {
+			err = fmt.Errorf("%w; it must be for node %s, but the host calls itself %s: give the node's name if that is the right one", err, r.Node, own)
+		}
 		if said := lastComplaint(ctx, r.tr, r.Host); said != "" {
 			err = fmt.Errorf("%w; the kubelet last said: %s", err, said)
 		}

@@ -114,8 +114,9 @@ func chooseApproval(a *assessment) *cure {
 		c.reason, c.await = "the kubelet waits for "+r.Name, []kind{client}
 	}
 	// A kubelet that has just got its client certificate asks for the other next.
+	// One that answers has its certificate in memory, and will not ask.
 	soon := a.settings.servingCSR && !a.serving.usable(a.now()) && !a.Started.IsZero() &&
-		(len(c.await) > 0 || !a.dead && a.serving.leaf() == nil)
+		(len(c.await) > 0 || !a.dead && a.serving.leaf() == nil && a.health != nil)
 	if r := a.waiting[serving]; r != nil {
 		c.reason, c.await = cmp.Or(c.reason, "the kubelet waits for "+r.Name), append(c.await, serving)
 	} else if soon {

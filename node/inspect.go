@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/keelson/keelson/internal/job"
@@ -231,6 +232,9 @@ func (s *State) clusterFinding() Finding {
 
 // standalone reports a control-plane host with no kubelet, which is no fault.
 func (h *Host) standalone() bool { return errors.Is(h.Err, errNoKubelet) && !h.worker }
+
+// ownName returns the name that the kubelet gives itself, unless a cloud provider gives it another.
+func (h *Host) ownName() string { return cmp.Or(h.settings.name, strings.ToLower(h.hostname)) }
 
 // reportsReady reports that the node is Ready on the word of the kubelet that runs now.
 func (h *Host) reportsReady() bool {

@@ -117,3 +117,23 @@ func TestWrongLayoutHidesNoKubelet(t *testing.T) {
 		})
 	}
 }
+
+func TestWrongNameIsPointedOut(t *testing.T) {
+	simulate(t, func(t *testing.T, w *world) {
+		k := w.join("n1", nodetest.Options{})
+		k.Expire()
+		w.spec.Names = map[string]string{"n1": "nl"}
+		contains(t, w.plan(node.PlanRebootstrap).String(), "the cluster has no node nl")
+		w.fail(node.PlanRebootstrap, "for node nl, but the host calls itself n1")
+		same(t, "approvals", w.calls("approve"), nil)
+		w.nothingLeft("n1", k)
+	})
+}
+
+func TestApproveWaitsForNoRequestThatCannotCome(t *testing.T) {
+	simulate(t, func(t *testing.T, w *world) {
+		w.join("n1", nodetest.Options{})
+		w.hosts.Host("n1").Remove(servingPEM)
+		contains(t, w.plan(node.PlanApprove).String(), "nothing to do", "run node rebootstrap")
+	})
+}

@@ -145,6 +145,11 @@ func (d *decision) consider(a *assessment, info ClusterInfo, spec Spec, namesake
 	if c.bootstraps() && a.Status.Cordoned && !a.Status.Marked {
 		d.Warnings = append(d.Warnings, keelson.Note{Host: a.Name, Text: "someone else has cordoned node " + a.Node + ", and it stays cordoned"})
 	}
+	if c.bootstraps() && !a.Status.Registered {
+		d.Warnings = append(d.Warnings, keelson.Note{
+			Host: a.Name, Text: "the cluster has no node " + a.Node + ", so the host will join as a new one", Remedy: "check the name, and that the node was not removed on purpose",
+		})
+	}
 	if c.restarts() && c.fromMemory {
 		d.Warnings = append(d.Warnings, keelson.Note{Host: a.Name, Text: "the kubelet works with a certificate that it holds only in memory, so after the restart no backup can bring it back"})
 	}
