@@ -2,6 +2,7 @@ package etcd
 
 import (
 	"context"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"slices"
@@ -171,11 +172,32 @@ func (c *cluster) refuseUnchangeable(a *agenda) {
 		case h.frozen != "" && (h.Name != c.subject || h.Runtime != Systemd || h.running()):
 			a.block(h.Name, "etcd cannot be changed here: "+h.frozen, "use the tool that installed it; status and snapshot work as they are")
 		case h.OtherCluster != 0 && h.Name != c.subject:
-			a.block(h.Name, c.twoClusters(h), "give each cluster an inventory of its own; if this host lost its data and began anew, replace it")
+			a.block(h.Name, c.twoClusters(h), "give each cluster an inventory of its own; "+strayRemedy)
+		case h.twin != "":
+			refuseTwin(a, h)
 		case h.Unfinished == jobRestore:
 			a.block(h.Name, "a restore was cut short here", "run the same restore again")
 		}
 	}
+}
+
+// strayRemedy is for a host that belongs in this cluster, and answers for another.
+const strayRemedy = "if this host began anew, or is an old member that a restore left behind, stop etcd on it and replace it"
+
+// refuseTwin blocks on a host that seems to have no member of its own, so that
+// clearing it would stop another's.
+func refuseTwin(a *agenda, h *Host) {
+	a.block(h.Name, "its etcd is the same member as that of "+h.twin, "list each machine once, and have each member advertise a client URL of its own")
+}
+
+// refuseStranger blocks on a host whose etcd is under another CA and in no member
+// list of ours, and reports that.
+func refuseStranger(a *agenda, h *Host) bool {
+	_, foreign := errors.AsType[x509.UnknownAuthorityError](h.askErr)
+	if foreign = foreign && h.Member == nil; foreign {
+		a.block(h.Name, "its etcd is no member, and runs under another CA: it may be another cluster's", "check the inventory; if its data is to be given up, stop etcd on it first")
+	}
+	return foreign
 }
 
 func (c *cluster) twoClusters(h *Host) string {

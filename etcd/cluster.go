@@ -74,8 +74,8 @@ func (c *cluster) decideChanges(a *agenda, auth bool) []newcomer {
 		return nil
 	}
 	t := c.triage(a)
-	if slices.Contains(c.state.Alarms, "CORRUPT") {
-		a.block("", "etcd has raised the alarm CORRUPT: a member's data differs from the others'", "replace that member, then disarm the alarm")
+	if c.state.corrupt() {
+		a.block("", "etcd has raised the alarm CORRUPT: a member's data differs from the others'", corruptRemedy)
 	}
 
 	c.decideMending(a, t)

@@ -137,8 +137,8 @@ func (d *defrag) decide(a *agenda) {
 // refuseUnwell refuses a cluster that cannot spare a member, or is not ours to change.
 func (d *defrag) refuseUnwell(a *agenda) {
 	s := d.state
-	if d.refuseUnchangeable(a); slices.Contains(s.Alarms, alarmCorrupt) {
-		a.block("", "etcd has raised the alarm CORRUPT", "replace the member whose data differs, then disarm the alarm")
+	if d.refuseUnchangeable(a); s.corrupt() {
+		a.block("", "etcd has raised the alarm CORRUPT", corruptRemedy)
 	}
 	if a.blocked() {
 		return

@@ -48,7 +48,7 @@ func (c *cluster) awaitHealthy(ctx context.Context) error {
 }
 
 func (s *State) allHealthy() error {
-	if slices.Contains(s.Alarms, pb.AlarmType_CORRUPT.String()) {
+	if s.corrupt() {
 		return job.Final(errors.New("etcd has raised the alarm CORRUPT"))
 	}
 	if m := first(s.voters(), func(m *Member) bool { return m.Err != nil }); m != nil {
@@ -121,6 +121,9 @@ func (c *cluster) awaitUp(ctx context.Context, h *Host, oldPID int, version stri
 		}
 		pid = h.process.PID
 		r := c.api.probe(ctx, h.endpoint())
+		if id := h.record.Member; r.status != nil && h.Unfinished == jobRestart && r.memberID() != id {
+			return job.Final(fmt.Errorf("the member %s answers at its client URL %s, not %s", r.memberID(), r.at.url, id))
+		}
 		if r.err == nil && version != "" && r.status.Version != version {
 			return job.Final(fmt.Errorf("etcd runs as version %s, not %s", r.status.Version, version))
 		}

@@ -51,6 +51,7 @@ type hostFacts struct {
 	stamp string
 
 	askErr error  // why a running etcd does not serve
+	twin   string // the other host whose member this one's etcd turns out to be
 	aside  string // see asideSuffix
 }
 

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/netip"
 	"slices"
 	"strconv"
 	"strings"
@@ -81,7 +82,7 @@ func (c *cluster) ask(ctx context.Context) {
 	reports := make([]*report, len(s.Hosts))
 	_ = job.Each(len(s.Hosts), 0, func(i int) error {
 		h := s.Hosts[i]
-		h.Member, h.OtherCluster, h.RunningVersion, h.askErr = nil, 0, "", nil
+		h.Member, h.OtherCluster, h.RunningVersion, h.askErr, h.twin = nil, 0, "", nil, ""
 		if reports[i] = (&report{}); h.running() {
 			reports[i] = c.api.probe(ctx, h.endpoint())
 			h.RunningVersion, h.askErr = reports[i].status.GetVersion(), reports[i].err
@@ -107,12 +108,17 @@ func (c *cluster) ask(ctx context.Context) {
 			h.OtherCluster = r.clusterID()
 		case m != nil && m.Host == "":
 			h.Member, m.Host, heard[m] = m, h.Name, r
+		case m != nil:
+			h.twin = m.Host
 		}
 	}
 	for _, h := range s.Hosts {
 		urls := c.knownPeerURLs(h)
 		if m := first(s.Members, func(m *Member) bool { return m.Host == "" && m.hasPeerURL(urls) }); m != nil && h.Member == nil {
 			h.Member, m.Host = m, h.Name
+		}
+		if m := first(s.Members, h.isSetUpAs); m != nil && h.Member == nil {
+			h.twin = m.Host
 		}
 	}
 	answered := make([]*report, len(s.Members))
@@ -129,8 +135,18 @@ func (c *cluster) ask(ctx context.Context) {
 	slices.SortStableFunc(s.Members, func(a, b *Member) int { return cmp.Compare(position(a), position(b)) })
 }
 
+// isSetUpAs reports whether a host's etcd announces a member's peer URL, at an
+// address that the host has. One on a disk from another machine does not.
+func (h *Host) isSetUpAs(m *Member) bool {
+	return h.Installed() && m.hasPeerURL(filter(splitList(h.settings()[envPeerURLs]), func(u string) bool {
+		ip, err := netip.ParseAddr(hostOf(u))
+		return err == nil && slices.Contains(h.addresses, ip)
+	}))
+}
+
 // mostCredible picks the answer whose member list counts: one that most hosts
-// agree with, from a member that serves or else is furthest ahead.
+// agree with, from a member that serves or else is furthest ahead. A restored
+// cluster goes before the one that it replaced, however many of that come back.
 func (c *cluster) mostCredible(reports []*report) *report {
 	var best *report
 	var bestScore []uint64
@@ -138,16 +154,22 @@ func (c *cluster) mostCredible(reports []*report) *report {
 		if r.list == nil {
 			continue
 		}
-		score := []uint64{0, 0, r.status.RaftAppliedIndex}
-		for _, o := range reports {
-			if o.status != nil && o.at.via != c.subject && r.agrees(o) {
-				score[0]++
+		var restoredAt, votes, listed uint64
+		for i, o := range reports {
+			if o.status == nil || o.clusterID() != r.clusterID() {
+				continue
+			}
+			if start := c.state.Hosts[i].record.Revision; o.status.GetHeader().GetRevision() >= start {
+				restoredAt = max(restoredAt, uint64(start))
+			}
+			if o.at.via != c.subject && r.agrees(o) {
+				votes++
 			}
 		}
 		if r.err == nil {
-			score[1] = uint64(len(r.list))
+			listed = uint64(len(r.list))
 		}
-		if slices.Compare(score, bestScore) > 0 {
+		if score := []uint64{restoredAt, votes, listed, r.status.RaftAppliedIndex}; slices.Compare(score, bestScore) > 0 {
 			best, bestScore = r, score
 		}
 	}

@@ -15,9 +15,13 @@ import (
 )
 
 // unformed reports that the hosts hold no cluster, or only one whose install has
-// not been finished on any of them.
+// not been finished on any of them. One that has lost a founder since is formed:
+// that took a quorum, and its install can no longer end as it was begun.
 func (c *cluster) unformed() bool {
-	return !slices.ContainsFunc(c.state.Hosts, func(h *Host) bool { return h.Installed() && h.Unfinished != jobInstall })
+	return !slices.ContainsFunc(c.state.Hosts, func(h *Host) bool {
+		shrunk := h.Member != nil && len(c.state.Members) < len(splitList(h.stored()[envInitialCluster]))
+		return h.Installed() && (h.Unfinished != jobInstall || shrunk)
+	})
 }
 
 // decideInstall plans a new cluster, or the rest of one.
@@ -64,6 +68,7 @@ func (c *cluster) decideInstall(a *agenda) []newcomer {
 		n := newcomer{h, version, c.newMemberEnv(h, names[h], version, c.hostSpec(h), nil)}
 		newcomers, peers = append(newcomers, n), append(peers, n.name()+"="+n.env[envPeerURLs])
 		a.need(h, version)
+		c.remarkOnSettings(a, h, version)
 	}
 	c.refuseUnfit(a, newcomers)
 	bootstrap := map[string]string{
@@ -80,7 +85,7 @@ func (c *cluster) decideInstall(a *agenda) []newcomer {
 		case slices.Equal(slices.Sorted(slices.Values(was)), slices.Sorted(slices.Values(peers))):
 			bootstrap[envClusterToken] = old[envClusterToken]
 		case begun != nil && !a.blocked():
-			a.block(begun.Name, "an install was begun here with other members: "+strings.Join(was, ", "), "finish it with those, then change the membership")
+			a.block(begun.Name, "an install was begun here with other members: "+strings.Join(was, ", "), "finish it with those; if the rest serve, one that cannot start can be removed")
 		}
 	}
 

@@ -318,3 +318,30 @@ func TestNoSecretIsShown(t *testing.T) {
 		}
 	})
 }
+
+func TestAnInstallEndsWithoutAFounderThatWasRemoved(t *testing.T) {
+	for _, settings := range []map[string]string{nil, {"snapshot-count": "9"}} {
+		t.Run(fmt.Sprint(settings), func(t *testing.T) {
+			inBubble(t, func(t *testing.T) {
+				w := newWorld(t, 5)
+				w.spec.Version = v36
+				w.killAt(w.plan(), func(c transporttest.Call) bool { return c.Op == "etcd Range" && w.sim.Put("kept", "safe") == nil })
+				for _, h := range w.hosts.All() {
+					must(t, h.Systemctl("daemon-reload"))
+					must(t, h.Systemctl("enable", "etcd"))
+					must(t, h.Systemctl("start", "etcd"))
+				}
+				w.host("h5").SetDown(true)
+				w.apply(w.remove("h5")())
+				w.unlist("h5")
+				w.sim.Forgive()
+				w.spec.Settings = settings
+				w.apply(w.plan())
+				w.wantSettled(4, v36)
+				if got := w.env("h1")["ETCD_INITIAL_CLUSTER_STATE"]; got != "existing" {
+					t.Errorf("the cluster state is %q", got)
+				}
+			})
+		})
+	}
+}

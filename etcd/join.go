@@ -33,6 +33,7 @@ func (c *cluster) decideJoins(a *agenda, hosts []*Host, ends []*course) []newcom
 		n := newcomer{h, donor.running, c.newMemberEnv(h, names[h], donor.running, c.hostSpec(h), c.bequest(donor.host, donor.env, h))}
 		newcomers = append(newcomers, n)
 		a.need(h, n.version)
+		c.remarkOnSettings(a, h, n.version)
 		a.add(func(ctx context.Context, run *job.Run) error {
 			if err := c.join(ctx, run, n, record{Job: jobJoin}); err != nil {
 				return err

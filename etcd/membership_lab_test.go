@@ -5,6 +5,8 @@ package etcd_test
 import (
 	"testing"
 
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+
 	"github.com/keelson/keelson/etcd"
 	"github.com/keelson/keelson/internal/lab"
 )
@@ -55,4 +57,14 @@ func TestLabMembership(t *testing.T) {
 	}
 	load.wantKept(c.hosts...)
 	c.unchangedBy(replace)
+
+	// The alarm stops all writes, and outlasts the member that it names.
+	accused := c.wantSettled(3, lab.Etcd36).Members[1]
+	_, err := pb.NewMaintenanceClient(c.client(c.hosts[0]).ActiveConnection()).Alarm(t.Context(),
+		&pb.AlarmRequest{Action: pb.AlarmRequest_ACTIVATE, MemberID: uint64(accused.ID), Alarm: pb.AlarmType_CORRUPT})
+	must(t, err)
+	c.refuses("CORRUPT")
+	c.apply(c.planned(etcd.PlanReplace(t.Context(), c.tr, c.spec, accused.Host, etcd.ReplaceOptions{})))
+	c.wantSettled(3, lab.Etcd36)
+	load.wantKept(c.hosts...)
 }

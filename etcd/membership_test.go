@@ -20,6 +20,7 @@ import (
 	"github.com/keelson/keelson/etcd"
 	"github.com/keelson/keelson/etcd/etcdtest"
 	"github.com/keelson/keelson/inventory"
+	"github.com/keelson/keelson/transport"
 	"github.com/keelson/keelson/transport/transporttest"
 )
 
@@ -401,5 +402,77 @@ func TestTwoClustersAreRefused(t *testing.T) {
 		for _, plan := range []func() *keelson.Plan{w.plan, w.remove("h4"), w.remove("h1"), w.replace("h4")} {
 			w.refuses(plan, "h4: the hosts belong to two different clusters")
 		}
+	})
+}
+
+// aliased is a transport on which "old" is another name for h1.
+type aliased struct{ transport.Transport }
+
+func (aliased) resolve(host string) string { return strings.Replace(host, "old", "h1", 1) }
+
+func (a aliased) Read(ctx context.Context, host string, qs ...transport.Query) ([]transport.Info, error) {
+	return a.Transport.Read(ctx, a.resolve(host), qs...)
+}
+
+func (a aliased) Write(ctx context.Context, host string, fs ...transport.File) error {
+	return a.Transport.Write(ctx, a.resolve(host), fs...)
+}
+
+func (a aliased) Run(ctx context.Context, host string, c transport.Cmd) error {
+	return a.Transport.Run(ctx, a.resolve(host), c)
+}
+
+func (a aliased) Dial(ctx context.Context, host, addr string) (net.Conn, error) {
+	return a.Transport.Dial(ctx, a.resolve(host), addr)
+}
+
+func TestAMachineListedTwiceIsNotCleared(t *testing.T) {
+	inBubble(t, func(t *testing.T) {
+		w, opts := newBackedUp(t, 3, v36)
+		opts.Gone = []string{"old"}
+		w.spec.Inventory.Hosts = append(w.spec.Inventory.Hosts, inventory.Host{Name: "old", Roles: []inventory.Role{inventory.Etcd}})
+		ctx, tr := t.Context(), aliased{w.hosts}
+		for range 2 { // while it runs, then while it is stopped
+			for _, plan := range []func() *keelson.Plan{
+				func() *keelson.Plan { return w.planned(etcd.PlanRemove(ctx, tr, w.spec, "old")) },
+				func() *keelson.Plan { return w.planned(etcd.PlanCluster(ctx, tr, w.spec)) },
+				func() *keelson.Plan {
+					return w.planned(etcd.PlanReplace(ctx, tr, w.spec, "old", etcd.ReplaceOptions{}))
+				},
+				func() *keelson.Plan { return w.planned(etcd.PlanRestore(ctx, tr, w.spec, opts)) },
+			} {
+				w.refuses(plan, "old: its etcd is the same member as that of h1")
+			}
+			must(t, w.host("h1").Systemctl("stop", "etcd"))
+		}
+	})
+}
+
+func TestAnEtcdUnderAnotherCAIsNotCleared(t *testing.T) {
+	inBubble(t, func(t *testing.T) {
+		w := newCluster(t, 3, v36)
+		w.grow(1)
+		other := w.spec
+		other.Inventory, other.Certs.PKI = &inventory.Inventory{Hosts: w.spec.Inventory.Hosts[3:]}, scratchDir(t)
+		w.apply(w.planned(etcd.PlanCluster(t.Context(), w.hosts, other)))
+		w.refuses(w.remove("h4"), "h4: its etcd is no member, and runs under another CA")
+		w.refuses(w.replace("h4"), "h4: its etcd is no member, and runs under another CA")
+	})
+}
+
+func TestReplaceClearsTheAlarmOfItsMemberOnly(t *testing.T) {
+	inBubble(t, func(t *testing.T) {
+		w := newCluster(t, 3, v36)
+		must(t, w.sim.RaiseAlarm("h2", "CORRUPT"))
+		w.refuses(w.replace("h1"), "h2: the alarm CORRUPT names the member etcd2")
+		w.killAt(w.replace("h2")(), func(c transporttest.Call) bool { return c.Op == "etcd Alarm" })
+		w.apply(w.replace("h2")())
+		must(t, w.sim.Put("writes", "work again"))
+		w.wantSettled(3, v36)
+
+		must(t, w.sim.RaiseAlarm("h3", "CORRUPT"))
+		w.apply(w.replace("h3")())
+		must(t, w.sim.Put("writes", "work again"))
+		w.wantSettled(3, v36)
 	})
 }

@@ -63,7 +63,8 @@ func (c *cluster) decideRemove(a *agenda, name string) {
 	case h != nil && h.Err != nil && !errors.Is(h.Err, transport.ErrUnreachable):
 		a.block(h.Name, h.Err.Error(), "try again; to remove the member without clearing its host, take the host out of the inventory")
 	case h != nil && h.OtherCluster != 0:
-		a.block(h.Name, c.twoClusters(h), "check the inventory; if this host lost its data and began anew, replace it")
+		a.block(h.Name, c.twoClusters(h), "check the inventory; "+strayRemedy)
+	case h != nil && refuseStranger(a, h):
 	case m == nil && h.Unfinished != jobRemove && c.refuseUnmatched(a, h):
 	case m == nil && (h.Err != nil || h.vacant() && h.Unfinished == ""):
 		a.warn(h.Name, "it is not a member", "")

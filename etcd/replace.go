@@ -23,7 +23,8 @@ type ReplaceOptions struct {
 // PlanReplace plans to rebuild the member on a host that was wiped or is damaged.
 // The old member is removed and what is left of its data is moved aside. A new one
 // joins under the same name, with the version and the settings of the others, and
-// takes its data from them. They must all be healthy.
+// takes its data from them. They must all be healthy. An alarm CORRUPT must name
+// the old member, and is cleared once that is gone.
 func PlanReplace(ctx context.Context, tr transport.Transport, spec Spec, host string, opts ReplaceOptions) (*keelson.Plan, error) {
 	if spec.Inventory != nil {
 		if h, _ := spec.Inventory.Host(host); !h.Has(inventory.Etcd) {
@@ -40,6 +41,7 @@ func PlanReplace(ctx context.Context, tr transport.Transport, spec Spec, host st
 	if c.refuseUnchangeable(a); a.blocked() || c.refuseLeaderless(a) {
 		return c.plan(ctx, a)
 	}
+	c.refuseOtherCorruption(ctx, a, h)
 	if newcomers := c.decideReplace(a, h, opts); len(newcomers) > 0 {
 		if err := c.needCerts(ctx, a, []*Host{h}, urlsOf(newcomers)); err != nil {
 			return nil, err
@@ -71,7 +73,10 @@ func (c *cluster) decideReplace(a *agenda, h *Host, opts ReplaceOptions) []newco
 		}
 		return nil
 	case h.OtherCluster != 0 && m == nil:
-		a.block(h.Name, c.twoClusters(h)+", which does not list it", "check the inventory")
+		a.block(h.Name, c.twoClusters(h)+", which does not list it", "check the inventory; "+strayRemedy)
+	case h.OtherCluster != 0:
+		a.warn(h.Name, c.twoClusters(h)+"; whatever was written to it alone will be lost", "its data is moved aside, not deleted")
+	case refuseStranger(a, h):
 	case m == nil:
 		c.refuseUnmatched(a, h)
 	}
@@ -110,6 +115,7 @@ func (c *cluster) decideReplace(a *agenda, h *Host, opts ReplaceOptions) []newco
 	var n newcomer
 	a.add(func(ctx context.Context, _ *job.Run) error { return c.openRecord(ctx, h, next) })
 	c.decideVacating(a, h, "it is being replaced")
+	c.decideDisarming(a)
 	if donor == nil {
 		if !a.blocked() {
 			a.block("", "no other member's host can be read for the version and the settings", "")
@@ -124,6 +130,7 @@ func (c *cluster) decideReplace(a *agenda, h *Host, opts ReplaceOptions) []newco
 	next.Name, next.PeerURLs, next.ClientURLs = name, n.peerURLs(), splitList(n.env[envClientURLs])
 	c.refuseUnfit(a, []newcomer{n})
 	a.need(h, version)
+	c.remarkOnSettings(a, h, version)
 	a.add(func(ctx context.Context, run *job.Run) error { return c.join(ctx, run, n, next) }, n.joinStep("it takes the old member's place"))
 	a.add(c.finishReplace(h))
 	if m == nil || !slices.Equal(m.ClientURLs, next.ClientURLs) {

@@ -106,6 +106,8 @@ func (r *restore) sortHosts(a *agenda) {
 			a.block(h.Name, "it is outside the limit, and a restore changes every member", "widen the limit")
 		case h.frozen != "":
 			a.block(h.Name, "etcd cannot be changed here: "+h.frozen, "use the tool that installed it")
+		case h.twin != "":
+			refuseTwin(a, h)
 		case gone || !h.listed.Has(inventory.Etcd):
 			r.leaving = append(r.leaving, h)
 		case h.OtherCluster != 0:
@@ -213,6 +215,7 @@ func (r *restore) describeMembers(a *agenda) {
 	for _, m := range r.members {
 		h := m.host
 		m.version, m.kept = r.version, h.configured()
+		r.remarkOnSettings(a, h, r.version)
 		if m.kept {
 			env, _ := r.configure(h, h.file.values(), r.version)
 			delete(env, envForceNewCluster) // a remnant of an attempt by hand

@@ -388,3 +388,31 @@ func TestARestoreThatCannotStartSaysWhyAndCanBeRedone(t *testing.T) {
 		}
 	})
 }
+
+func TestOldMembersThatComeBackDoNotOutvoteARestore(t *testing.T) {
+	inBubble(t, func(t *testing.T) {
+		w, opts := newBackedUp(t, 3, v36)
+		opts.Gone = []string{"h1", "h2"}
+		for _, h := range opts.Gone {
+			w.host(h).SetDown(true)
+		}
+		w.restore(opts, "h3=etcd3")
+		for _, h := range opts.Gone {
+			w.host(h).SetDown(false)
+		}
+		w.refuses(w.replace("h3"), "h1: the hosts belong to two different clusters", "an old member that a restore left behind")
+		if got := w.snapshot().Revision; got < 1e9 {
+			t.Errorf("the snapshot is of the old cluster, at revision %d", got)
+		}
+
+		for _, h := range opts.Gone {
+			must(t, w.host(h).Systemctl("stop", "etcd"))
+		}
+		for _, h := range opts.Gone {
+			w.apply(w.replace(h)())
+		}
+		if r := w.status(); !r.OK() || r.FaultTolerance != 1 || r.Members[0].Revision < 1e9 {
+			t.Errorf("the report is %+v", r)
+		}
+	})
+}

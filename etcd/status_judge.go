@@ -32,8 +32,8 @@ func (r *Report) judge(s *State, now time.Time) {
 		r.Warnings = append(r.Warnings, keelson.Note{Host: host, Text: text, Remedy: remedy})
 	}
 	switch {
-	case slices.Contains(s.Alarms, alarmCorrupt):
-		problem("", "the alarm CORRUPT is raised, so the cluster serves no key", "find the member with \"etcdctl alarm list\", replace it and disarm the alarm; or restore a snapshot")
+	case s.corrupt():
+		problem("", "the alarm CORRUPT is raised, so the cluster takes no writes", corruptRemedy+"; or restore a snapshot")
 	case len(s.Members) > 0 && !r.Quorum:
 		problem("", fmt.Sprintf("there is no quorum: it takes %d of the %d voters", quorum(len(s.voters())), len(s.voters())),
 			"bring members back; if they are lost, take a snapshot from one that answers and restore it")
@@ -109,6 +109,8 @@ func (s *State) hostProblem(h *Host) string {
 		return h.Err.Error()
 	case h.OtherCluster != 0:
 		return fmt.Sprintf("its etcd belongs to another cluster (%s) than the rest", h.OtherCluster)
+	case h.twin != "":
+		return "its etcd is the same member as that of " + h.twin
 	case h.Service == Absent:
 		return "etcd is not installed"
 	case h.Service != Running:

@@ -117,6 +117,7 @@ func (c *cluster) decideRolls(a *agenda, t triage, auth bool) []*course {
 	var restarts []restart
 	var steps []keelson.Step
 	for _, k := range c.inRollOrder(courses) {
+		c.remarkOnSettings(a, k.host, k.running)
 		if r, step, ok := c.decideRestart(a, k, k.running, true); ok {
 			restarts, steps = append(restarts, r), append(steps, step)
 		}
@@ -157,7 +158,7 @@ func (c *cluster) decideHop(a *agenda, courses []*course, hop Hop, firstHop, las
 			a.block("", fmt.Sprintf("the member %s cannot be brought to %s with the others", m.describe(), hop.To), "list its host within the limit, or remove the member")
 		}
 	}
-	if slices.Contains(c.state.Alarms, "NOSPACE") {
+	if slices.Contains(c.state.Alarms, alarmNoSpace) {
 		a.block("", "etcd has raised the alarm NOSPACE, and a change of version needs a healthy cluster", "compact and defragment, or raise the quota first")
 	}
 	if hop.NeedsNoV2Data {
@@ -242,6 +243,9 @@ func (c *cluster) decideRestart(a *agenda, k *course, version string, configure 
 	}
 	if r.swap {
 		a.need(h, version)
+	}
+	if h.Unfinished == jobInstall {
+		env[envClusterState] = "existing" // the restart's record takes the place of the install's
 	}
 	voters := len(filter(c.state.Members, func(m *Member) bool { return !m.Learner || m.Err == nil && m.Host != "" }))
 	step.Pause = voters-1 < quorum(voters)

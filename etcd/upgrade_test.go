@@ -487,3 +487,30 @@ func TestAStalePlanChangesNothing(t *testing.T) {
 		})
 	})
 }
+
+func TestAMemberThatAdvertisesAnothersURLIsRolledBack(t *testing.T) {
+	inBubble(t, func(t *testing.T) {
+		w := newCluster(t, 3, v36)
+		must(t, w.sim.SetLeader("h1"))
+		w.spec.Settings = map[string]string{"advertise-client-urls": "https://10.0.0.1:2379"}
+		w.fails(w.plan(), "h2", "answers at its client URL https://10.0.0.1:2379", "previous settings again")
+		w.spec.Settings = nil
+		w.wantSettled(3, v36)
+	})
+}
+
+func TestSettingsWithNoEffectArePointedOut(t *testing.T) {
+	inBubble(t, func(t *testing.T) {
+		w := newWorld(t, 1)
+		w.spec.Version = v36
+		for range 2 { // for a new member, then for one that runs
+			w.spec.Settings = map[string]string{"quota-backend-byte": "1", "enable-v2": "true", "snapshot-count": "9", "experimental-memory-mlock": "false", "typo": ""}
+			plan := w.plan()
+			wantText(t, plan.String(), "ETCD_QUOTA_BACKEND_BYTE is not a setting", "etcd 3.6 has no use for ETCD_ENABLE_V2=true")
+			if len(plan.Warnings) != 2 {
+				t.Errorf("the warnings are %v", plan.Warnings)
+			}
+			w.apply(plan)
+		}
+	})
+}
