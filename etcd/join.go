@@ -17,6 +17,7 @@ func (c *cluster) decideJoins(a *agenda, hosts []*Host, ends []*course) []newcom
 		return nil
 	}
 	c.refuseDegraded(a, "adding a member")
+	c.refuseForced(a, hosts...)
 	leaving := func(m *Member) bool { return slices.Contains(hosts, c.state.host(m.Host)) }
 	var taken []string
 	for _, m := range filter(c.state.Members, func(m *Member) bool { return !leaving(m) }) {
@@ -43,6 +44,16 @@ func (c *cluster) decideJoins(a *agenda, hosts []*Host, ends []*course) []newcom
 	}
 	c.refuseUnfit(a, newcomers)
 	return newcomers
+}
+
+// refuseForced blocks the joining of hosts to a member whose next start would
+// split the cluster.
+func (c *cluster) refuseForced(a *agenda, joining ...*Host) {
+	for _, h := range c.reachable() {
+		if h.Member != nil && h.forced() && !slices.Contains(joining, h) {
+			a.block(h.Name, forcedText, forcedRemedy)
+		}
+	}
 }
 
 // join makes a newcomer a voting member, on a host with no data. It leaves the

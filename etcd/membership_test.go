@@ -476,3 +476,18 @@ func TestReplaceClearsTheAlarmOfItsMemberOnly(t *testing.T) {
 		w.wantSettled(3, v36)
 	})
 }
+
+func TestNobodyJoinsAMemberThatWouldSplitOff(t *testing.T) {
+	inBubble(t, func(t *testing.T) {
+		w := newCluster(t, 1, v36)
+		w.editEnv("h1", map[string]string{"ETCD_FORCE_NEW_CLUSTER": "true"})
+		w.grow(2)
+		w.spec.Limit = []string{"h2", "h3"} // so that no restart of h1 is what is refused
+		w.refuses(w.plan, "h1: its settings hold ETCD_FORCE_NEW_CLUSTER")
+		w.refuses(w.replace("h2"), "h1: its settings hold ETCD_FORCE_NEW_CLUSTER")
+
+		w.editEnv("h1", map[string]string{"ETCD_FORCE_NEW_CLUSTER": "false"})
+		w.apply(w.plan())
+		w.wantSettled(3, v36)
+	})
+}

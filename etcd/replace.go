@@ -95,6 +95,7 @@ func (c *cluster) decideReplace(a *agenda, h *Host, opts ReplaceOptions) []newco
 			donor = host
 		}
 	}
+	c.refuseForced(a, h)
 	if serves && !m.Learner {
 		a.warn(h.Name, "its member is healthy, and the cluster will be one voter short until the new one has caught up", "")
 	}

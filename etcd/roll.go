@@ -66,11 +66,22 @@ func (c *cluster) restartAsIs(ctx context.Context, run *job.Run, hosts ...*Host)
 	return c.roll(ctx, run, restarts)
 }
 
+const (
+	forcedText   = "its settings hold " + envForceNewCluster + ", so a restart would throw the other members out"
+	forcedRemedy = "delete that setting on the host"
+)
+
+// forced reports that etcd would make itself the only member at its next start.
+func (h *Host) forced() bool {
+	force, _ := strconv.ParseBool(h.stored()[envForceNewCluster])
+	return force
+}
+
 // unsafeToRestart says why the member would not come back as itself, or returns "".
 func (h *Host) unsafeToRestart() string {
 	stored := h.stored()
-	if force, _ := strconv.ParseBool(stored[envForceNewCluster]); force {
-		return "its settings hold " + envForceNewCluster + ", so a restart would throw the other members out"
+	if h.forced() {
+		return forcedText
 	}
 	for _, name := range []string{envDataDir, envWALDir} {
 		if was, is := h.settings()[name], stored[name]; path.Clean(was) != path.Clean(is) {

@@ -3,6 +3,8 @@ package etcd
 import (
 	"context"
 	"path"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/keelson/keelson/internal/job"
@@ -131,7 +133,21 @@ func (c *cluster) removeService(ctx context.Context, h *Host) error {
 
 // lastLines returns the end of etcd's log on a host.
 func (c *cluster) lastLines(ctx context.Context, h *Host) string {
-	return c.manager().Logs(ctx, c.tr, h.Name, 15)
+	return tellingLines(c.manager().Logs(ctx, c.tr, h.Name, 15))
+}
+
+// tellingLines leaves out etcd's routine lines if it has complained, as they bury
+// the cause. Those that echo its settings always go: a value may be a secret.
+func tellingLines(log string) string {
+	const level = `{"level":"`
+	routine := func(line string) bool {
+		return strings.HasPrefix(line, level+"info") || strings.HasPrefix(line, level+"debug")
+	}
+	lines := strings.Split(log, "\n")
+	complained := slices.ContainsFunc(lines, func(line string) bool { return strings.HasPrefix(line, level) && !routine(line) })
+	return strings.Join(slices.DeleteFunc(lines, func(line string) bool {
+		return complained && routine(line) || strings.Contains(line, "recognized and used environment variable")
+	}), "\n")
 }
 
 // locked runs work while no other controller can change the cluster.

@@ -46,6 +46,9 @@ func (r *Report) judge(s *State, now time.Time) {
 		if h.Unfinished != "" {
 			problem(h.Name, fmt.Sprintf("the job %q is under way or was cut short", h.Unfinished), "if nobody is running it, run the same command again")
 		}
+		if h.Installed() && h.forced() {
+			problem(h.Name, forcedText, forcedRemedy)
+		}
 		if h.DiskVersion != "" && h.RunningVersion != "" && h.DiskVersion != h.RunningVersion {
 			warn(h.Name, fmt.Sprintf("it runs %s, but would restart as %s", h.RunningVersion, h.DiskVersion), "run etcd apply with the version that you want")
 		}

@@ -66,6 +66,7 @@ func TestStatusFindsProblems(t *testing.T) {
 		}, false, []string{"h3: it is 5500 entries behind"}},
 		{"about to expire", func(w *world) { time.Sleep(time.Until(w.status().Members[0].CertExpiry) - 24*time.Hour) }, false, []string{"h1: its certificate expires on"}},
 		{"expired", func(w *world) { time.Sleep(time.Until(w.status().Members[0].CertExpiry) + time.Hour) }, false, []string{"h1: its certificate expired on"}},
+		{"set to split off", func(w *world) { w.editEnv("h2", map[string]string{"ETCD_FORCE_NEW_CLUSTER": "true"}) }, false, []string{"h2: its settings hold ETCD_FORCE_NEW_CLUSTER"}},
 		{"turned away", func(w *world) { must(w.t, w.sim.SetAuth("admin")) }, false, []string{"name a user that has the role root"}},
 		{"left the inventory", func(w *world) { w.unlist("h3") }, true, []string{"etcd3: it is a member, but no etcd host of the inventory is", "can take 1 failure"}},
 		{"another program on disk", func(w *world) {
