@@ -92,10 +92,14 @@ func (p *Plan) Empty() bool { return len(p.Steps) == 0 }
 
 // Err returns a [*BlockedError] if the plan has blockers, and otherwise nil.
 func (p *Plan) Err() error {
-	if len(p.blockers) == 0 {
+	blockers := p.blockers
+	if p.apply == nil { // only a description, as from JSON
+		blockers = p.Blockers
+	}
+	if len(blockers) == 0 {
 		return nil
 	}
-	return &BlockedError{Job: p.Job, Blockers: slices.Clone(p.blockers)}
+	return &BlockedError{Job: p.Job, Blockers: slices.Clone(blockers)}
 }
 
 // Apply carries out the plan. A plan with blockers changes nothing and returns

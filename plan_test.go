@@ -26,6 +26,16 @@ func TestBlockersCannotBeEditedAway(t *testing.T) {
 	}
 }
 
+func TestDecodedPlanKeepsItsRefusal(t *testing.T) {
+	var plan keelson.Plan
+	if err := json.Unmarshal([]byte(`{"job":"job","blockers":[{"text":"no quorum"}]}`), &plan); err != nil {
+		t.Fatal(err)
+	}
+	if err := plan.Err(); err == nil || err.Error() != "job refused: no quorum" {
+		t.Errorf("Err is %v", err)
+	}
+}
+
 func TestAppliedOnce(t *testing.T) {
 	var runs int
 	plan := counting(keelson.Plan{}, &runs)

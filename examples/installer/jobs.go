@@ -69,6 +69,8 @@ func (in installer) display() func(keelson.Event) {
 			began[task] = e.Time
 		case keelson.Finished, keelson.Failed:
 			fmt.Fprintf(in.out, "%s %-8s %5.1fs [%s] %s\n", e.Time.Format(time.TimeOnly), e.Kind, e.Time.Sub(began[task]).Seconds(), e.Host, e.Action)
+		case keelson.Info:
+			fmt.Fprintln(in.out, e.Time.Format(time.TimeOnly), e)
 		}
 	}
 }

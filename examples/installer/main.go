@@ -35,6 +35,7 @@ func main() {
 func run(job, configFile string) error {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
+	context.AfterFunc(ctx, stop) // a second signal ends the process at once
 	cfg, err := readConfig(configFile)
 	if err != nil {
 		return err

@@ -17,18 +17,33 @@ import (
 )
 
 func main() {
+	ctx := interruptible()
+	a := &app{stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr}
+	os.Exit(a.run(ctx, os.Args[1:]))
+}
+
+// interruptible returns a context that the first signal cancels. A second Ctrl-C
+// or SIGTERM ends the process at once.
+func interruptible() context.Context {
 	ctx, cancel := context.WithCancelCause(context.Background())
-	signals := make(chan os.Signal, 1)
-	signal.Notify(signals, os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+	stops, hangups := make(chan os.Signal, 1), make(chan os.Signal, 1)
+	signal.Notify(stops, os.Interrupt, syscall.SIGTERM)
+	// Catching SIGHUP would undo nohup. Once caught it stays so, since a terminal
+	// that closes may send it twice: from the shell and from the kernel.
+	if !signal.Ignored(syscall.SIGHUP) {
+		signal.Notify(hangups, syscall.SIGHUP)
+	}
 	// A reader that goes away, such as head, must not end a run halfway.
 	signal.Ignore(syscall.SIGPIPE)
 	go func() {
-		<-signals
-		signal.Stop(signals) // a second signal ends the process at once
+		select {
+		case <-stops:
+		case <-hangups:
+		}
+		signal.Stop(stops)
 		cancel(errInterrupted)
 	}()
-	a := &app{stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr}
-	os.Exit(a.run(ctx, os.Args[1:]))
+	return ctx
 }
 
 // The exit statuses.

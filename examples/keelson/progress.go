@@ -33,15 +33,18 @@ type task struct{ host, action string }
 
 func newProgress(out io.Writer) *progress {
 	p := &progress{out: out}
-	if !isTerminal(out) || os.Getenv("TERM") == "dumb" {
-		return p
+	if isTerminal(out) && os.Getenv("TERM") != "dumb" {
+		p.startDisplay()
 	}
-	p.display, p.bars = mpb.New(mpb.WithOutput(out), mpb.WithWidth(30)), map[task]*mpb.Bar{}
+	return p
+}
+
+func (p *progress) startDisplay() {
+	p.display, p.bars = mpb.New(mpb.WithOutput(p.out), mpb.WithWidth(30)), map[task]*mpb.Bar{}
 	p.out = p.display
 	p.caption.Store("")
 	p.spinner = p.display.New(0, mpb.SpinnerStyle().PositionLeft(), mpb.BarWidth(1), mpb.BarFillerTrim(),
 		mpb.AppendDecorators(decor.Any(func(decor.Statistics) string { return fmt.Sprint(" ", p.caption.Load()) })))
-	return p
 }
 
 func (p *progress) show(e keelson.Event) {
@@ -63,8 +66,12 @@ func (p *progress) draw(e keelson.Event) {
 		p.running = append(p.running, t)
 	case keelson.Progress:
 		if p.bars[t] == nil {
-			p.bars[t] = p.display.AddBar(e.Total, mpb.BarRemoveOnComplete(),
+			bar, err := p.display.Add(e.Total, mpb.BarStyle().Build(), mpb.BarRemoveOnComplete(),
 				mpb.AppendDecorators(decor.CurrentKibiByte("% 5.1f "), decor.Name(t.String())))
+			if err != nil {
+				return // the display ends with its terminal, but the work goes on
+			}
+			p.bars[t] = bar
 		}
 		p.bars[t].SetCurrent(e.Done)
 	case keelson.Finished, keelson.Failed:

@@ -33,6 +33,10 @@ func (a *app) confirm(ctx context.Context) error {
 
 // askSecret reads a line, without showing it if the input is a terminal.
 func (a *app) askSecret(ctx context.Context, question string) (inventory.Secret, error) {
+	// A read that began now would turn the echo off after it has been restored.
+	if ctx.Err() != nil {
+		return "", context.Cause(ctx)
+	}
 	read := a.readLine
 	if f, ok := a.stdin.(*os.File); ok && isTerminal(f) {
 		fd := int(f.Fd())

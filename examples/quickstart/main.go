@@ -26,11 +26,11 @@ import (
 const firstVersion, nextVersion = "3.6.16", "3.6.17"
 
 func main() {
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGPIPE)
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+	// A reader that goes away, such as head, must not keep us from cleaning up. Nor
+	// does SIGPIPE mean stop: a write to a member that is restarting raises it too.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	err := run(ctx)
-	if ctx.Err() != nil {
-		err = errors.New("interrupted")
-	}
 	stop()
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "quickstart:", err)
@@ -45,7 +45,7 @@ func run(ctx context.Context) (err error) {
 	heading("Getting etcd")
 	archives, err := ensureArchives(ctx, firstVersion, nextVersion)
 	if err != nil {
-		return err
+		return orInterrupted(ctx, err)
 	}
 
 	heading("Making three etcd hosts and two workers")
@@ -55,7 +55,7 @@ func run(ctx context.Context) (err error) {
 	}
 	defer func() {
 		heading("Cleaning up")
-		err = errors.Join(err, hosts.remove(context.WithoutCancel(ctx)))
+		err = errors.Join(orInterrupted(ctx, err), hosts.remove(context.WithoutCancel(ctx)))
 	}()
 	tr, spec := hosts.transport(), hosts.spec()
 	spec.Version, spec.Artifacts.Dir = firstVersion, archives
@@ -121,6 +121,14 @@ func showAndApply(ctx context.Context, plan *keelson.Plan) (*keelson.Result, err
 		fmt.Print(result)
 	}
 	return result, err
+}
+
+// orInterrupted replaces an error that only follows from an interrupt.
+func orInterrupted(ctx context.Context, err error) error {
+	if ctx.Err() != nil {
+		return errors.New("interrupted")
+	}
+	return err
 }
 
 func heading(text string) { fmt.Printf("\n== %s\n", text) }
