@@ -40,7 +40,7 @@ func TestEtcdCareCommands(t *testing.T) {
 		}
 
 		file := filepath.Join(t.TempDir(), "backup.db")
-		run(exitUsage, "snapshot", "accepts 1 arg")
+		run(exitUsage, "snapshot", "but got none")
 		run(exitDone, "snapshot --plan "+file, "save a snapshot")
 		if _, err := os.Stat(file); err == nil {
 			t.Error("--plan saved a snapshot")

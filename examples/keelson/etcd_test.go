@@ -27,7 +27,7 @@ func TestEtcdApplyRemoveReplace(t *testing.T) {
 		says(2, "write NAME=VALUE", apply("--set", "snapshot-count")...)
 		says(2, "names cors twice", apply("--set", "cors=a", "--set", "cors=b")...)
 		says(2, "is not an etcd version", apply("--version", "3.6")...)
-		says(2, "accepts 1 arg", "remove")
+		says(2, "but got none", "remove")
 		says(0, "a new rsa-2048 key", apply("--version", "3.5.36", "--key-type", "rsa-2048", "--plan")...)
 		if members := sim.Cluster().Members; len(members) > 0 {
 			t.Fatalf("a plan made %v", members)

@@ -84,7 +84,8 @@ func (p *progress) draw(e keelson.Event) {
 		}
 		fallthrough
 	default:
-		fmt.Fprintln(p.out, e)
+		// An echoed ^C moves the cursor, so that the display's own erasing falls short.
+		fmt.Fprintf(p.out, "\r\x1b[K%v\n", e)
 	}
 	switch n := len(p.running); n {
 	case 0:

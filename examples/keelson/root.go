@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/keelson/keelson/node"
 	"github.com/keelson/keelson/transport"
@@ -77,7 +79,10 @@ If a run is cut short, the same command finishes the job.
 Exit status: 0 done, 1 failed or refused, 2 wrong usage,
 3 audit, status or diagnose found a problem.`
 	root.SilenceErrors, root.SilenceUsage = true, true
-	root.SetUsageTemplate(strings.ReplaceAll(root.UsageTemplate(), ".FlagUsages ", ".FlagUsagesWrapped 80 "))
+	root.SetUsageTemplate(strings.NewReplacer(
+		".FlagUsages ", ".FlagUsagesWrapped 80 ",
+		"{{if .Runnable}}", "{{if not .HasSubCommands}}",
+	).Replace(root.UsageTemplate()))
 	a.flags.register(root)
 	return root
 }
@@ -99,6 +104,29 @@ func group(name, short string, commands ...*cobra.Command) *cobra.Command {
 			return usageError(errors.New(text))
 		},
 	}
+	for _, c := range commands {
+		if !c.HasSubCommands() {
+			polish(c)
+		}
+	}
 	g.AddCommand(commands...)
 	return g
+}
+
+// polish leaves the wrapping of a command's flags to the usage template, and has
+// a wrong count of arguments answered with what the command takes.
+func polish(cmd *cobra.Command) {
+	cmd.Flags().VisitAll(func(f *pflag.Flag) { f.Usage = strings.Join(strings.Fields(f.Usage), " ") })
+	check := cmd.Args
+	cmd.Args = func(cmd *cobra.Command, args []string) error {
+		if check(cmd, args) == nil {
+			return nil
+		}
+		_, takes, _ := strings.Cut(cmd.Use, " ")
+		got := "none"
+		if len(args) > 0 {
+			got = fmt.Sprintf("%q", args)
+		}
+		return fmt.Errorf("%s takes %s, but got %s", cmd.Name(), cmp.Or(takes, "no arguments"), got)
+	}
 }
