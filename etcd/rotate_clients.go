@@ -173,8 +173,16 @@ func (r *rotation) reloadClients(ctx context.Context, run *job.Run, phase pki.Ph
 		}
 	}
 	waiting := r.waiting(clients)
-	if r.opts.RestartClients == nil {
+	if r.opts.RestartClients == nil || len(waiting) == 0 {
 		return waiting, nil
+	}
+	// A hook that only stops clients must not stop one more with each run.
+	for _, h := range r.held.Hosts {
+		if was := r.folder.Rotation.Waiting[h.Name]; len(was) > 0 && waiting[h.Name] == nil {
+			if err := r.awaitSuccessors(ctx, h, was); err != nil {
+				return nil, fmt.Errorf("%s: %w; bring it back before the next is restarted, or restart the others yourself", h.Name, err)
+			}
+		}
 	}
 	for _, host := range waiting.hosts() {
 		if err := run.Change(host, restartClients, func() error { return r.restartClientsOn(ctx, r.heldOn(host), waiting[host]) }); err != nil {
@@ -184,12 +192,20 @@ func (r *rotation) reloadClients(ctx context.Context, run *job.Run, phase pki.Ph
 	return nil, nil
 }
 
-// restartClientsOn returns once each of the old processes has a successor, and an
-// API server listens again, so that the next host's is not stopped before.
-func (r *rotation) restartClientsOn(ctx context.Context, h *certs.HostState, old []runningClient) error {
+func (r *rotation) restartClientsOn(ctx context.Context, h *certs.HostState, clients []runningClient) error {
 	if err := r.opts.RestartClients(ctx, h.Name); err != nil {
 		return err
 	}
+	var old []pki.Process
+	for _, c := range clients {
+		old = append(old, c.Process)
+	}
+	return r.awaitSuccessors(ctx, h, old)
+}
+
+// awaitSuccessors returns once each of the old processes has a successor, and an
+// API server listens again, so that the next host's is not stopped before.
+func (r *rotation) awaitSuccessors(ctx context.Context, h *certs.HostState, old []pki.Process) error {
 	return job.Wait(ctx, r.spec.Timeouts.Start, func(ctx context.Context) error {
 		now, infos, err := r.clientsOn(ctx, h, transport.Query{Want: transport.Listeners})
 		if err != nil {
@@ -198,7 +214,7 @@ func (r *rotation) restartClientsOn(ctx context.Context, h *certs.HostState, old
 		for _, was := range old {
 			i := slices.IndexFunc(now, func(c runningClient) bool { return c.Program == was.Program })
 			switch {
-			case slices.ContainsFunc(now, func(c runningClient) bool { return c.is(was.Process) }):
+			case slices.ContainsFunc(now, func(c runningClient) bool { return c.is(was) }):
 				return fmt.Errorf("%s is still process %d", was.Program, was.PID)
 			case i < 0:
 				return errors.New(was.Program + " has not come back")

@@ -529,3 +529,39 @@ func TestRotateAfterAnInstallerThatCopiedEveryKey(t *testing.T) {
 		}
 	})
 }
+
+func TestRotateStopsNoSecondClientWhileTheFirstIsGone(t *testing.T) {
+	inBubble(t, func(t *testing.T) {
+		r := newRotating(t, 1)
+		r.spec.Timeouts.Start = 5 * time.Second
+		ends := map[string]func(){}
+		for _, host := range []string{"cp", "h1"} {
+			ends[host] = r.host(host).SetProcess(transport.Process{Exe: "/usr/bin/kube-apiserver"})
+		}
+		var stopped []string
+		r.opts.RestartClients = func(_ context.Context, host string) error {
+			stopped = append(stopped, host)
+			ends[host]()
+			return nil
+		}
+		for range 2 {
+			r.fails(r.planRotation(), "cp: ", "kube-apiserver has not come back")
+		}
+		if !slices.Equal(stopped, []string{"cp"}) {
+			t.Errorf("the hook ran on %v", stopped)
+		}
+	})
+}
+
+func TestRotateAnExpiredCAWhileAClientIsDown(t *testing.T) {
+	inBubble(t, func(t *testing.T) {
+		r := newRotating(t, 3)
+		r.expireAll(11 * year)
+		r.host("cp").SetDown(true)
+		r.fails(r.planRotation(), "stays in phase retire")
+		must(t, r.sim.Put("back", "yes"))
+		r.host("cp").SetDown(false)
+		r.apply(r.planRotation())
+		r.wantRotated()
+	})
+}

@@ -71,3 +71,12 @@ func TestStoreReplacesNoCA(t *testing.T) {
 		t.Errorf("from a stale reading: %v", err)
 	}
 }
+
+func TestAnOldKeyThatTurnsUpDuringARotationIsKept(t *testing.T) {
+	old, f := makeCA(), must(Open(t.TempDir(), "", time.Second))
+	check(t, errors.Join(f.Begin(t.Context(), &CA{Chain: old.Chain}, makeCA(), true), f.writeKey(KeyFile, old.Key)))
+	check(t, must(f.Reopen()).Finish(t.Context()))
+	if !Matches(old.Cert(), must(f.readCA(OldName(old))).Key) {
+		t.Error("the old key is gone")
+	}
+}

@@ -156,7 +156,13 @@ func (f *Folder) Record(ctx context.Context, r Rotation) error {
 // Finish makes the new CA the folder's own.
 func (f *Folder) Finish(ctx context.Context) error {
 	return f.change(ctx, func() error {
-		// Begin has kept the old key, and the new CA may have none here.
+		// The old key may have been found, and put back, since Begin.
+		if key, _ := f.readKey(KeyFile); f.CA.Key == nil && Matches(f.CA.Cert(), key) {
+			if err := f.copyKey(KeyFile, f.Rotation.Old+"-key.pem"); err != nil {
+				return err
+			}
+		}
+		// The new CA may have no key here.
 		if err := f.remove(KeyFile); err != nil {
 			return err
 		}
