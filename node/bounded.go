@@ -3,6 +3,8 @@ package node
 import (
 	"context"
 	"time"
+
+	"github.com/keelson/keelson/inventory"
 )
 
 // bounded gives each call of a Cluster a deadline, whoever implements it.
@@ -54,7 +56,7 @@ func (b bounded) Approve(ctx context.Context, csr CSR) error {
 	return b.cluster.Approve(ctx, csr)
 }
 
-func (b bounded) NewToken(ctx context.Context, req TokenRequest) (Secret, error) {
+func (b bounded) NewToken(ctx context.Context, req TokenRequest) (inventory.Secret, error) {
 	ctx, cancel := context.WithTimeout(ctx, b.timeout)
 	defer cancel()
 	return b.cluster.NewToken(ctx, req)

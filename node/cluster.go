@@ -36,7 +36,7 @@ type Cluster interface {
 	Approve(ctx context.Context, csr CSR) error
 
 	// NewToken returns a token with which a kubelet can bootstrap.
-	NewToken(ctx context.Context, req TokenRequest) (Secret, error)
+	NewToken(ctx context.Context, req TokenRequest) (inventory.Secret, error)
 	// DeleteTokens deletes every bootstrap token that NewToken made for a host.
 	DeleteTokens(ctx context.Context, host string) error
 	// Authorize presents a credential to the API server and returns its user
@@ -103,17 +103,14 @@ type TokenRequest struct {
 	TTL time.Duration
 }
 
-// A Secret is a token or a key. It prints and marshals as a mask.
-type Secret = inventory.Secret
-
 // A Credential is a bearer token, or a client certificate with its key.
 type Credential struct {
 	// Token is a bearer token.
-	Token Secret
+	Token inventory.Secret
 	// Certificate is in PEM.
 	Certificate string
 	// Key is in PEM.
-	Key Secret
+	Key inventory.Secret
 }
 
 // A CSR is a certificate signing request as the API server holds it.

@@ -6,6 +6,8 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/keelson/keelson/inventory"
 )
 
 // ourUser names the user in a bootstrap kubeconfig that Keelson wrote, so that a
@@ -113,7 +115,7 @@ func (k kubeconfig) usesCertificate() bool {
 }
 
 func (k kubeconfig) credential(f files) Credential {
-	c := Credential{Certificate: string(f.inline(k.CertData, k.CertFile)), Key: Secret(f.inline(k.KeyData, k.KeyFile))}
+	c := Credential{Certificate: string(f.inline(k.CertData, k.CertFile)), Key: inventory.Secret(f.inline(k.KeyData, k.KeyFile))}
 	if c.Certificate != "" {
 		return c
 	}
@@ -121,7 +123,7 @@ func (k kubeconfig) credential(f files) Credential {
 	if token == "" {
 		token = strings.TrimSpace(string(f[k.TokenFile].Data))
 	}
-	return Credential{Token: Secret(token)}
+	return Credential{Token: inventory.Secret(token)}
 }
 
 // inline returns the content of a kubeconfig's pair of fields: data in base64, or a file.

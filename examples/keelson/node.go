@@ -131,7 +131,7 @@ func (f *nodeFlags) connect(ctx context.Context, t *target) error {
 		if err != nil {
 			return fmt.Errorf("--token-file: %w", err)
 		}
-		if f.spec.Credential.Token = node.Secret(strings.TrimSpace(string(token))); f.spec.Credential.Token == "" {
+		if f.spec.Credential.Token = inventory.Secret(strings.TrimSpace(string(token))); f.spec.Credential.Token == "" {
 			return fmt.Errorf("--token-file: %s is empty", f.tokenFile)
 		}
 	}

@@ -19,6 +19,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 
+	"github.com/keelson/keelson/inventory"
 	"github.com/keelson/keelson/node"
 )
 
@@ -36,7 +37,7 @@ func hostDigest(host string) string { return fmt.Sprintf("%.16x", sha256.Sum256(
 
 // NewToken implements [node.Cluster]. For a service account it returns the token
 // in the account's Secret, and asks for a short-lived one only if there is none.
-func (c *Cluster) NewToken(ctx context.Context, req node.TokenRequest) (node.Secret, error) {
+func (c *Cluster) NewToken(ctx context.Context, req node.TokenRequest) (inventory.Secret, error) {
 	if req.TTL <= 0 {
 		return "", errors.New("a token needs a time to live")
 	}
@@ -76,10 +77,10 @@ func (c *Cluster) NewToken(ctx context.Context, req node.TokenRequest) (node.Sec
 	if err != nil {
 		return "", fmt.Errorf("making a bootstrap token: %w", err)
 	}
-	return node.Secret(id + "." + secret), nil
+	return inventory.Secret(id + "." + secret), nil
 }
 
-func (c *Cluster) accountToken(ctx context.Context, req node.TokenRequest) (node.Secret, error) {
+func (c *Cluster) accountToken(ctx context.Context, req node.TokenRequest) (inventory.Secret, error) {
 	namespace, name, _ := strings.Cut(req.ServiceAccount, "/")
 	accounts := c.client.CoreV1().ServiceAccounts(namespace)
 	account, err := accounts.Get(ctx, name, metav1.GetOptions{})
@@ -93,7 +94,7 @@ func (c *Cluster) accountToken(ctx context.Context, req node.TokenRequest) (node
 	// A Secret outlives the key that signed its token, so each is tried, the newest first.
 	slices.SortStableFunc(secrets.Items, func(a, b corev1.Secret) int { return b.CreationTimestamp.Compare(a.CreationTimestamp.Time) })
 	for _, s := range secrets.Items {
-		token := node.Secret(s.Data[corev1.ServiceAccountTokenKey])
+		token := inventory.Secret(s.Data[corev1.ServiceAccountTokenKey])
 		if token == "" || s.Annotations[corev1.ServiceAccountUIDKey] != string(account.UID) {
 			continue
 		}
@@ -110,7 +111,7 @@ func (c *Cluster) accountToken(ctx context.Context, req node.TokenRequest) (node
 	if err != nil {
 		return "", err
 	}
-	return node.Secret(made.Status.Token), nil
+	return inventory.Secret(made.Status.Token), nil
 }
 
 func (c *Cluster) tokenHosts(ctx context.Context) ([]string, error) {

@@ -6,6 +6,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/keelson/keelson/inventory"
 	"github.com/keelson/keelson/node"
 	"github.com/keelson/keelson/transport/transporttest"
 )
@@ -39,7 +40,7 @@ func readKubeconfig(h *transporttest.Host, file string) (kubeconfig, error) {
 	}
 	cluster, user := doc.Clusters[0].Cluster, doc.Users[0].User
 	return kubeconfig{cluster["server"], content(cluster, "certificate-authority"), node.Credential{
-		Token: node.Secret(user["token"]), Certificate: string(content(user, "client-certificate")), Key: node.Secret(content(user, "client-key")),
+		Token: inventory.Secret(user["token"]), Certificate: string(content(user, "client-certificate")), Key: inventory.Secret(content(user, "client-key")),
 	}}, nil
 }
 

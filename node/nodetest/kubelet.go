@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/keelson/keelson/inventory"
 	"github.com/keelson/keelson/node"
 	"github.com/keelson/keelson/transport/transporttest"
 )
@@ -156,7 +157,7 @@ func (k *Kubelet) StaleKubeconfig() {
 
 // RenewBootstrap restarts the kubelet with a bootstrap kubeconfig that works, and
 // returns its token. After [Kubelet.Expire], the kubelet then waits for approval.
-func (k *Kubelet) RenewBootstrap() (token node.Secret) {
+func (k *Kubelet) RenewBootstrap() (token inventory.Secret) {
 	k.restartWith(func() {
 		token = k.cluster.mint(node.TokenRequest{ServiceAccount: k.layout.ServiceAccount})
 		k.fresh().write(k.host, k.layout.Bootstrap, "token: "+string(token))

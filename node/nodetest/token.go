@@ -7,11 +7,12 @@ import (
 	"strings"
 	"time"
 
+	"github.com/keelson/keelson/inventory"
 	"github.com/keelson/keelson/node"
 )
 
 type token struct {
-	secret node.Secret
+	secret inventory.Secret
 	user   string
 	// host is set for a bootstrap token from NewToken.
 	host string
@@ -20,14 +21,14 @@ type token struct {
 }
 
 // mint makes a token, or returns the one that a service account has.
-func (c *Cluster) mint(req node.TokenRequest) node.Secret {
+func (c *Cluster) mint(req node.TokenRequest) inventory.Secret {
 	random := strings.ToLower(rand.Text())
-	t := token{secret: node.Secret(random[:6] + "." + random[6:22]), user: "system:bootstrap:" + random[:6], host: req.Host}
+	t := token{secret: inventory.Secret(random[:6] + "." + random[6:22]), user: "system:bootstrap:" + random[:6], host: req.Host}
 	if req.TTL > 0 {
 		t.ends = time.Now().Add(req.TTL)
 	}
 	if req.ServiceAccount != "" {
-		t = token{secret: node.Secret("eyJ" + random), user: "system:serviceaccount:" + strings.Replace(req.ServiceAccount, "/", ":", 1)}
+		t = token{secret: inventory.Secret("eyJ" + random), user: "system:serviceaccount:" + strings.Replace(req.ServiceAccount, "/", ":", 1)}
 		if i := slices.IndexFunc(c.tokens, func(have token) bool { return have.user == t.user }); i >= 0 {
 			return c.tokens[i].secret
 		}
@@ -50,8 +51,8 @@ func (c *Cluster) authenticate(cred node.Credential) string {
 }
 
 // NewToken implements [node.Cluster].
-func (c *Cluster) NewToken(ctx context.Context, req node.TokenRequest) (node.Secret, error) {
-	var secret node.Secret
+func (c *Cluster) NewToken(ctx context.Context, req node.TokenRequest) (inventory.Secret, error) {
+	var secret inventory.Secret
 	err := c.call(ctx, "new-token", []string{req.Host}, func() error {
 		secret = c.mint(req)
 		return nil
