@@ -491,3 +491,20 @@ func TestNobodyJoinsAMemberThatWouldSplitOff(t *testing.T) {
 		w.wantSettled(3, v36)
 	})
 }
+
+func TestAHostThatTurnsOutToBeAMemberKeepsItsData(t *testing.T) {
+	inBubble(t, func(t *testing.T) {
+		// Neither its settings nor the spec give its peer URL, and it misses the plan's calls.
+		w := newCluster(t, 3, v36)
+		w.editEnv("h3", map[string]string{"ETCD_INITIAL_ADVERTISE_PEER_URLS": "https://10.0.0.3:2390"})
+		must(t, w.host("h3").Systemctl("restart", "etcd"))
+		w.spec.PeerPort = 2390
+		w.hosts.Intercept(transporttest.FailBefore(func(c transporttest.Call) bool { return c.Host == "h3" && c.Op == "dial" }))
+		plan := w.remove("h3")()
+		w.hosts.Intercept(nil)
+		w.fails(plan, "it is the member etcd3", "plan again")
+		if !w.memberOn("h3").Healthy || len(w.aside("h3")) > 0 {
+			t.Errorf("h3 is %+v, with %q moved aside", w.memberOn("h3"), w.aside("h3"))
+		}
+	})
+}

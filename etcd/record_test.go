@@ -8,14 +8,14 @@ import (
 	"testing"
 )
 
-// The sample sets every field at once, which no one job does.
+// The sample sets every field at once, a restore's too, which no one job does.
 func TestRecordFormat(t *testing.T) {
 	sample, err := os.ReadFile("testdata/formats/etcd-job-1.json")
 	if err != nil {
 		t.Fatal(err)
 	}
 	r, err := parseRecord(sample)
-	if err != nil || r.Member != 0x8a701532000abf1a || r.unfinished() != "" {
+	if err != nil || r.Member != 0x8a701532000abf1a || r.unfinished() != "" || r.Stage != stageSwapped {
 		t.Fatalf("read %+v, %v", r, err)
 	}
 	for field, value := range reflect.ValueOf(r).Fields() {

@@ -55,7 +55,7 @@ func (r *restore) prepare(ctx context.Context, run *job.Run) error {
 	content, flags := r.snapshot.content(), []string(nil)
 	var amendedTo int64
 	if canBumpRevision(r.version) {
-		flags = []string{"--bump-revision=" + strconv.FormatInt(r.revision-r.snapshot.Revision, 10), "--mark-compacted"}
+		flags = []string{"--bump-revision=" + strconv.FormatInt(r.revision-r.snapshot.lastStored, 10), "--mark-compacted"}
 	} else {
 		amendedTo = r.revision
 	}

@@ -240,3 +240,17 @@ func TestLabACutRestoreIsFinished(t *testing.T) {
 	c.wantSettled(3, lab.Etcd37)
 	wantText(t, keelsonSays("etcd", "status"), "can take 1 failure")
 }
+
+// A snapshot's revision need have no entry: before any write, and after a restore.
+func TestLabRestoreBeyondTheLastEntry(t *testing.T) {
+	t.Parallel()
+	c := bootCluster(t, 1, lab.Options{})
+	c.spec.Settings = nil
+	c.bringTo(lab.Etcd36)
+	for _, want := range []int64{1_000_000_001, 2_000_000_001} {
+		c.apply(c.planRestore(etcd.RestoreOptions{File: c.snapshot().Path}))
+		if got := c.status().Members[0].Revision; got != want {
+			t.Fatalf("the revision is %d, want %d", got, want)
+		}
+	}
+}

@@ -416,3 +416,15 @@ func TestOldMembersThatComeBackDoNotOutvoteARestore(t *testing.T) {
 		}
 	})
 }
+
+func TestRestoreASnapshotWithNoWrites(t *testing.T) {
+	inBubble(t, func(t *testing.T) {
+		w := newWorld(t, 1)
+		w.spec.Version = v36
+		w.apply(w.plan())
+		w.apply(w.planRestore(etcd.RestoreOptions{File: w.snapshot().Path}))
+		if got := w.sim.Cluster().Revision; got != 1_000_000_001 {
+			t.Errorf("the revision is %d", got)
+		}
+	})
+}

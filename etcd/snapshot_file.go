@@ -44,6 +44,9 @@ type SnapshotInfo struct {
 	Alarms []string `json:"alarms"`
 
 	admins []string // the users with the role root
+	// lastStored is the last revision that has an entry, from which etcd's tools
+	// count a bump. It is below Revision with no writes, or a compacted deletion.
+	lastStored int64
 }
 
 // String returns the description as one line for a person.
@@ -162,13 +165,14 @@ func (s *SnapshotInfo) readBuckets(tx *bbolt.Tx) error {
 		return errors.New("its database is not etcd's")
 	}
 	last, _ := keys.Cursor().Last()
-	s.Revision = 1
-	// Compaction can remove the last revision, if that was a deletion.
-	for _, rev := range [][]byte{last, get("meta", "finishedCompactRev")} {
-		if len(rev) >= 8 {
-			s.Revision = max(s.Revision, int64(binary.BigEndian.Uint64(rev)))
+	revision := func(stored []byte) int64 {
+		if len(stored) < 8 {
+			return 0
 		}
+		return int64(binary.BigEndian.Uint64(stored))
 	}
+	s.lastStored = revision(last)
+	s.Revision = max(1, s.lastStored, revision(get("meta", "finishedCompactRev")))
 	// A downgrade lowers the cluster version a moment before the storage version.
 	for _, v := range parseVersions([]string{string(get("cluster", "clusterVersion")), string(get("meta", "storageVersion"))}) {
 		if minorAtLeast(v, 1) { // A new cluster calls itself 3.0 until its members agree.

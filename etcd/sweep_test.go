@@ -92,7 +92,7 @@ func (w *world) describe() string {
 	return strings.Join(lines, "")
 }
 
-func TestSweep(t *testing.T) {
+func TestSweepCluster(t *testing.T) {
 	archives := etcdtest.Archives(t, v35, v36, v37)
 	apply := func(w *world) transporttest.Scenario {
 		return w.scenario(func(ctx context.Context) (*keelson.Plan, error) { return etcd.PlanCluster(ctx, w.hosts, w.spec) })

@@ -119,7 +119,11 @@ func (s *Simulator) restore(h *transporttest.Host, version *semver.Version, file
 		return err
 	}
 	if bump > 0 {
-		fresh.revision += bump
+		// etcd counts from the last entry, which may lie below the snapshot's revision.
+		fresh.revision = bump
+		if n := len(fresh.log); n > 0 {
+			fresh.revision += fresh.log[n-1].revision
+		}
 		fresh.compact(fresh.revision)
 	}
 	fresh.origin = fmt.Sprintf("%x+%d", sha256.Sum256(snapshot), bump)

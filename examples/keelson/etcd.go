@@ -30,9 +30,9 @@ func (e *etcdFlags) registerPlaces(cmd *cobra.Command) {
 	f, s := cmd.Flags(), &e.given
 	f.StringVar(&s.User, "etcd-user", "", "call etcd as `NAME`, if its auth is on (default root)")
 	f.StringVar(&s.Paths.BinDir, "bin-dir", "", "`DIR` for etcd's programs (default /usr/local/bin)")
-	f.StringVar(&s.Paths.DataDir, "data-dir", "", "`DIR` for a new member's data (default /var/lib/etcd)")
-	f.IntVar(&s.ClientPort, "client-port", 2379, "a new member's client `PORT`")
-	f.IntVar(&s.PeerPort, "peer-port", 2380, "a new member's peer `PORT`")
+	f.StringVar(&s.Paths.DataDir, "data-dir", "", "data `DIR`, where a host's settings name none (default /var/lib/etcd)")
+	f.IntVar(&s.ClientPort, "client-port", 2379, "client `PORT`, where a host's settings name none")
+	f.IntVar(&s.PeerPort, "peer-port", 2380, "peer `PORT`, where a host's settings name none")
 	f.DurationVar(&s.Timeouts.Request, "request-timeout", 0, "bound on one call to etcd (default 10s)")
 	f.DurationVar(&s.Timeouts.Start, "start-timeout", 0, "bound on a member's start (default 5m)")
 }

@@ -95,9 +95,9 @@ func (a *app) etcdDefragCommand() *cobra.Command {
 		Short: "Shrink the databases, and clear a NOSPACE alarm",
 		Long: `Give the free space in each member's database back to its disk.
 
-Members go one at a time, and the leader last, once it has handed over. A NOSPACE
-alarm is cleared when every member has room. If old revisions are what fills the
-databases, add --compact.`,
+Members go one at a time, and the leader last, once it has handed over. A
+NOSPACE alarm is cleared when every member has room. If old revisions are what
+fills the databases, add --compact.`,
 	}, func(ctx context.Context, t *target, _ []string) (*keelson.Plan, error) {
 		spec, err := flags.spec(t)
 		if err != nil {
