@@ -50,7 +50,7 @@ func (r *Result) MarshalJSON() ([]byte, error) {
 	return json.Marshal(f)
 }
 
-// String returns a summary for a person, ending in a newline.
+// String returns a summary for a person, as whole lines.
 func (r *Result) String() string {
 	var changed, unchanged int
 	var failed []Note
@@ -65,7 +65,9 @@ func (r *Result) String() string {
 		}
 	}
 	var b strings.Builder
-	fmt.Fprintf(&b, "%s: %d changed, %d unchanged, %d failed\n", r.Job, changed, unchanged, len(failed))
+	if len(r.Hosts) > 0 {
+		fmt.Fprintf(&b, "%s: %d changed, %d unchanged, %d failed\n", r.Job, changed, unchanged, len(failed))
+	}
 	if len(r.Endpoints) > 0 {
 		fmt.Fprintf(&b, "Endpoints: %s\n", strings.Join(r.Endpoints, ","))
 	}

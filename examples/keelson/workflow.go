@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -49,7 +50,12 @@ func (a *app) action(cmd *cobra.Command, do func(context.Context, *target, []str
 		cmd.Args = cobra.NoArgs
 	}
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		return a.connected(cmd.Context(), func(t *target) error { return do(cmd.Context(), t, args) })
+		return a.connected(cmd.Context(), func(t *target) error {
+			if isTerminal(a.stderr) {
+				fmt.Fprintln(a.stderr, "Reading the hosts...")
+			}
+			return do(cmd.Context(), t, args)
+		})
 	}
 	return cmd
 }
@@ -104,8 +110,8 @@ func (a *app) apply(ctx context.Context, plan *keelson.Plan) (*keelson.Result, e
 	return plan.Apply(ctx, keelson.ApplyOptions{OnEvent: progress.show})
 }
 
-// brief returns the last word on a run. It does not repeat the blockers that the
-// plan has listed.
+// brief returns the last word on a run. It does not repeat what the plan or
+// the result has listed.
 func (a *app) brief(ctx context.Context, out outcome, err error) error {
 	switch {
 	case err == nil:
@@ -114,8 +120,25 @@ func (a *app) brief(ctx context.Context, out outcome, err error) error {
 		return errors.New("refused; nothing was changed")
 	case ctx.Err() != nil && out.Result != nil:
 		return fmt.Errorf("%w; run the same command again to finish", context.Cause(ctx))
+	case out.Result == nil || a.flags.json:
+		return err
 	}
-	return err
+	listed := out.String()
+	for line := range strings.Lines(err.Error()) {
+		if !strings.Contains(listed, strings.TrimSpace(line)) {
+			return err
+		}
+	}
+	var failed []string
+	for _, h := range out.Result.Hosts {
+		if h.Err != nil {
+			failed = append(failed, h.Host)
+		}
+	}
+	if len(failed) == 0 {
+		return err
+	}
+	return fmt.Errorf("failed on %s", strings.Join(failed, ", "))
 }
 
 // print writes a result as text or as JSON.
