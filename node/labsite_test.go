@@ -113,13 +113,17 @@ func BenchmarkRebootstrap(b *testing.B) {
 		}
 		return took
 	}
+	// A kubelet's own polls put one node's time near either one second or two, so
+	// a single turn says little.
+	const turns = 6
 	var one, ten time.Duration
-	for b.Loop() {
-		one += repair(s.nodes[:1])
-		ten += repair(s.nodes)
+	for range turns * b.N {
+		single, all := repair(s.nodes[:1]), repair(s.nodes)
+		b.Logf("one node %v, ten nodes %v", single.Round(time.Millisecond), all.Round(time.Millisecond))
+		one, ten = one+single, ten+all
 	}
 	b.ReportMetric(0, "ns/op")
-	b.ReportMetric(one.Seconds()/float64(b.N), "s/1-node")
-	b.ReportMetric(ten.Seconds()/float64(b.N), "s/10-nodes")
+	b.ReportMetric(one.Seconds()/float64(turns*b.N), "s/1-node")
+	b.ReportMetric(ten.Seconds()/float64(turns*b.N), "s/10-nodes")
 	b.ReportMetric(ten.Seconds()/one.Seconds(), "x-one-node")
 }

@@ -41,7 +41,7 @@ func Wait(ctx context.Context, bound time.Duration, try func(context.Context) er
 	bounded, cancel := context.WithTimeout(ctx, bound)
 	defer cancel()
 	var last error
-	for pause := 2 * time.Millisecond; ; pause = min(pause*3/2, 250*time.Millisecond) {
+	for pause := 10 * time.Millisecond; ; pause = min(pause*3/2, 250*time.Millisecond) {
 		err := try(bounded)
 		if err == nil {
 			return nil
