@@ -99,9 +99,11 @@ type Transport struct {
 	// bound and leave no room for the hosts behind them.
 	hostPool, jumpPool *pool
 
-	life  context.Context // ends with Close
-	end   context.CancelCauseFunc
-	tasks sync.WaitGroup // calls in progress, and all goroutines
+	// Close ends open, waits for the calls, and only then ends life and with it the
+	// connections. A call would otherwise report whatever their loss caused.
+	open, life       context.Context
+	endOpen, endLife context.CancelFunc
+	calls, tasks     sync.WaitGroup // tasks counts all goroutines
 
 	mu    sync.Mutex // guards jumps, and orders the start of a call with Close
 	jumps map[string]*server
@@ -148,7 +150,8 @@ func New(inv *inventory.Inventory, cfg Config) (*Transport, error) {
 		cfg: cfg, resolver: resolver, keys: newKeyring(cfg.Ask), knownHosts: newKnownHosts(),
 		hosts: make(map[string]*host, len(inv.Hosts)), jumps: map[string]*server{},
 	}
-	t.life, t.end = context.WithCancelCause(context.Background())
+	t.open, t.endOpen = context.WithCancel(context.Background())
+	t.life, t.endLife = context.WithCancel(context.Background())
 	t.shell = transport.Shell{Exec: t.exec, Dialer: t.dial, Timeout: cfg.Timeout}
 	t.hostPool = newPool(cfg.MaxConnections, true, t.connect)
 	t.jumpPool = newPool(cfg.MaxConnections, false, t.connect)
@@ -194,8 +197,10 @@ func (t *Transport) Dial(ctx context.Context, host, addr string) (net.Conn, erro
 // was dialled through them. It leaves no goroutine, and always returns nil.
 func (t *Transport) Close() error {
 	t.mu.Lock()
-	t.end(errClosed)
+	t.endOpen()
 	t.mu.Unlock()
+	t.calls.Wait()
+	t.endLife()
 	t.tasks.Wait()
 	return nil
 }
@@ -206,17 +211,17 @@ func (t *Transport) begin(ctx context.Context, name string) (_ context.Context, 
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	switch h = t.hosts[name]; {
-	case t.life.Err() != nil:
+	case t.open.Err() != nil:
 		return nil, nil, nil, unreachable(errClosed)
 	case h == nil:
 		return nil, nil, nil, unreachable(errors.New("the inventory has no such host"))
 	case h.err != nil:
 		return nil, nil, nil, unreachable(h.err)
 	}
-	t.tasks.Add(1)
+	t.calls.Add(1)
 	ctx, cancel := context.WithCancelCause(ctx)
-	stop := context.AfterFunc(t.life, func() { cancel(errClosed) })
-	return ctx, h, func() { stop(); cancel(nil); t.tasks.Done() }, nil
+	stop := context.AfterFunc(t.open, func() { cancel(errClosed) })
+	return ctx, h, func() { stop(); cancel(nil); t.calls.Done() }, nil
 }
 
 func unreachable(err error) error { return fmt.Errorf("%w: %w", transport.ErrUnreachable, err) }
