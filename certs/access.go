@@ -19,7 +19,7 @@ type access struct {
 
 // accessFor returns the access that a file should have, and what is wrong with
 // the one it has. What is safe and works stays as its installer left it.
-func (h *HostState) accessFor(f *File, secret bool) (want access, fault string) {
+func (h *Host) accessFor(f *File, secret bool) (want access, fault string) {
 	want.mode = 0o644
 	unsafe := fs.FileMode(0o002)
 	if secret {
@@ -47,7 +47,7 @@ func (h *HostState) accessFor(f *File, secret bool) (want access, fault string) 
 }
 
 // ownersIn returns the owners of a new file in a folder.
-func (h *HostState) ownersIn(dir string) (owner, group string) {
+func (h *Host) ownersIn(dir string) (owner, group string) {
 	if d := h.dirs[dir]; d.Exists && !isRoot(d.Owner) {
 		owner, group = d.Owner, d.Group
 	}
@@ -58,7 +58,7 @@ func (h *HostState) ownersIn(dir string) (owner, group string) {
 }
 
 // etcdUser returns the user other than root, if any, as whom etcd reads a folder.
-func (h *HostState) etcdUser(dir string) string {
+func (h *Host) etcdUser(dir string) string {
 	if h.unit.User == "" || isRoot(h.unit.User) || dir != path.Dir(h.pairFor(Server).Key.Path) {
 		return ""
 	}
@@ -66,7 +66,7 @@ func (h *HostState) etcdUser(dir string) string {
 }
 
 // mayOwn reports whether a file's owners are right, given the mode it will have.
-func (h *HostState) mayOwn(f *File, mode fs.FileMode) bool {
+func (h *Host) mayOwn(f *File, mode fs.FileMode) bool {
 	dir := path.Dir(f.Path)
 	user := h.etcdUser(dir)
 	switch l := h.layout; {
@@ -80,7 +80,7 @@ func (h *HostState) mayOwn(f *File, mode fs.FileMode) bool {
 	return isRoot(f.Owner) || slices.Contains([]string{"etcd", user, h.dirs[dir].Owner}, f.Owner)
 }
 
-func (h *HostState) readByEtcd(f *File) bool {
+func (h *Host) readByEtcd(f *File) bool {
 	server, peer := h.pairFor(Server), h.pairFor(Peer)
 	return slices.Contains([]*File{&h.CAs[0], &server.Cert, &server.Key, &peer.Cert, &peer.Key}, f)
 }

@@ -48,7 +48,7 @@ func Audit(ctx context.Context, tr transport.Transport, spec Spec) (*Report, err
 		t = trustIn(cmp.Or(prevailingCA(s.witnesses()), prevailingCA(s.Hosts)))
 	}
 	j := newJudge(c, t, s)
-	hosts := slices.DeleteFunc(slices.Clone(s.Hosts), func(h *HostState) bool { return !c.within(h.Name) })
+	hosts := slices.DeleteFunc(slices.Clone(s.Hosts), func(h *Host) bool { return !c.within(h.Name) })
 	owners := newKeyOwners(c, s, t)
 	perHost := make([][]Finding, len(hosts))
 	err = job.Each(len(hosts), c.Parallel, func(i int) error {
@@ -72,7 +72,7 @@ func Audit(ctx context.Context, tr transport.Transport, spec Spec) (*Report, err
 }
 
 // prevailingCA returns the CA that most of the hosts use, or nil if none has any.
-func prevailingCA(hosts []*HostState) *pki.CA {
+func prevailingCA(hosts []*Host) *pki.CA {
 	var best *pki.CA
 	votes := map[string]int{}
 	for _, h := range hosts {
@@ -89,7 +89,7 @@ func prevailingCA(hosts []*HostState) *pki.CA {
 }
 
 // caInUse returns the CA, among those that a host trusts, that signed its pairs.
-func (h *HostState) caInUse() *pki.CA {
+func (h *Host) caInUse() *pki.CA {
 	bundle := h.CAs[0].Certs
 	if len(bundle) == 0 {
 		return nil
@@ -135,7 +135,7 @@ func (c *cluster) auditDates(f *Finding, chain []*x509.Certificate) {
 	}
 }
 
-func (j *judge) auditHost(ctx context.Context, tr transport.Transport, h *HostState, owners *keyOwners) []Finding {
+func (j *judge) auditHost(ctx context.Context, tr transport.Transport, h *Host, owners *keyOwners) []Finding {
 	var findings []Finding
 	about := func(path string, s Severity, text string) {
 		if text != "" {
@@ -181,7 +181,7 @@ func (j *judge) auditHost(ctx context.Context, tr transport.Transport, h *HostSt
 	return findings
 }
 
-func (j *judge) fileFinding(h *HostState, file *File) Finding {
+func (j *judge) fileFinding(h *Host, file *File) Finding {
 	f := Finding{Severity: Sound, Host: h.Name, Path: file.Path, Remarks: []string{}}
 	f.Mode, f.Owner = file.access()
 	if len(file.Certs) > 0 {
@@ -199,7 +199,7 @@ func (f *File) access() (mode, owner string) {
 	return fmt.Sprintf("%04o", f.Mode.Perm()), f.Owner + ":" + f.Group
 }
 
-func (j *judge) auditBundle(h *HostState, file *File) Finding {
+func (j *judge) auditBundle(h *Host, file *File) Finding {
 	f := j.fileFinding(h, file)
 	if _, fault := j.bundle(file); fault != "" {
 		if j.issuer != nil && len(file.Certs) > 0 && !j.issuer.In(file.Certs) {
@@ -216,7 +216,7 @@ func (j *judge) auditBundle(h *HostState, file *File) Finding {
 	return f
 }
 
-func (j *judge) auditPair(h *HostState, p *HeldPair) Finding {
+func (j *judge) auditPair(h *Host, p *HeldPair) Finding {
 	f := j.fileFinding(h, &p.Cert)
 	f.Key = &KeySummary{Path: p.Key.Path, Matches: p.Matches}
 	f.Key.Mode, f.Key.Owner = p.Key.access()

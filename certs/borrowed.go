@@ -29,7 +29,7 @@ var apiCertFlag = regexp.MustCompile(`(?m)^[^#\n]*--etcd-certfile[= ]([^\s"',]+)
 
 // askBorrowed adds the questions that fill h.apiCerts and h.borrowed. An answer
 // that fails leaves the API server's setting unknown, and no more.
-func (h *HostState) askBorrowed(q *questionnaire, controlPlanes []Pair) {
+func (h *Host) askBorrowed(q *questionnaire, controlPlanes []Pair) {
 	note := func(text string) {
 		for _, m := range apiCertFlag.FindAllStringSubmatch(text, -1) {
 			h.apiCerts = append(h.apiCerts, m[1])

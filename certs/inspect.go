@@ -21,7 +21,7 @@ import (
 
 // Inspect reads the hosts' certificates, with one command on each. It does not
 // look at the PKI folder. A host that cannot be read is no error: its
-// [HostState.Err] says why.
+// [Host.Err] says why.
 func Inspect(ctx context.Context, tr transport.Transport, spec Spec) (*State, error) {
 	c, err := newCluster(spec)
 	if err != nil {
@@ -34,7 +34,7 @@ func (c *cluster) inspect(ctx context.Context, tr transport.Transport) (*State, 
 	s := new(State)
 	for _, h := range c.Inventory.Hosts {
 		if h.Has(inventory.Etcd) || c.serves(h) && c.within(h.Name) {
-			s.Hosts = append(s.Hosts, newHostState(h, c.Layout.For(h.Name)))
+			s.Hosts = append(s.Hosts, newHost(h, c.Layout.For(h.Name)))
 		}
 	}
 	var bundles bundleCache
@@ -50,10 +50,10 @@ func (c *cluster) inspect(ctx context.Context, tr transport.Transport) (*State, 
 	return s, err
 }
 
-// newHostState lists the files that the layout gives a host.
-func newHostState(host inventory.Host, l Layout) *HostState {
+// newHost lists the files that the layout gives a host.
+func newHost(host inventory.Host, l Layout) *Host {
 	host.Connection = inventory.Connection{} // in an unexported field, its secrets would print unmasked
-	h := &HostState{Name: host.Name, Member: host.Has(inventory.Etcd), host: host, layout: l}
+	h := &Host{Name: host.Name, Member: host.Has(inventory.Etcd), host: host, layout: l}
 	add := func(ca string, uses ...Use) {
 		if len(h.CAs) == 0 || h.CAs[0].Path != path.Clean(ca) {
 			h.CAs = append(h.CAs, File{Path: path.Clean(ca)})
@@ -107,7 +107,7 @@ func (q *questionnaire) put(ctx context.Context, tr transport.Transport, host st
 	return nil
 }
 
-func (h *HostState) read(ctx context.Context, tr transport.Transport, bundles *bundleCache, controlPlanes []Pair) error {
+func (h *Host) read(ctx context.Context, tr transport.Transport, bundles *bundleCache, controlPlanes []Pair) error {
 	var q questionnaire
 	asked := time.Now()
 	q.ask(transport.Clock, "", func(in *transport.Info) error {
@@ -158,7 +158,7 @@ func (h *HostState) read(ctx context.Context, tr transport.Transport, bundles *b
 }
 
 // askMember adds the questions that only a member is asked.
-func (h *HostState) askMember(q *questionnaire) {
+func (h *Host) askMember(q *questionnaire) {
 	h.settings = settings{}
 	for _, source := range []struct {
 		path  string
@@ -186,7 +186,7 @@ func (h *HostState) askMember(q *questionnaire) {
 			return nil
 		})
 	}
-	for _, other := range builtinLayouts() {
+	for _, other := range Layouts() {
 		if h.layout.root != "" {
 			other = other.Under(h.layout.root)
 		}
@@ -202,7 +202,7 @@ func (h *HostState) askMember(q *questionnaire) {
 	}
 }
 
-func (h *HostState) takeDir(dir string, in *transport.Info) error {
+func (h *Host) takeDir(dir string, in *transport.Info) error {
 	if err := unreadable(in); err != nil {
 		return err
 	}

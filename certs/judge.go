@@ -51,7 +51,7 @@ func (v *verdict) fault(format string, args ...any) {
 }
 
 // pair judges a pair that must cover the given SANs.
-func (j *judge) pair(h *HostState, p *HeldPair, sans []string) verdict {
+func (j *judge) pair(h *Host, p *HeldPair, sans []string) verdict {
 	var v verdict
 	leaf := p.leaf()
 	switch {
@@ -140,7 +140,7 @@ func rooted(served, bundle []*x509.Certificate, now time.Time) bool {
 }
 
 // namesake returns the other host that a certificate's subject names, if any.
-func (c *cluster) namesake(h *HostState, leaf *x509.Certificate) string {
+func (c *cluster) namesake(h *Host, leaf *x509.Certificate) string {
 	cn := leaf.Subject.CommonName
 	for _, u := range []Use{Server, Peer, Admin, Client} {
 		if cn == h.layout.pair(u).CN {

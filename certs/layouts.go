@@ -7,24 +7,22 @@ import (
 	"github.com/keelson/keelson/inventory"
 )
 
-// LayoutNames lists the names that [LayoutNamed] knows, the default first.
-func LayoutNames() []string {
-	return mapped(builtinLayouts(), func(l Layout) string { return l.Name })
-}
+// Layouts returns the built-in layouts, the default first.
+func Layouts() []Layout { return []Layout{kubespray(), kubekey(), kubeadm(), openshift3()} }
 
 // LayoutNamed returns the layout of an installer: "kubespray" (which KubeKey 3
 // shares), "kubekey" (version 4), "kubeadm" or "openshift3". The empty name
 // means "kubespray".
 func LayoutNamed(name string) (Layout, error) {
-	for _, l := range builtinLayouts() {
+	var names []string
+	for _, l := range Layouts() {
 		if name == l.Name || name == "" {
 			return l, nil
 		}
+		names = append(names, l.Name)
 	}
-	return Layout{}, fmt.Errorf("unknown layout %q; use one of %s", name, strings.Join(LayoutNames(), ", "))
+	return Layout{}, fmt.Errorf("unknown layout %q; use one of %s", name, strings.Join(names, ", "))
 }
-
-func builtinLayouts() []Layout { return []Layout{kubespray(), kubekey(), kubeadm(), openshift3()} }
 
 func kubespray() Layout {
 	const dir = "/etc/ssl/etcd/ssl/"

@@ -12,12 +12,12 @@ import (
 
 // sharesClientPath reports whether the host's API server may be configured with
 // the path of another host's client pair.
-func (h *HostState) sharesClientPath() bool {
+func (h *Host) sharesClientPath() bool {
 	return h.Err == nil && h.layout.LinkClients && h.host.Has(inventory.ControlPlane) && h.pairFor(Client) != nil
 }
 
 // entry returns what a listed folder holds at a path, or nil.
-func (h *HostState) entry(p string) *transport.Info {
+func (h *Host) entry(p string) *transport.Info {
 	dir := h.dirs[path.Dir(p)]
 	if dir == nil {
 		return nil
@@ -32,7 +32,7 @@ func (h *HostState) entry(p string) *transport.Info {
 // clientLinks returns the client pairs whose paths
 // some control-plane host holds as links to its own pair.
 func (s *State) clientLinks() []Pair {
-	var sharers []*HostState
+	var sharers []*Host
 	for _, h := range s.Hosts {
 		if h.sharesClientPath() {
 			sharers = append(sharers, h)
@@ -41,7 +41,7 @@ func (s *State) clientLinks() []Pair {
 	var links []Pair
 	for _, named := range sharers {
 		p := named.pairFor(Client)
-		if slices.ContainsFunc(sharers, func(h *HostState) bool {
+		if slices.ContainsFunc(sharers, func(h *Host) bool {
 			e := h.entry(p.Cert.Path)
 			return e != nil && linkTarget(*e) == h.pairFor(Client).Cert.Path
 		}) {
@@ -70,7 +70,7 @@ func (r *repair) addLinks(links []Pair) {
 
 // foreignClientPairs returns the other control planes' client certificates that
 // a host holds as files of their own, where it might have links.
-func (c *cluster) foreignClientPairs(h *HostState) []string {
+func (c *cluster) foreignClientPairs(h *Host) []string {
 	var paths []string
 	for _, p := range c.controlPlanes {
 		if h.sharesClientPath() && slices.Contains(h.Others, p.Cert) {
@@ -82,7 +82,7 @@ func (c *cluster) foreignClientPairs(h *HostState) []string {
 
 // takeCopy adds a copy of the client's files to the host's own, if it is whole
 // and of the same CA. A plugin may as well have an etcd of its own.
-func (h *HostState) takeCopy(c Copy, dir *transport.Info, bundles *bundleCache) error {
+func (h *Host) takeCopy(c Copy, dir *transport.Info, bundles *bundleCache) error {
 	if len(dir.Entries) == 0 {
 		return nil
 	}

@@ -71,7 +71,7 @@ func (a *adopter) decideRemovals(ctx context.Context, tr transport.Transport) er
 
 // pathsInUse returns the files that etcd is set to read, that running programs
 // were told to read, and that links in the layout's folders lead to.
-func (h *HostState) pathsInUse(ctx context.Context, tr transport.Transport) ([]string, error) {
+func (h *Host) pathsInUse(ctx context.Context, tr transport.Transport) ([]string, error) {
 	var paths []string
 	for _, value := range h.settings {
 		paths = append(paths, value)
@@ -97,7 +97,7 @@ func (h *HostState) pathsInUse(ctx context.Context, tr transport.Transport) ([]s
 	return paths, q.put(ctx, tr, h.Name)
 }
 
-func (a *adopter) removalOn(j *judge, h *HostState, strays []stray, inUse []string) removal {
+func (a *adopter) removalOn(j *judge, h *Host, strays []stray, inUse []string) removal {
 	r := removal{host: h.Name}
 	for _, s := range strays {
 		// An API server, running or not, may be set to read any control plane's pair.
@@ -134,7 +134,7 @@ func (a *adopter) removalOn(j *judge, h *HostState, strays []stray, inUse []stri
 
 // sharedPair returns the paths of another control plane's client pair, if the
 // stray is its key and the layout has API servers share one path.
-func (a *adopter) sharedPair(h *HostState, s stray) (Pair, bool) {
+func (a *adopter) sharedPair(h *Host, s stray) (Pair, bool) {
 	if s.ofCA || !h.sharesClientPath() {
 		return Pair{}, false
 	}
@@ -146,7 +146,7 @@ func (a *adopter) sharedPair(h *HostState, s stray) (Pair, bool) {
 	return Pair{}, false
 }
 
-func (a *adopter) keep(h *HostState, s stray, why, remedy string) {
+func (a *adopter) keep(h *Host, s stray, why, remedy string) {
 	a.plan.Warnings = append(a.plan.Warnings, keelson.Note{Host: h.Name, Text: s.path + " stays: " + why, Remedy: remedy})
 }
 

@@ -19,7 +19,7 @@ import (
 
 // A repair is what a sync does to one host.
 type repair struct {
-	host *HostState
+	host *Host
 	// edits go into one Write, in order. The first dirEdits are of folders.
 	edits    []edit
 	dirEdits int
@@ -64,7 +64,7 @@ func (r *repair) steps() []keelson.Step {
 }
 
 // repairOf decides what to do to a host. An error means that it is skipped.
-func (y *syncer) repairOf(h *HostState, links []Pair) (*repair, error) {
+func (y *syncer) repairOf(h *Host, links []Pair) (*repair, error) {
 	if h.Err != nil {
 		return nil, h.Err
 	}
@@ -149,7 +149,7 @@ func (r *repair) repairAccess(f *File, secret bool) {
 // replace returns the record that gives a file new content. A link is followed
 // only if it is known to lead to what is ours, as it may lead anywhere, and not
 // if another of the host's files is there too, as that has a use of its own.
-func (h *HostState) replace(f *File, data []byte, secret, ours bool) transport.File {
+func (h *Host) replace(f *File, data []byte, secret, ours bool) transport.File {
 	a, _ := h.accessFor(f, secret)
 	file := transport.File{Path: f.Path, Mode: a.mode, Owner: a.owner, Group: a.group, Content: transport.Bytes(data), Replaces: f.info.SHA256}
 	if !f.Exists {
@@ -163,7 +163,7 @@ func (h *HostState) replace(f *File, data []byte, secret, ours bool) transport.F
 
 // aliased reports whether another of the host's files is the same file. Two CA
 // files may be one, as they hold the same.
-func (h *HostState) aliased(f *File) bool {
+func (h *Host) aliased(f *File) bool {
 	return slices.ContainsFunc(h.Pairs, func(p HeldPair) bool {
 		return slices.ContainsFunc([]File{p.Cert, p.Key}, func(o File) bool {
 			return o.Path != f.Path && cmp.Or(o.info.RealPath, o.Path) == f.info.RealPath
@@ -231,7 +231,7 @@ const noKeyRemedy = `fetch the key with "certs adopt", name an issuer, supply th
 // pairFiles returns the records for a certificate and, unless it is nil, a key.
 // The key goes first. If the write is cut between the two, the old certificate
 // is still there to pass its subject and SANs on to the next run.
-func (h *HostState) pairFiles(p *HeldPair, v verdict, served []*x509.Certificate, key crypto.Signer) ([]transport.File, error) {
+func (h *Host) pairFiles(p *HeldPair, v verdict, served []*x509.Certificate, key crypto.Signer) ([]transport.File, error) {
 	cert := h.replace(&p.Cert, pki.EncodeCerts(served...), false, v.inherit)
 	if key == nil {
 		return []transport.File{cert}, nil
@@ -259,7 +259,7 @@ func (y *syncer) reasonToIssue(v verdict, o *order) string {
 }
 
 // orderFor describes the certificate that would replace a pair's.
-func (y *syncer) orderFor(h *HostState, p *HeldPair, v verdict, needed, usual []string) *order {
+func (y *syncer) orderFor(h *Host, p *HeldPair, v verdict, needed, usual []string) *order {
 	o := &order{host: h.Name, use: p.use(), skew: h.Skew}
 	t := &o.template
 	t.NotBefore, t.NotAfter = y.policy.dates(y.cluster, o.use, y.caTo)
@@ -310,7 +310,7 @@ func (y *syncer) describe(p *HeldPair, o *order, reason string) string {
 }
 
 // checkClock refuses a certificate that the host's clock would not call valid.
-func (c *cluster) checkClock(h *HostState, from, to time.Time) error {
+func (c *cluster) checkClock(h *Host, from, to time.Time) error {
 	switch clock := c.now.Add(h.Skew); {
 	case clock.Before(from):
 		return fmt.Errorf("its clock is %s behind the controller's, so a certificate that starts on %s would be not yet valid there; set the clock that is wrong", span(h.Skew), stamp(from))

@@ -44,7 +44,7 @@ type CertSummary struct {
 	Subject string `json:"subject"`
 	Issuer  string `json:"issuer"`
 	// KeyID is the start of the SHA-256 hash of the public key.
-	KeyID string `json:"keyId"`
+	KeyID string `json:"keyID"`
 	// NotBefore and NotAfter bound the certificate's life.
 	NotBefore time.Time `json:"notBefore"`
 	NotAfter  time.Time `json:"notAfter"`

@@ -58,7 +58,7 @@ func parseSANs(texts []string) ([]string, error) {
 
 // sansFor returns the names without which a member's pair does not work, and
 // those that a new certificate gets besides.
-func (c *cluster) sansFor(h *HostState, p *HeldPair) (needed, usual []string, err error) {
+func (c *cluster) sansFor(h *Host, p *HeldPair) (needed, usual []string, err error) {
 	if !p.serves() {
 		return nil, nil, nil
 	}

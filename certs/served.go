@@ -14,7 +14,7 @@ import (
 
 // auditServed remarks on a running etcd that does not serve the pair on disk, or
 // does not trust the CA file on disk.
-func (j *judge) auditServed(ctx context.Context, tr transport.Transport, h *HostState, p *HeldPair, f *Finding) {
+func (j *judge) auditServed(ctx context.Context, tr transport.Transport, h *Host, p *HeldPair, f *Finding) {
 	for _, u := range []Use{Server, Peer} {
 		if !p.has(u) {
 			continue
@@ -54,7 +54,7 @@ func (c *cluster) probe(ctx context.Context, tr transport.Transport, host, addr 
 
 // listenAddress returns where, on the member itself, one of etcd's ports can be
 // dialled. It is empty if nothing says that the host runs etcd.
-func (h *HostState) listenAddress(u Use) string {
+func (h *Host) listenAddress(u Use) string {
 	advertise, listen := urlSettings(u)[0], urlSettings(u)[1]
 	if urls := append(h.settings.urls(listen), h.settings.urls(advertise)...); len(urls) > 0 {
 		url := urls[0]

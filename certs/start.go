@@ -13,19 +13,19 @@ import (
 // between the two would leave a failed unit whose cause can no longer be seen.
 const startMarkerName = ".keelson-start-v1"
 
-func (h *HostState) startMarker() transport.File {
+func (h *Host) startMarker() transport.File {
 	return transport.File{Path: path.Join(path.Dir(h.CAs[0].Path), startMarkerName), Mode: 0o600, Content: transport.Bytes(nil)}
 }
 
 // awaitsStart reports whether an earlier run left the marker.
-func (h *HostState) awaitsStart() bool {
+func (h *Host) awaitsStart() bool {
 	dir := h.dirs[path.Dir(h.CAs[0].Path)]
 	return h.Member && slices.ContainsFunc(dir.Entries, func(e transport.Info) bool { return path.Base(e.Path) == startMarkerName })
 }
 
 // startEtcd starts the unit, which does nothing to one that runs. It does not
 // wait, as a member is ready only when others are.
-func (h *HostState) startEtcd(ctx context.Context, tr transport.Transport) error {
+func (h *Host) startEtcd(ctx context.Context, tr transport.Transport) error {
 	if h.unit.Load == "loaded" {
 		for _, args := range [][]string{{"systemctl", "reset-failed", h.layout.Unit}, {"systemctl", "start", "--no-block", h.layout.Unit}} {
 			if err := tr.Run(ctx, h.Name, transport.Cmd{Args: args}); err != nil {

@@ -15,11 +15,11 @@ import (
 type State struct {
 	// Hosts has, in the inventory's order, every etcd member and every client
 	// within the limit.
-	Hosts []*HostState
+	Hosts []*Host
 }
 
-// A HostState is what one host holds.
-type HostState struct {
+// A Host is what one host holds.
+type Host struct {
 	// Name is the inventory name.
 	Name string
 	// Member reports that the host has the etcd role.
@@ -105,7 +105,7 @@ func (p *HeldPair) use() Use {
 }
 
 // pairFor returns the host's pair for a use, or nil.
-func (h *HostState) pairFor(u Use) *HeldPair {
+func (h *Host) pairFor(u Use) *HeldPair {
 	for i := range h.Pairs {
 		if h.Pairs[i].has(u) {
 			return &h.Pairs[i]
@@ -115,7 +115,7 @@ func (h *HostState) pairFor(u Use) *HeldPair {
 }
 
 // files returns every file that the layout gives the host.
-func (h *HostState) files() []*File {
+func (h *Host) files() []*File {
 	var files []*File
 	for i := range h.CAs {
 		files = append(files, &h.CAs[i])
@@ -128,8 +128,8 @@ func (h *HostState) files() []*File {
 
 // witnesses returns the hosts whose files say which CA the cluster trusts: the
 // members, or where etcd is not in the inventory, its clients.
-func (s *State) witnesses() []*HostState {
-	members := slices.DeleteFunc(slices.Clone(s.Hosts), func(h *HostState) bool { return !h.Member })
+func (s *State) witnesses() []*Host {
+	members := slices.DeleteFunc(slices.Clone(s.Hosts), func(h *Host) bool { return !h.Member })
 	if len(members) == 0 {
 		return s.Hosts
 	}

@@ -32,7 +32,7 @@ type foundKey struct {
 const searchDepth = 3
 
 // search reads a host's other files, with one command for each level of folders.
-func (h *HostState) search(ctx context.Context, tr transport.Transport) (trove, error) {
+func (h *Host) search(ctx context.Context, tr transport.Transport) (trove, error) {
 	var t trove
 	var next []string
 	seen := map[string]bool{}
@@ -165,7 +165,7 @@ func (s stray) String() string {
 }
 
 // strays sorts the keys found on a host. Copies of its own are none.
-func (o *keyOwners) strays(h *HostState, t trove) []stray {
+func (o *keyOwners) strays(h *Host, t trove) []stray {
 	certs := make(map[string]*x509.Certificate, len(t.certs))
 	for _, c := range t.certs {
 		certs[string(c.RawSubjectPublicKeyInfo)] = c

@@ -71,7 +71,7 @@ func (y *syncer) supply(r *repair, p *HeldPair, v verdict, sans []string) (bool,
 }
 
 // supplied returns the caller's pair, checked, or nil if there is none.
-func (y *syncer) supplied(h *HostState, p *HeldPair, sans []string) ([]*x509.Certificate, crypto.Signer, error) {
+func (y *syncer) supplied(h *Host, p *HeldPair, sans []string) ([]*x509.Certificate, crypto.Signer, error) {
 	certText, keyText, err := y.Supply(h.Name, p.use(), Pair{Cert: p.Cert.Path, Key: p.Key.Path, CN: p.cn})
 	if err != nil || certText == nil && keyText == nil {
 		return nil, nil, err

@@ -253,8 +253,8 @@ func TestEveryLayoutFromScratch(t *testing.T) {
 		Client: certs.Pair{Cert: "/opt/client/c", Key: "/opt/client/k", CN: "{host}"},
 	}
 	layouts := map[string]certs.Layout{"own": own, "relative": must(certs.LayoutNamed(""))(t).Under(".")}
-	for _, name := range certs.LayoutNames()[1:] {
-		layouts[name] = must(certs.LayoutNamed(name))(t)
+	for _, layout := range certs.Layouts()[1:] {
+		layouts[layout.Name] = layout
 	}
 	want := map[string]string{
 		"kubekey":    "cp1:/etc/kubernetes/pki/etcd/{ca.crt client.crt client.key} etcd1:{ca.crt server.crt server.key}",

@@ -119,7 +119,7 @@ type allegiance struct {
 
 // allegianceOf goes by a host's CA file. Its leaves decide if that file says
 // nothing, or holds the CA that signed them beside ours.
-func (t trust) allegianceOf(h *HostState) allegiance {
+func (t trust) allegianceOf(h *Host) allegiance {
 	if bundle := h.CAs[0].Certs; len(bundle) > 0 {
 		if !slices.ContainsFunc(t.known, func(ca *pki.CA) bool { return ca.In(bundle) }) {
 			return allegiance{other: pki.Describe(h.caInUse().Cert())}
@@ -179,7 +179,7 @@ func (t trust) poll(s *State) poll {
 
 // doubt returns why a host under another CA is left so, or nil. A rebuilt member
 // with a CA of its own must not outvote those that are down.
-func (t trust) doubt(h *HostState, p poll) error {
+func (t trust) doubt(h *Host, p poll) error {
 	other := t.allegianceOf(h).other
 	switch {
 	case other == "" || p.settled():
@@ -254,7 +254,7 @@ func (t trust) renamed(s *State) []keelson.Note {
 
 // misplaced returns a note if a member's certificates are not where the layout
 // says, so that a sync would lay a second PKI beside the one in use.
-func (h *HostState) misplaced() (keelson.Note, bool) {
+func (h *Host) misplaced() (keelson.Note, bool) {
 	if !h.Member || h.Err != nil || h.pairFor(Server).Cert.Exists {
 		return keelson.Note{}, false
 	}

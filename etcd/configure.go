@@ -67,11 +67,11 @@ func (h *Host) setFile(file envFile) {
 
 // configure returns env with the caller's settings for a host, all spelt as the
 // version needs them, and the translations that this took.
-func (c *cluster) configure(h *Host, env map[string]string, version string) (map[string]string, []SettingChange) {
+func (c *cluster) configure(h *Host, env map[string]string, version string) (map[string]string, []settingChange) {
 	own := c.hostSpec(h).Settings
 	// Callers have checked the version, which is all that can be wrong.
-	translate := func(env map[string]string) (map[string]string, []SettingChange) {
-		out, changes, _ := TranslateSettings(env, version)
+	translate := func(env map[string]string) (map[string]string, []settingChange) {
+		out, changes, _ := translateSettings(env, version)
 		return out, changes
 	}
 	given := maps.Clone(own)
@@ -189,7 +189,7 @@ func (c *cluster) bequest(donor *Host, env map[string]string, h *Host) map[strin
 }
 
 // describeChanges says, a line each, how settings go from before to after.
-func describeChanges(before, after map[string]string, translations []SettingChange) []string {
+func describeChanges(before, after map[string]string, translations []settingChange) []string {
 	var lines []string
 	told := map[string]bool{}
 	for _, t := range translations {

@@ -279,7 +279,7 @@ func (r *restore) refuseClashes(a *agenda) {
 		if why := after.unsafeToRestart(); why != "" {
 			a.block(h.Name, why, "correct its settings")
 		}
-		if _, changes, _ := TranslateSettings(h.pinned, r.version); len(changes) > 0 && minorOf(h.DiskVersion) != minorOf(r.version) {
+		if _, changes, _ := translateSettings(h.pinned, r.version); len(changes) > 0 && minorOf(h.DiskVersion) != minorOf(r.version) {
 			a.block(h.Name, fmt.Sprintf("its unit gives %s, which etcd %s does not take", changes[0].Old, r.version), "move it into "+h.EnvFile)
 		}
 		if taken := h.portsInUse(m.env); len(taken) > 0 && h.Service == Stopped {

@@ -224,15 +224,15 @@ func (r *rotation) decide(ctx context.Context, a *agenda) (err error) {
 }
 
 // members returns what the etcd hosts held.
-func (r *rotation) members() []*certs.HostState {
-	return filter(r.held.Hosts, func(h *certs.HostState) bool { return h.Member })
+func (r *rotation) members() []*certs.Host {
+	return filter(r.held.Hosts, func(h *certs.Host) bool { return h.Member })
 }
 
 // decideOutage sets r.outage, and returns the reason for it.
 func (r *rotation) decideOutage() (why string) {
 	last := r.folder.Rotation
 	_, oldEnd := r.old.Dates()
-	broken := first(r.members(), func(h *certs.HostState) bool {
+	broken := first(r.members(), func(h *certs.Host) bool {
 		return slices.ContainsFunc(h.Pairs, func(p certs.HeldPair) bool {
 			_, end := pki.Dates(pki.Path(p.Cert.Certs, r.old.Chain))
 			return serves(p) && (!p.Matches || time.Now().After(end))
@@ -259,6 +259,6 @@ func serves(p certs.HeldPair) bool {
 }
 
 // heldOn returns what a host held.
-func (r *rotation) heldOn(host string) *certs.HostState {
-	return first(r.held.Hosts, func(h *certs.HostState) bool { return h.Name == host })
+func (r *rotation) heldOn(host string) *certs.Host {
+	return first(r.held.Hosts, func(h *certs.Host) bool { return h.Name == host })
 }

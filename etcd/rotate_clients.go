@@ -72,7 +72,7 @@ func (m clientsByHost) notes(phase pki.Phase) []keelson.Note {
 // counts only if it has been given a pair, as most keep their data elsewhere.
 func (r *rotation) usualClients() []string {
 	programs := []string{"kube-apiserver", "openshift"}
-	if slices.ContainsFunc(r.held.Hosts, func(h *certs.HostState) bool {
+	if slices.ContainsFunc(r.held.Hosts, func(h *certs.Host) bool {
 		return len(filter(h.Pairs, func(p certs.HeldPair) bool { return slices.Contains(p.Uses, certs.Client) })) > 1
 	}) {
 		programs = append(programs, "calico-node", "cilium-agent")
@@ -100,7 +100,7 @@ func (r *rotation) findClients(ctx context.Context) clientsByHost {
 }
 
 // clientsOn returns a host's running clients, and the answers to further queries.
-func (r *rotation) clientsOn(ctx context.Context, h *certs.HostState, also ...transport.Query) ([]runningClient, []transport.Info, error) {
+func (r *rotation) clientsOn(ctx context.Context, h *certs.Host, also ...transport.Query) ([]runningClient, []transport.Info, error) {
 	var queries []transport.Query
 	for _, program := range r.opts.Clients {
 		queries = append(queries, transport.Query{Want: transport.Processes, Name: program})
@@ -160,7 +160,7 @@ func (r *rotation) waiting(clients clientsByHost) clientsByHost {
 // hook restart them, and returns those that are still waiting.
 func (r *rotation) reloadClients(ctx context.Context, run *job.Run, phase pki.Phase) (clientsByHost, error) {
 	clients := r.findClients(ctx)
-	if h := first(r.held.Hosts, func(h *certs.HostState) bool { return h.Err != nil }); h != nil {
+	if h := first(r.held.Hosts, func(h *certs.Host) bool { return h.Err != nil }); h != nil {
 		return nil, fmt.Errorf("the rotation stays in phase %s until every host is reached: %w", phase, h.Err)
 	}
 	if err := r.checkClientFiles(ctx, phase, clients); err != nil {
@@ -192,7 +192,7 @@ func (r *rotation) reloadClients(ctx context.Context, run *job.Run, phase pki.Ph
 	return nil, nil
 }
 
-func (r *rotation) restartClientsOn(ctx context.Context, h *certs.HostState, clients []runningClient) error {
+func (r *rotation) restartClientsOn(ctx context.Context, h *certs.Host, clients []runningClient) error {
 	if err := r.opts.RestartClients(ctx, h.Name); err != nil {
 		return err
 	}
@@ -205,7 +205,7 @@ func (r *rotation) restartClientsOn(ctx context.Context, h *certs.HostState, cli
 
 // awaitSuccessors returns once each of the old processes has a successor, and an
 // API server listens again, so that the next host's is not stopped before.
-func (r *rotation) awaitSuccessors(ctx context.Context, h *certs.HostState, old []pki.Process) error {
+func (r *rotation) awaitSuccessors(ctx context.Context, h *certs.Host, old []pki.Process) error {
 	return job.Wait(ctx, r.spec.Timeouts.Start, func(ctx context.Context) error {
 		now, infos, err := r.clientsOn(ctx, h, transport.Query{Want: transport.Listeners})
 		if err != nil {

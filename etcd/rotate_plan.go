@@ -141,7 +141,7 @@ func (r *rotation) beginStep(whyOutage string) keelson.Step {
 }
 
 func (r *rotation) phaseSteps(phase pki.Phase, whyOutage string) []keelson.Step {
-	reached := len(filter(r.held.Hosts, func(h *certs.HostState) bool { return h.Err == nil }))
+	reached := len(filter(r.held.Hosts, func(h *certs.Host) bool { return h.Err == nil }))
 	write := keelson.Step{Action: "phase " + string(phase) + ": " + map[pki.Phase]string{
 		pki.Trust:  "add the new CA to each host's CA file",
 		pki.Swap:   "give each host new pairs from the new CA",

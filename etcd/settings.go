@@ -8,8 +8,8 @@ import (
 	"strings"
 )
 
-// A SettingChange is one thing that [TranslateSettings] did.
-type SettingChange struct {
+// A settingChange is one thing that translateSettings did.
+type settingChange struct {
 	// Old is the setting as it was, written NAME=value.
 	Old string
 	// New is what took its place, or empty if it was dropped.
@@ -19,14 +19,14 @@ type SettingChange struct {
 }
 
 // String returns the change as one line for a plan.
-func (c SettingChange) String() string {
+func (c settingChange) String() string {
 	if c.New == "" {
 		return fmt.Sprintf("drop %s: %s", c.Old, c.Reason)
 	}
 	return fmt.Sprintf("%s becomes %s: %s", c.Old, c.New, c.Reason)
 }
 
-// TranslateSettings returns a member's settings as the given version of etcd
+// translateSettings returns a member's settings as the given version of etcd
 // needs them, and what it changed. Settings are named as environment variables,
 // such as ETCD_LOG_LEVEL. The argument is left as it is.
 //
@@ -34,7 +34,7 @@ func (c SettingChange) String() string {
 // refuse or silently ignore. All else stays, known or not, so translating twice
 // changes nothing more. Where both spellings of a setting are given, the one
 // that the version prefers wins.
-func TranslateSettings(env map[string]string, version string) (map[string]string, []SettingChange, error) {
+func translateSettings(env map[string]string, version string) (map[string]string, []settingChange, error) {
 	v, err := parseVersion(version)
 	if err != nil {
 		return nil, nil, err
@@ -102,7 +102,7 @@ func gatedSettings() []gatedSetting {
 type translation struct {
 	env     map[string]string
 	etcd    string // the target, as in "etcd 3.6"
-	changes []SettingChange
+	changes []settingChange
 }
 
 // logging replaces the settings of the logger that 3.5 removed.
@@ -174,7 +174,7 @@ func (t *translation) ungraduate() {
 		_, both := t.env[old]
 		if value, ok := t.gate(g.gate); ok && !both {
 			t.env[old] = value
-			t.changes = append(t.changes, SettingChange{featureGates + "=" + g.gate + "=" + value, old + "=" + value, t.etcd + " has no feature gates"})
+			t.changes = append(t.changes, settingChange{featureGates + "=" + g.gate + "=" + value, old + "=" + value, t.etcd + " has no feature gates"})
 		}
 	}
 	t.dropIf(func(name string) bool { return name == featureGates })
@@ -242,7 +242,7 @@ func (t *translation) note(old, replacement, reason string) {
 	if strings.HasPrefix(old, "ETCD_DISCOVERY") {
 		value = "..." // These URLs hold a token or a password.
 	}
-	t.changes = append(t.changes, SettingChange{Old: old + "=" + value, New: replacement, Reason: reason})
+	t.changes = append(t.changes, settingChange{Old: old + "=" + value, New: replacement, Reason: reason})
 }
 
 // needsUnsupportedArch reports whether a version of etcd starts on an

@@ -46,7 +46,7 @@ func (c *cluster) remarkOnSettings(a *agenda, h *Host, version string) {
 		if given[name] == "" {
 			continue
 		}
-		left, _, err := TranslateSettings(map[string]string{name: given[name]}, version)
+		left, _, err := translateSettings(map[string]string{name: given[name]}, version)
 		switch {
 		case !knownSetting(name):
 			a.warn("", name+" is not a setting that etcd 3.4 to 3.7 list, and etcd ignores those that it does not know", "check the spelling")

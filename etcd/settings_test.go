@@ -48,7 +48,7 @@ func TestTranslateSettings(t *testing.T) {
 	for _, tt := range tests {
 		t.Run(tt.name, func(t *testing.T) {
 			in, want := settingsFrom(tt.in), settingsFrom(tt.want)
-			got, changes, err := TranslateSettings(in, tt.version)
+			got, changes, err := translateSettings(in, tt.version)
 			if err != nil {
 				t.Fatal(err)
 			}
@@ -70,7 +70,7 @@ func TestTranslateSettings(t *testing.T) {
 			if strings.Contains(shown, "token") {
 				t.Errorf("the changes show a discovery token:\n%s", shown)
 			}
-			if _, again, _ := TranslateSettings(got, tt.version); len(again) > 0 {
+			if _, again, _ := translateSettings(got, tt.version); len(again) > 0 {
 				t.Errorf("translating again gives %v", again)
 			}
 		})
@@ -78,7 +78,7 @@ func TestTranslateSettings(t *testing.T) {
 }
 
 func TestTranslateSettingsNeedsAVersion(t *testing.T) {
-	if _, _, err := TranslateSettings(nil, "3.6"); err == nil {
+	if _, _, err := translateSettings(nil, "3.6"); err == nil {
 		t.Error("3.6 was taken for a release")
 	}
 }

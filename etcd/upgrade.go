@@ -188,7 +188,7 @@ func (c *cluster) decideHop(a *agenda, courses []*course, hop Hop, firstHop, las
 func (c *cluster) decideRestart(a *agenda, k *course, version string, configure bool) (restart, keelson.Step, bool) {
 	h := k.host
 	before := overlay(k.env, h.pinned)
-	after, translations, _ := TranslateSettings(before, version)
+	after, translations, _ := translateSettings(before, version)
 	translated := after
 	if configure {
 		after, translations = c.configure(h, before, version)

@@ -36,20 +36,3 @@ func ExampleVersionTable() {
 	fmt.Println(path.Hops[0].Kind, "to", path.Hops[0].To)
 	// Output: upgrade to 3.8.0
 }
-
-func ExampleTranslateSettings() {
-	_, changes, err := etcd.TranslateSettings(map[string]string{
-		"ETCD_NAME":  "etcd1",
-		"ETCD_PROXY": "off",
-		"ETCD_EXPERIMENTAL_INITIAL_CORRUPT_CHECK": "True",
-	}, "3.7.4")
-	if err != nil {
-		log.Fatal(err)
-	}
-	for _, change := range changes {
-		fmt.Println(change)
-	}
-	// Output:
-	// drop ETCD_PROXY=off: etcd 3.7 does not have it
-	// ETCD_EXPERIMENTAL_INITIAL_CORRUPT_CHECK=True becomes ETCD_FEATURE_GATES=InitialCorruptCheck=true: etcd 3.7 has it as a feature gate
-}

@@ -57,13 +57,13 @@ func Diagnose(ctx context.Context, tr transport.Transport, spec Spec) (*Report, 
 	}
 	// A plan does not need a dead kubelet's own words, but a person does.
 	_ = job.Each(len(s.Hosts), 0, func(i int) error {
-		if h := &s.Hosts[i]; h.Err == nil && (h.clientRejected || !h.client.usable(h.now())) {
+		if h := s.Hosts[i]; h.Err == nil && (h.clientRejected || !h.client.usable(h.now())) {
 			h.lastLog = lastComplaint(ctx, tr, h)
 		}
 		return nil
 	})
-	for i := range s.Hosts {
-		a := assess(&s.Hosts[i], s.info, spec)
+	for _, h := range s.Hosts {
+		a := assess(h, s.info, spec)
 		r.Nodes = append(r.Nodes, Diagnosis{
 			Host: a.Name, Node: a.Node, Layout: a.Layout.Name, Client: a.Client, Serving: a.Serving,
 			Findings: append([]Finding{}, a.findings...), Refusals: a.refusals,

@@ -132,10 +132,10 @@ n2:
 }
 
 func TestDetection(t *testing.T) {
-	inspect := func(w *world) node.Host { return must(node.Inspect(w.t.Context(), w.hosts, w.spec)).Hosts[1] }
+	inspect := func(w *world) *node.Host { return must(node.Inspect(w.t.Context(), w.hosts, w.spec)).Hosts[1] }
 	for _, l := range node.Layouts() {
 		subtest(t, l.Name, func(t *testing.T, w *world) {
-			k := w.join("n1", nodetest.Options{Layout: &l})
+			k := w.join("n1", nodetest.Options{Layout: l})
 			same(t, "layout while running", inspect(w).Layout, l)
 			k.SetCrash(errors.New("down"))
 			same(t, "layout while down", inspect(w).Layout, l)
@@ -146,7 +146,7 @@ func TestDetection(t *testing.T) {
 		l.CertDir, l.Kubeconfig = "/data/pki", "/data/kubeconfig"
 		k := w.join("n1", nodetest.Options{Layout: l})
 		k.Expire()
-		same(t, "layout", inspect(w).Layout, *l)
+		same(t, "layout", inspect(w).Layout, l)
 		w.run(node.PlanRebootstrap)
 		w.clean("n1", k)
 	})
@@ -176,7 +176,7 @@ func TestUnusableSpec(t *testing.T) {
 	custom := func(edit func(*node.Layout)) func(*node.Spec) {
 		return func(s *node.Spec) {
 			s.Layout = layout("kubeadm")
-			edit(s.Layout)
+			edit(&s.Layout)
 		}
 	}
 	for want, edit := range map[string]func(*node.Spec){

@@ -60,11 +60,11 @@ var errWrongLayout = errors.New("the layout that was named does not fit")
 // found nothing where detection finds a kubelet. A control-plane host would
 // otherwise pass for one that has none.
 func (h *Host) blameLayout(ctx context.Context, tr transport.Transport, spec Spec, err error) error {
-	if spec.Layout == nil || !errors.Is(err, errNoKubelet) && !errors.Is(err, errNotJoined) {
+	if spec.detects() || !errors.Is(err, errNoKubelet) && !errors.Is(err, errNotJoined) {
 		return err
 	}
 	named, detected := spec.Layout.Name, Host{Name: h.Name, observed: new(observed)}
-	spec.Layout = nil
+	spec.Layout = Layout{}
 	switch again := detected.read(ctx, tr, spec); {
 	case again == nil:
 		return fmt.Errorf("%s: %w: the host has the %s layout, not %q", h.Name, errWrongLayout, detected.Layout.Name, named)
@@ -78,8 +78,8 @@ func (h *Host) blameLayout(ctx context.Context, tr transport.Transport, spec Spe
 // read fills in all that the host itself can tell.
 func (h *Host) read(ctx context.Context, tr transport.Transport, spec Spec) error {
 	candidates := Layouts()
-	if spec.Layout != nil {
-		candidates = []Layout{*spec.Layout}
+	if !spec.detects() {
+		candidates = []Layout{spec.Layout}
 	}
 	qs := []transport.Query{{Want: transport.Clock}, {Want: transport.Machine}, {Want: transport.Addresses}, {Want: transport.Contents, Name: markerPath}}
 	for _, l := range candidates {
@@ -117,14 +117,14 @@ func (h *Host) read(ctx context.Context, tr transport.Transport, spec Spec) erro
 		return err
 	}
 	flags := flagsOf(h.unit, h.files)
-	if spec.Layout == nil {
+	if spec.detects() {
 		h.Layout = flags.amend(layout)
 	}
 	if err := h.files.load(ctx, tr, h.Name, h.Layout.Config); err != nil {
 		return err
 	}
 	h.settings = readSettings(h.Layout, flags, h.files[h.Layout.Config].Data)
-	if spec.Layout == nil && h.Layout.ClientCA != "" && path.IsAbs(h.settings.clientCA) {
+	if spec.detects() && h.Layout.ClientCA != "" && path.IsAbs(h.settings.clientCA) {
 		h.Layout.ClientCA = path.Clean(h.settings.clientCA)
 	}
 	if err := h.readCredentials(ctx, tr); err != nil {

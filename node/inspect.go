@@ -16,10 +16,10 @@ import (
 	"github.com/keelson/keelson/transport"
 )
 
-// State is what [Inspect] found.
+// A State is what [Inspect] found.
 type State struct {
 	// Hosts are the selected nodes, in the inventory's order.
-	Hosts []Host
+	Hosts []*Host
 	// ClusterErr is why the API server could not be asked, or nil. What only it
 	// knows is then missing from Hosts.
 	ClusterErr error
@@ -115,7 +115,7 @@ func inspect(ctx context.Context, tr transport.Transport, spec Spec, hosts []inv
 	if tr == nil {
 		return nil, errors.New("no transport was given")
 	}
-	s := &State{Hosts: make([]Host, len(hosts)), ClusterErr: errNoCluster}
+	s := &State{Hosts: make([]*Host, len(hosts)), ClusterErr: errNoCluster}
 	var offset time.Duration
 	var requests map[string][]request
 	if spec.Cluster != nil {
@@ -130,14 +130,14 @@ func inspect(ctx context.Context, tr transport.Transport, spec Spec, hosts []inv
 		}
 	}
 	_ = job.Each(len(hosts), 0, func(i int) error {
-		h := &s.Hosts[i]
-		*h = Host{Name: hosts[i].Name, observed: &observed{
+		h := &Host{Name: hosts[i].Name, observed: &observed{
 			controlPlane:  hosts[i].Has(inventory.ControlPlane),
 			worker:        hosts[i].Has(inventory.Worker),
 			clusterOffset: offset,
 			hasToken:      slices.Contains(s.info.TokenHosts, hosts[i].Name),
 		}}
 		h.Err = h.inspect(ctx, tr, spec, s, requests)
+		s.Hosts[i] = h
 		return nil
 	})
 	if ctx.Err() != nil {

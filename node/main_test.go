@@ -80,7 +80,7 @@ func (w *world) join(name string, opts nodetest.Options) *nodetest.Kubelet {
 	return k
 }
 
-func layout(name string) *node.Layout { return new(must(node.LayoutNamed(name))) }
+func layout(name string) node.Layout { return must(node.LayoutNamed(name)) }
 
 func openshift3() nodetest.Options {
 	return nodetest.Options{Layout: layout("openshift3"), Blocking: true}

@@ -86,8 +86,8 @@ func decide(s *State, spec Spec, name string) *decision {
 			hostsOf[h.Node] = append(hostsOf[h.Node], h.Name)
 		}
 	}
-	for i := range s.Hosts {
-		a := assess(&s.Hosts[i], s.info, spec)
+	for _, h := range s.Hosts {
+		a := assess(h, s.info, spec)
 		if !d.consider(a, s.info, spec, hostsOf[a.Node]) && a.hasToken && name == rebootstrap {
 			d.tokens = append(d.tokens, a.Name)
 			d.Steps = append(d.Steps, keelson.Step{Host: a.Name, Action: actionTokens, Reason: "an earlier repair has left it"})

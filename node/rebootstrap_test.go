@@ -23,9 +23,9 @@ func TestExpiredNodesComeBack(t *testing.T) {
 	for _, l := range append(node.Layouts(), custom) {
 		for _, blocking := range []bool{false, true} {
 			subtest(t, fmt.Sprint(l.Name, " blocking ", blocking), func(t *testing.T, w *world) {
-				k := w.join("n1", nodetest.Options{Layout: &l, Blocking: blocking})
+				k := w.join("n1", nodetest.Options{Layout: l, Blocking: blocking})
 				if l == custom {
-					w.spec.Layout = &l
+					w.spec.Layout = l
 				}
 				k.Expire()
 				h := w.hosts.Host("n1")

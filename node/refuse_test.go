@@ -79,7 +79,7 @@ func TestHostsThatAreSkipped(t *testing.T) {
 			w.fail(node.PlanRebootstrap, c.host+": ", c.want)
 			same(t, "files", w.files(c.host), before)
 			same(t, "changes", w.calls(c.host+": write", c.host+": run systemctl", "cordon "+c.host, "cordon n3"), nil)
-			if w.spec.Layout == nil {
+			if w.spec.Layout == (node.Layout{}) {
 				w.clean("n2", other)
 			}
 		})

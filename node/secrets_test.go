@@ -86,7 +86,7 @@ func TestNoSecretIsShown(t *testing.T) {
 				w.after("n1: run systemctl start", func() { s.collect(h) })
 				ctx := context.Background()
 				state, report, plan := must(node.Inspect(ctx, w.hosts, w.spec)), w.diagnose(), w.plan(node.PlanRebootstrap)
-				s.show(w.spec.Credential, state, *state, state.Hosts, report, *report, plan, w.plan(node.PlanApprove))
+				s.show(w.spec.Credential, state, *state, state.Hosts, *state.Hosts[0], *state.Hosts[1], report, *report, plan, w.plan(node.PlanApprove))
 				log := zap.New(zapcore.NewCore(zapcore.NewJSONEncoder(zap.NewDevelopmentEncoderConfig()), zapcore.AddSync(s), zap.DebugLevel))
 				result, err := plan.Apply(ctx, keelson.ApplyOptions{Logger: log, OnEvent: func(e keelson.Event) { s.show(e) }})
 				s.show(result, err, w.hosts.Calls())

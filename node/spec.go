@@ -21,8 +21,9 @@ type Spec struct {
 	// Cluster reaches the API server. [Inspect] and [Diagnose] can do without.
 	Cluster Cluster
 
-	// Layout, if set, is used on every host in place of detection.
-	Layout *Layout
+	// Layout says where the kubelets' files are. With the zero value, each host's
+	// is detected.
+	Layout Layout
 	// Names maps a host to its node's name, in place of detection.
 	Names map[string]string
 	// SANs maps a host to further names and addresses that its serving
@@ -70,10 +71,8 @@ func (s Spec) prepare() (Spec, []inventory.Host, error) {
 		return s, nil, err
 	}
 	errs := []error{s.validateNames(), s.validateBounds()}
-	if s.Layout != nil {
-		layout := *s.Layout
-		s.Layout = &layout
-		errs = append(errs, layout.validate())
+	if !s.detects() {
+		errs = append(errs, s.Layout.validate())
 	}
 	if c := s.Credential; (c.Certificate == "") != (c.Key == "") || c.Token != "" && c.Key != "" {
 		errs = append(errs, errors.New("the bootstrap credential must be a token, or a certificate with its key"))
@@ -105,6 +104,9 @@ func (s Spec) prepare() (Spec, []inventory.Host, error) {
 	}
 	return s, hosts, nil
 }
+
+// detects reports that the caller has named no layout.
+func (s Spec) detects() bool { return s.Layout == Layout{} }
 
 func (s Spec) validateNames() error {
 	known := make(map[string]bool, len(s.Inventory.Hosts))

@@ -124,7 +124,7 @@ func (f *nodeFlags) connect(ctx context.Context, t *target) error {
 		if err != nil {
 			return usageError(err)
 		}
-		f.spec.Layout = &layout
+		f.spec.Layout = layout
 	}
 	if f.tokenFile != "" {
 		token, err := os.ReadFile(f.tokenFile)

@@ -55,7 +55,10 @@ func (c *commonFlags) register(root *cobra.Command) {
 }
 
 func layoutHelp() string {
-	names := certs.LayoutNames()
+	var names []string
+	for _, l := range certs.Layouts() {
+		names = append(names, l.Name)
+	}
 	return names[0] + " (default), " + strings.Join(names[1:], ", ") + "; node commands detect theirs"
 }
 

@@ -18,7 +18,7 @@ import (
 // Options shape a kubelet. The zero value is one of today's, as kubeadm installs it.
 type Options struct {
 	// Layout is where its files go. The default is kubeadm's.
-	Layout *node.Layout
+	Layout node.Layout
 	// Name overrides the node's name, which is the host's name in lower case.
 	Name string
 	// Blocking makes it bootstrap as kubelets did up to 1.13: on a notify unit, with
@@ -68,7 +68,7 @@ func (c *Cluster) Join(host string, opts Options) *Kubelet {
 	h := mustHost(c.hosts, host)
 	k := &Kubelet{
 		cluster: c, host: h, opts: opts, pods: slices.Clone(opts.Pods),
-		name: cmp.Or(opts.Name, strings.ToLower(h.Hostname())), layout: *cmp.Or(opts.Layout, new(must(node.LayoutNamed("kubeadm")))),
+		name: cmp.Or(opts.Name, strings.ToLower(h.Hostname())), layout: cmp.Or(opts.Layout, must(node.LayoutNamed("kubeadm"))),
 	}
 	l := k.layout
 	unitType, flags := "simple", fmt.Sprintf("--kubeconfig=%s --bootstrap-kubeconfig=%s --cert-dir=%s", l.Kubeconfig, l.Bootstrap, l.CertDir)
