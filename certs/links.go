@@ -99,6 +99,7 @@ func (h *Host) takeCopy(c Copy, dir *transport.Info, bundles *bundleCache) error
 	}
 	if (&pki.CA{Chain: ca.Certs}).In(h.CAs[0].Certs) {
 		h.CAs, h.Pairs, h.dirs[path.Clean(c.Dir)] = append(h.CAs, ca), append(h.Pairs, pair), dir
+		h.copies++
 	}
 	return nil
 }

@@ -70,12 +70,20 @@ func (y *syncer) repairOf(h *Host, links []Pair) (*repair, error) {
 	}
 	r := &repair{host: h}
 	r.repairDirs()
-	for i := range h.CAs {
+	// A copy is known for ours by sharing a CA with the host's own file. Whatever
+	// could end that comes last, so that a cut write leaves no copy behind unseen.
+	ownCAs, ownPairs := len(h.CAs)-h.copies, len(h.Pairs)-h.copies
+	for i := range h.copies {
+		if err := cmp.Or(y.repairPair(r, &h.Pairs[ownPairs+i]), y.repairBundle(r, &h.CAs[ownCAs+i])); err != nil {
+			return nil, err
+		}
+	}
+	for i := range ownCAs {
 		if err := y.repairBundle(r, &h.CAs[i]); err != nil {
 			return nil, err
 		}
 	}
-	for i := range h.Pairs {
+	for i := range ownPairs {
 		if err := y.repairPair(r, &h.Pairs[i]); err != nil {
 			return nil, err
 		}

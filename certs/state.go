@@ -40,6 +40,8 @@ type Host struct {
 	layout Layout
 	// dirs holds the folders of CAs and Pairs, by path.
 	dirs map[string]*transport.Info
+	// copies is how many of the last CAs, and of the last Pairs, are of a [Copy].
+	copies int
 	// apiCerts are the client certificates that its API server is seen to be set
 	// to read, and borrowed those of them that are another host's.
 	apiCerts []string

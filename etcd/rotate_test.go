@@ -218,6 +218,74 @@ func TestRotateCoversANetworkPluginThatHasAPair(t *testing.T) {
 	})
 }
 
+// A cutWrite lets only the first files of one write to a host through.
+type cutWrite struct {
+	transport.Transport
+	host  string
+	files int
+}
+
+func (c *cutWrite) Write(ctx context.Context, host string, fs ...transport.File) error {
+	if host != c.host || len(fs) <= c.files {
+		return c.Transport.Write(ctx, host, fs...)
+	}
+	return errors.Join(c.Transport.Write(ctx, host, fs[:c.files]...), transporttest.ErrInjected)
+}
+
+func TestACutRotationLeavesNoPluginOnTheOldCA(t *testing.T) {
+	inBubble(t, func(t *testing.T) {
+		for files := 1; files < 6; files++ {
+			r := newRotating(t, 1)
+			r.opts.AllAtOnce = true
+			for copied, own := range map[string]string{"ca_cert.crt": "ca.pem", "cert.crt": "node-cp.pem", "key.pem": "node-cp-key.pem"} {
+				r.host("cp").WriteFile("/etc/calico/certs/"+copied, r.held("cp", own), 0o600)
+			}
+			tr := &cutWrite{Transport: r.hosts, host: "cp", files: files}
+			r.fails(r.planned(etcd.PlanRotateCA(t.Context(), tr, r.spec, r.opts)), transporttest.ErrInjected.Error())
+			r.apply(r.planRotation())
+			r.wantRotated()
+			read := func(name string) []byte {
+				data, err := r.host("cp").ReadFile("/etc/calico/certs/" + name)
+				must(t, err)
+				return data
+			}
+			pair, err := tls.X509KeyPair(read("cert.crt"), read("key.pem"))
+			if err != nil || !r.accepts("h1", pair) || !bytes.Equal(read("ca_cert.crt"), r.kept("ca.pem")) {
+				t.Errorf("cut after %d files, the plugin's copy does not work: %v", files, err)
+			}
+		}
+	})
+}
+
+func TestRotateWithAuthenticationOn(t *testing.T) {
+	inBubble(t, func(t *testing.T) {
+		r := newRotating(t, 3)
+		must(t, r.sim.SetAuth("keeper"))
+		r.refuses(r.planRotation, "authentication is on")
+		r.spec.User = "keeper"
+		r.apply(r.planRotation())
+		r.wantRotated()
+		r.wantSettled(3, v36)
+	})
+}
+
+func TestRotateToReadyMadePairs(t *testing.T) {
+	inBubble(t, func(t *testing.T) {
+		// A second world with the same names and addresses plays the user's own PKI.
+		r, maker := newRotating(t, 3), newRotating(t, 3)
+		r.opts.NewCert = maker.kept("ca.pem")
+		r.spec.Certs.Supply = func(host string, _ certs.Use, at certs.Pair) (cert, key []byte, err error) {
+			return maker.held(host, filepath.Base(at.Cert)), maker.held(host, filepath.Base(at.Key)), nil
+		}
+		r.apply(r.planRotation())
+		r.wantRotated()
+		r.wantSettled(3, v36)
+		if !r.clientPair().Leaf.Equal(maker.clientPair().Leaf) || r.kept("ca-key.pem") != nil {
+			t.Error("cp has another pair than the one supplied, or the folder still has a key")
+		}
+	})
+}
+
 func TestRotateDoesNotTakeAHooksWordForIt(t *testing.T) {
 	inBubble(t, func(t *testing.T) {
 		r := newRotating(t, 1)
