@@ -11,12 +11,14 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"runtime"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/cloudflare/cfssl/config"
 	"github.com/cloudflare/cfssl/signer"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/keelson/keelson/internal/pki"
 )
@@ -29,10 +31,12 @@ type policy struct {
 	signing *config.Signing
 	// profiles has one for each use.
 	profiles map[Use]*config.SigningProfile
+	// cores bounds the keys that are made at once.
+	cores *semaphore.Weighted
 }
 
 func (c *cluster) loadPolicy() (*policy, error) {
-	p := &policy{profiles: map[Use]*config.SigningProfile{}}
+	p := &policy{profiles: map[Use]*config.SigningProfile{}, cores: semaphore.NewWeighted(int64(runtime.GOMAXPROCS(0)))}
 	var err error
 	if p.request, err = pki.ParseRequest(c.CFSSL.CSR); err == nil {
 		p.request.Hosts, err = parseSANs(p.request.Hosts)
@@ -148,7 +152,7 @@ func (p *policy) issue(ctx context.Context, c *cluster, t trust, o *order) ([]*x
 	key, template := o.key, o.template
 	var err error
 	if key == nil {
-		if key, err = p.keyType.Generate(); err != nil {
+		if key, err = p.newKey(ctx); err != nil {
 			return nil, nil, err
 		}
 	}
@@ -181,6 +185,16 @@ func (p *policy) issue(ctx context.Context, c *cluster, t trust, o *order) ([]*x
 		return nil, nil, fmt.Errorf("the new certificate was refused: %w", err)
 	}
 	return served, key, nil
+}
+
+// newKey makes a key when a core is free. That cannot be interrupted and may take
+// seconds, so to begin one for every host would hold a cancellation up.
+func (p *policy) newKey(ctx context.Context) (crypto.Signer, error) {
+	if p.cores.Acquire(ctx, 1) != nil {
+		return nil, context.Cause(ctx)
+	}
+	defer p.cores.Release(1)
+	return p.keyType.Generate()
 }
 
 func (c *cluster) askIssuer(ctx context.Context, o *order, template *x509.Certificate, key crypto.Signer) ([]*x509.Certificate, error) {
