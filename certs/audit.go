@@ -27,11 +27,7 @@ func Audit(ctx context.Context, tr transport.Transport, spec Spec) (*Report, err
 	if err != nil {
 		return nil, err
 	}
-	folder, err := c.openFolder()
-	if err != nil {
-		return nil, err
-	}
-	t, err := c.loadTrust(folder)
+	folder, t, err := c.openTrust()
 	if err != nil {
 		return nil, err
 	}
@@ -235,8 +231,27 @@ func (j *judge) auditPair(h *Host, p *HeldPair) Finding {
 	if _, fault := h.accessFor(&p.Key, true); fault != "" {
 		f.remark(Warning, p.Key.Path+": "+fault)
 	}
+	f.remark(Warning, hazards(p.leaf())...)
 	f.remark(Notice, v.quirks...)
 	return f
+}
+
+// hazards says what is unsafe about a certificate that may well work. It may be nil.
+func hazards(leaf *x509.Certificate) []string {
+	if leaf == nil {
+		return nil
+	}
+	var found []string
+	if leaf.IsCA && pki.CanSign(leaf) {
+		found = append(found, "it is marked as a CA, so its key can sign for any host; only rotating the CA takes that back")
+	}
+	if a := leaf.SignatureAlgorithm; a == x509.SHA1WithRSA || a == x509.ECDSAWithSHA1 {
+		found = append(found, "it is signed with SHA-1, which programs built with Go 1.18 or later reject; renew it")
+	}
+	if err := weakness(leaf); err != nil {
+		found = append(found, err.Error()+"; renew it")
+	}
+	return found
 }
 
 func (c *cluster) summary(cert *x509.Certificate) *CertSummary {

@@ -1,6 +1,8 @@
 package certs_test
 
 import (
+	"crypto/rand"
+	"crypto/rsa"
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/json"
@@ -152,4 +154,18 @@ func TestClientTLS(t *testing.T) {
 	equal(t, "with one", userSeen("etcd-admin-etcd3"), "etcd-admin-etcd3")
 	check(t, os.RemoveAll(w.spec.PKI))
 	equal(t, "with no folder", userSeen(""), "etcd-admin-etcd2")
+}
+
+func TestAuditWarnsOfUnsafeCertificatesThatWork(t *testing.T) {
+	w := synced(t, "etcd1", "w1", "w2", "w3")
+	ca := w.ca()
+	w.put("w1", "node-w1", ca.issue("etcd-node-w1", isCA))
+	w.put("w2", "node-w2", ca.issue("etcd-node-w2", func(c *x509.Certificate) { c.SignatureAlgorithm = x509.ECDSAWithSHA1 }))
+	w.put("w3", "node-w3", ca.issueFor(must(rsa.GenerateKey(rand.Reader, 1024))(t), "etcd-node-w3"))
+	mentions(t, problems(w.audit()), "warning w1 node-w1.pem: it is marked as a CA", "warning w2 node-w2.pem: it is signed with SHA-1",
+		"warning w3 node-w3.pem: its RSA key has only 1024 bits")
+	equal(t, "an ordinary sync has nothing to do", w.plan().Empty(), true)
+	w.spec.Renew = true
+	w.sync()
+	equal(t, "problems after a renewal", problems(w.audit()), "")
 }

@@ -35,11 +35,7 @@ func ClientTLS(ctx context.Context, tr transport.Transport, spec Spec, cn string
 	if err != nil {
 		return nil, err
 	}
-	folder, err := c.openFolder()
-	if err != nil {
-		return nil, err
-	}
-	t, err := c.loadTrust(folder)
+	_, t, err := c.openTrust()
 	if err != nil {
 		return nil, err
 	}

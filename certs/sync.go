@@ -67,10 +67,7 @@ func newSyncer(c *cluster) (*syncer, error) {
 	if y.policy, err = c.loadPolicy(); err != nil {
 		return nil, err
 	}
-	if y.folder, err = c.openFolder(); err != nil {
-		return nil, err
-	}
-	if y.trust, err = c.loadTrust(y.folder); err != nil {
+	if y.folder, y.trust, err = c.openTrust(); err != nil {
 		return nil, err
 	}
 	switch {

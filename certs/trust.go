@@ -36,6 +36,16 @@ func trustIn(ca *pki.CA) trust {
 	return trust{issuer: ca, trusted: only, accepted: only, known: only}
 }
 
+// openTrust reads the PKI folder, and returns it with the CAs that count.
+func (c *cluster) openTrust() (*pki.Folder, trust, error) {
+	folder, err := c.openFolder()
+	if err != nil {
+		return nil, trust{}, err
+	}
+	t, err := c.loadTrust(folder)
+	return folder, t, err
+}
+
 // loadTrust joins what the folder holds with what the caller brings.
 func (c *cluster) loadTrust(f *pki.Folder) (trust, error) {
 	if c.Signer != nil && c.Issue != nil {
@@ -220,7 +230,7 @@ func (c *cluster) refusals(s *State, t trust, p poll) []keelson.Note {
 			return []keelson.Note{{Text: "the inventory has no etcd host, and the PKI folder holds no CA", Remedy: "put the CA of the etcd that these hosts call in " + c.PKI}}
 		case h.Err != nil:
 			notes = append(notes, keelson.Note{Host: h.Name, Text: h.Err.Error(),
-				Remedy: "a new CA is made only when every etcd host is seen to hold none; bring the host back, or name the PKI folder that holds the cluster's CA"})
+				Remedy: "a new CA is made only when every etcd host is seen to hold none; make it reachable, or name the PKI folder that holds the cluster's CA"})
 		case h.CAs[0].Exists:
 			notes = append(notes, keelson.Note{Host: h.Name, Text: fmt.Sprintf("the PKI folder holds no CA, but %s exists and is unreadable: %v", h.CAs[0].Path, h.CAs[0].Err),
 				Remedy: "name the PKI folder that holds the cluster's CA, or move that file aside"})
