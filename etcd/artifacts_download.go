@@ -48,7 +48,7 @@ func (a Artifacts) download(ctx context.Context, v *semver.Version, arch string,
 			return nil, err
 		}
 	}
-	part, err := os.CreateTemp(dir, name+".part-*")
+	part, err := newPart(dir)
 	if err != nil {
 		return nil, err
 	}

@@ -148,7 +148,7 @@ func (c *cluster) saveSnapshot(ctx context.Context, run *job.Run, file string) (
 // receive has fill write a private file, verifies it, and only then puts it at s.Path.
 func (s *SnapshotInfo) receive(ctx context.Context, fill func(io.Writer) error) error {
 	dir := filepath.Dir(s.Path)
-	part, err := os.CreateTemp(dir, "."+filepath.Base(s.Path)+".part-*")
+	part, err := newPart(dir)
 	if err != nil {
 		return err
 	}

@@ -6,10 +6,12 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
@@ -109,6 +111,22 @@ func TestACutSnapshotNeverGetsItsName(t *testing.T) {
 			t.Errorf("from the second member came %v, %v", now, err)
 		}
 	})
+}
+
+func TestASnapshotClearsAwayWhatAKilledOneLeft(t *testing.T) {
+	dir, long := t.TempDir(), time.Now().Add(-2*time.Hour)
+	for name, written := range map[string]time.Time{".keelson-part-dead": long, ".keelson-part-live": time.Now(), "old.db": long} {
+		must(t, os.WriteFile(filepath.Join(dir, name), nil, 0o600))
+		must(t, os.Chtimes(filepath.Join(dir, name), written, written))
+	}
+	inBubble(t, func(t *testing.T) {
+		w := newCluster(t, 1, v36)
+		w.apply(w.planSnapshot(etcd.SnapshotOptions{File: filepath.Join(dir, "new.db")}))
+	})
+	left, err := fs.Glob(os.DirFS(dir), "*")
+	if diff := cmp.Diff([]string{".keelson-part-live", "new.db", "old.db"}, left); diff != "" || err != nil {
+		t.Error(diff, err)
+	}
 }
 
 func TestASilentMemberDoesNotHoldUpASnapshot(t *testing.T) {
