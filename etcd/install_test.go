@@ -345,3 +345,15 @@ func TestAnInstallEndsWithoutAFounderThatWasRemoved(t *testing.T) {
 		})
 	}
 }
+
+func TestAMemberKeepsItsPathsAndThePlanSaysSo(t *testing.T) {
+	inBubble(t, func(t *testing.T) {
+		w := newCluster(t, 1, v36)
+		w.spec.Paths = etcd.Paths{BinDir: "/usr/local/bin/", DataDir: "/data/etcd"}
+		plan := w.plan()
+		if !plan.Empty() || len(plan.Warnings) != 1 {
+			t.Errorf("want no step and one warning:\n%s", plan)
+		}
+		wantText(t, plan.String(), "h1: the member keeps its data in /var/lib/etcd; /data/etcd is for new members only")
+	})
+}

@@ -3,6 +3,7 @@ package etcd
 import (
 	"errors"
 	"fmt"
+	"path"
 	"slices"
 	"strings"
 )
@@ -99,6 +100,11 @@ func (c *cluster) remarkOn(a *agenda, h *Host) {
 	named := h.listed.Address != "" || h.listed.AccessAddress != ""
 	if named && !slices.ContainsFunc(m.PeerURLs, func(u string) bool { return hostOf(u) == h.access() }) {
 		a.warn(h.Name, fmt.Sprintf("the member keeps its peer URL %s, though the inventory says %s", strings.Join(m.PeerURLs, " "), h.access()), "replace the member to move it")
+	}
+	for _, p := range []struct{ what, given, has string }{{"data", c.given.DataDir, h.DataDir}, {"programs", c.given.BinDir, path.Dir(h.Program)}} {
+		if p.given != "" && path.IsAbs(p.given) == path.IsAbs(p.has) && path.Clean(p.given) != p.has {
+			a.warn(h.Name, fmt.Sprintf("the member keeps its %s in %s; %s is for new members only", p.what, p.has, p.given), "")
+		}
 	}
 	if h.Runtime == Systemd && !h.unit.Enabled && h.Unfinished == "" {
 		a.warn(h.Name, "etcd will not start at boot", "enable "+c.spec.Certs.Layout.Unit)
