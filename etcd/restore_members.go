@@ -130,7 +130,7 @@ func (r *restore) sortHosts(a *agenda) {
 		case gone:
 			a.warn(m.label(), stayAway, wipeFirst)
 		default:
-			a.block("", fmt.Sprintf("the old member %s is on no known host, so it cannot be stopped", m.describe()), "list its host with its address, or name "+m.label()+" as gone")
+			a.block("", fmt.Sprintf("the old member %s is on no known host, so it cannot be stopped", m.describe()), "list its host with its address, or name it as gone")
 		}
 	}
 	// A cut restore has been through this already, perhaps with a better list.

@@ -151,7 +151,7 @@ func TestRestoreOntoNewHosts(t *testing.T) {
 			w.grow(2)
 			w.retire("h1")
 			w.unlist("h2")
-			w.refusesRestore(opts, "etcd2", "is on no known host", "name etcd2 as gone")
+			w.refusesRestore(opts, "etcd2", "is on no known host", "name it as gone")
 			w.host("h2").SetDown(true)
 			opts.Gone = []string{"https://10.0.0.2:2380"}
 			old := w.database("h1")

@@ -50,6 +50,21 @@ func (e *etcdFlags) registerInstall(cmd *cobra.Command) {
 	cmd.MarkFlagsMutuallyExclusive("artifacts", "mirror")
 }
 
+// registerVersion adds the flags that choose a release.
+func (e *etcdFlags) registerVersion(cmd *cobra.Command, otherwise string) {
+	f, s := cmd.Flags(), &e.given
+	f.Func("version", "run etcd `X.Y.Z` (default: "+otherwise+")", func(text string) error {
+		s.Version = text
+		_, err := etcd.CheckVersions(etcd.VersionChange{Target: text})
+		if _, refusal := errors.AsType[*etcd.VersionError](err); refusal {
+			return nil // it is well-formed, and the plan will say what speaks against it
+		}
+		return err
+	})
+	f.BoolVar(&s.AllowPreRelease, "allow-pre-release", false, "allow a version such as 3.7.0-rc.1")
+	f.BoolVar(&s.AllowDataLoss, "allow-data-loss", false, "allow a release that is known to lose writes")
+}
+
 func (e *etcdFlags) spec(t *target) (etcd.Spec, error) {
 	spec := e.given
 	spec.Inventory, spec.Limit = t.inventory, t.limit
@@ -102,19 +117,10 @@ that does not come back is rolled back. Members are never removed.`,
 		return etcd.PlanCluster(ctx, t.transport, spec)
 	})
 	flags.registerInstall(cmd)
+	flags.registerVersion(cmd, "the running version")
 	f, s := cmd.Flags(), &flags.given
-	f.Func("version", "run etcd `X.Y.Z` (default: the running version)", func(text string) error {
-		s.Version = text
-		_, err := etcd.CheckVersions(etcd.VersionChange{Target: text})
-		if _, refusal := errors.AsType[*etcd.VersionError](err); refusal {
-			return nil // it is well-formed, and the plan will say what speaks against it
-		}
-		return err
-	})
 	f.BoolVar(&s.MultiHop, "multi-hop", false, "go through every minor version on the way")
 	f.BoolVar(&s.Downgrade, "downgrade", false, "allow a version lower than the running one")
-	f.BoolVar(&s.AllowPreRelease, "allow-pre-release", false, "allow a version such as 3.7.0-rc.1")
-	f.BoolVar(&s.AllowDataLoss, "allow-data-loss", false, "allow a release that is known to lose writes")
 	f.StringVar(&s.BackupDir, "backup-dir", "", "`DIR` for snapshots (default: PKI/snapshots)")
 	return cmd
 }

@@ -24,6 +24,8 @@ type app struct {
 	// cluster, if set, stands in for the API server.
 	cluster node.Cluster
 	flags   commonFlags
+	// flagged names the running command's flags in the library's remedies.
+	flagged *strings.Replacer
 }
 
 // run runs a command line and returns the exit status.
@@ -34,11 +36,12 @@ func (a *app) run(ctx context.Context, args []string) int {
 	root.SetErr(a.stderr)
 	// Whatever fails before a command's own code starts is wrong usage.
 	status := exitUsage
+	a.flagged = strings.NewReplacer()
 	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
 		if err := errors.Join(cmd.ValidateRequiredFlags(), cmd.ValidateFlagGroups()); err != nil {
 			return err
 		}
-		status = exitFailed
+		status, a.flagged = exitFailed, flagNamer(cmd)
 		return nil
 	}
 	cmd, err := root.ExecuteContextC(ctx)
@@ -49,7 +52,7 @@ func (a *app) run(ctx context.Context, args []string) int {
 		status, err = exit.status, exit.cause
 	}
 	if err != nil {
-		fmt.Fprintf(a.stderr, "keelson: %v\n", err)
+		fmt.Fprintln(a.stderr, "keelson:", a.flagged.Replace(err.Error()))
 	}
 	if err != nil && status == exitUsage {
 		fmt.Fprintf(a.stderr, "Run '%s --help' for usage.\n", cmd.CommandPath())

@@ -79,9 +79,9 @@ func (o outcome) String() string {
 func (a *app) carryOut(ctx context.Context, plan *keelson.Plan) error {
 	asks := !a.flags.plan && !a.flags.yes && !plan.Empty() && plan.Err() == nil
 	if !a.flags.json {
-		fmt.Fprint(a.stdout, plan)
+		fmt.Fprint(a.stdout, a.flagged.Replace(plan.String()))
 	} else if asks {
-		fmt.Fprint(a.stderr, plan)
+		fmt.Fprint(a.stderr, a.flagged.Replace(plan.String()))
 	}
 	out := outcome{Plan: plan}
 	err := plan.Err()
@@ -144,7 +144,7 @@ func (a *app) brief(ctx context.Context, out outcome, err error) error {
 // print writes a result as text or as JSON.
 func (a *app) print(v fmt.Stringer) error {
 	if !a.flags.json {
-		_, err := fmt.Fprint(a.stdout, v)
+		_, err := fmt.Fprint(a.stdout, a.flagged.Replace(v.String()))
 		return err
 	}
 	enc := json.NewEncoder(a.stdout)
