@@ -2,7 +2,10 @@ package transporttest_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"net"
+	"testing"
 
 	"github.com/keelson/keelson/transport"
 	"github.com/keelson/keelson/transport/transporttest"
@@ -45,4 +48,49 @@ func ExampleHost_SetProgram() {
 	// Output:
 	// v1.34.3
 	// node1: helm: exit status 127: helm: not found
+}
+
+// printingT stands in for a test's t, which an example does not have.
+type printingT struct{ testing.TB }
+
+func (printingT) Helper()                           {}
+func (printingT) Context() context.Context          { return context.Background() }
+func (printingT) Logf(format string, args ...any)   { fmt.Printf(format+"\n", args...) }
+func (printingT) Errorf(format string, args ...any) { fmt.Printf("FAIL "+format+"\n", args...) }
+
+// This workflow writes a key and then its certificate. The sweep shows that a
+// second run always finishes it, and that no certificate is ever without its key.
+func ExampleSweep() {
+	transporttest.Sweep(printingT{}, func(testing.TB) transporttest.Scenario {
+		hosts := transporttest.New("node1")
+		has := func(path string) bool { return hosts.Host("node1").Stat(path).Exists }
+		return transporttest.Scenario{
+			Hosts: hosts,
+			Run: func(ctx context.Context) error {
+				if err := hosts.Write(ctx, "node1", transport.File{Path: "/etc/key", Mode: 0o600}); err != nil {
+					return err
+				}
+				return hosts.Write(ctx, "node1", transport.File{Path: "/etc/cert", Mode: 0o644})
+			},
+			Check: func() error {
+				if has("/etc/cert") && !has("/etc/key") {
+					return errors.New("the certificate has no key")
+				}
+				return nil
+			},
+			State: func() string { return fmt.Sprint(has("/etc/key"), has("/etc/cert")) },
+		}
+	})
+	// Output: sweep: 8 points tried, over 2 calls
+}
+
+// Conformance runs subtests, so it belongs in a test function such as this one.
+func ExampleConformance() {
+	_ = func(t *testing.T) {
+		transporttest.Conformance(t, transport.Local(nil), transporttest.Target{
+			Host:   "localhost",
+			Dir:    t.TempDir(),
+			Listen: func() (net.Listener, error) { return net.Listen("tcp", "127.0.0.1:0") },
+		})
+	}
 }
