@@ -155,6 +155,24 @@ func TestStagingOfKilledScriptIsRemoved(t *testing.T) {
 	}
 }
 
+// A folder that is staged whole is renamed just as another run makes its parent.
+func TestAFolderAppearsDuringAWrite(t *testing.T) {
+	bin, dir := t.TempDir(), t.TempDir()
+	mv, err := exec.LookPath("mv")
+	rival := "#!/bin/sh\nmkdir -p " + dir + "/up/theirs\nexec " + mv + ` "$@"`
+	err = errors.Join(err, os.WriteFile(bin+"/mv", []byte(rival), 0o755), through("PATH="+bin+":$PATH", nil).Write(t.Context(), "here",
+		transport.File{Path: dir + "/up/ours", Kind: transport.Directory, Mode: 0o700},
+		transport.File{Path: dir + "/up/ours/key", Mode: 0o600}))
+	var got []string
+	_ = fs.WalkDir(os.DirFS(dir), ".", func(name string, _ fs.DirEntry, err error) error {
+		got = append(got, name)
+		return err
+	})
+	if want := []string{".", "up", "up/ours", "up/ours/key", "up/theirs"}; err != nil || !slices.Equal(got, want) {
+		t.Errorf("got %v and %v, want %v", got, err, want)
+	}
+}
+
 func TestUnreadableIsNotAbsent(t *testing.T) {
 	dir := t.TempDir()
 	err := errors.Join(os.Chmod(filepath.Dir(dir), 0o755), os.Chmod(dir, 0o755), os.Mkdir(dir+"/shut", 0), os.WriteFile(dir+"/file", []byte("x"), 0))

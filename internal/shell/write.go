@@ -21,6 +21,8 @@ type Write struct {
 	stages map[string]string
 	// replaced holds the paths that an earlier record moves or removes.
 	replaced []string
+	// made holds the records that are directories.
+	made map[string]Attrs
 	// modes and owners group the staged files, for one chmod or chown each.
 	modes, owners groups
 
@@ -40,7 +42,9 @@ type Attrs struct {
 }
 
 // NewWrite returns a script that changes nothing.
-func NewWrite() *Write { return &Write{script: newScript(), stages: map[string]string{}} }
+func NewWrite() *Write {
+	return &Write{script: newScript(), stages: map[string]string{}, made: map[string]Attrs{}}
+}
 
 // base DIR sets b to the nearest folder that exists, and clears it of staging
 // folders whose script was killed.
@@ -99,6 +103,7 @@ func (w *Write) Symlink(name, target string, a Attrs) {
 // Directory makes a directory, or sets the attributes of one that exists.
 func (w *Write) Directory(name string, a Attrs) {
 	p := quotePath(name)
+	w.made[name] = a
 	w.precheck(name, fmt.Sprintf("[ -d %s ] || ! there %[1]s || die %s", p, quote(name+" is not a directory")))
 	w.then(fmt.Sprintf("if [ -d %s ]; then chmod %o %[1]s; else mkdir -p -m %[2]o %[1]s; fi || exit", p, a.Mode.Perm()))
 	if a.Owner != "" || a.Group != "" {
@@ -148,7 +153,11 @@ func (w *Write) Script() *Script {
 	s := w.script
 	s.body.WriteString(writeFuncs)
 	s.lines(w.bases)
-	if len(w.stageWords) > 0 {
+	if dir, ok := w.wholeFolder(); ok {
+		s.line("d=" + quotePath(dir))
+		s.body.WriteString(stageWhole)
+		w.commit = slices.Concat([]string{"if ! whole; then"}, w.commit, []string{"fi"})
+	} else if len(w.stageWords) > 0 {
 		s.line("clean() { rm -rf", strings.Join(w.stageWords, " "), "; }")
 		s.line("mkdir -m 700", strings.Join(w.stageWords, " "), "|| exit")
 	}

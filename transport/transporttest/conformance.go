@@ -34,6 +34,7 @@ func Conformance(t *testing.T, tr transport.Transport, target Target) {
 		{"content", suite.content},
 		{"large files", suite.largeFiles},
 		{"directories", suite.directories},
+		{"a private folder with its files", suite.privateFolders},
 		{"links", suite.links},
 		{"moving and removing", suite.moving},
 		{"stale writes", suite.staleWrites},

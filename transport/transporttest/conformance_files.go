@@ -68,6 +68,30 @@ func (s suite) largeFiles() {
 	s.require(err != nil, "Output took more than its limit")
 }
 
+// privateFolders makes one below missing parents, one beside it, and the first again.
+func (s suite) privateFolders() {
+	folder := func(dir string, files ...transport.File) []transport.File {
+		return append(files, transport.File{Path: s.at(dir), Kind: transport.Directory, Mode: 0o700})
+	}
+	stale := s.file("a/b/one/f", "0")
+	stale.Replaces = stale.Content.SHA256
+	err := s.tr.Write(s.t.Context(), s.Host, folder("a/b/one", stale)...)
+	s.require(errors.Is(err, transport.ErrStale), "a stale write gave: %v", err)
+	s.holds(".")
+
+	s.write(folder("a/b/one", s.file("a/b/one/f", "1"), s.file("a/b/one/g", "2"))...)
+	s.write(folder("a/b/two", s.file("a/b/two/f", "3"))...)
+	s.write(folder("a/b/one", s.file("a/b/one/f", "4"))...)
+	s.holds(".", "a/")
+	s.holds("a/b", "one/", "two/")
+	s.holds("a/b/one", "f=4", "g=2")
+	s.holds("a/b/two", "f=3")
+	for dir, want := range map[string]fs.FileMode{"a": 0o755, "a/b": 0o755, "a/b/one": 0o700, "a/b/two": 0o700} {
+		got := s.read(transport.Stat, dir).Mode
+		s.require(got == fs.ModeDir|want, "%s has mode %v", dir, got)
+	}
+}
+
 func (s suite) directories() {
 	dir := transport.File{Path: s.at("up/private"), Kind: transport.Directory, Mode: 0o700}
 	s.write(dir, s.file("up/private/b", "2"), s.file("up/other", "3"), s.file("up/private/.a", "1"), s.file("up/private/..c", ""))
