@@ -16,7 +16,7 @@ import (
 // first, and waits until the host holds the certificate.
 func (r *repair) obtain(ctx context.Context, k kind) error {
 	w := &watch{repair: r, kind: k, looked: time.Now()}
-	err := job.Wait(ctx, r.spec.Timeout, w.poll)
+	err := w.follow(ctx)
 	for _, line := range describeRefusals(w.refusals) {
 		r.run.Note(keelson.Note{Host: r.Name, Text: line})
 	}
@@ -53,8 +53,25 @@ type watch struct {
 	looked time.Time
 }
 
+// follow polls until the host holds the certificate. A signer answers in a moment,
+// so after the first approval it polls as eagerly as at the start.
+func (w *watch) follow(ctx context.Context) error {
+	began, held := time.Now(), false
+	err := job.Wait(ctx, w.spec.Timeout, func(ctx context.Context) error {
+		err := w.poll(ctx)
+		if held = err == nil; w.approved != nil {
+			return nil
+		}
+		return err
+	})
+	if held || err != nil {
+		return err
+	}
+	return job.Wait(ctx, max(w.spec.Timeout-time.Since(began).Truncate(time.Second), time.Second), w.poll)
+}
+
 func (w *watch) poll(ctx context.Context) error {
-	requests, err := w.listRequests(ctx, w.Node)
+	requests, err := w.csrs.of(ctx, w.Node)
 	if err != nil {
 		return err
 	}

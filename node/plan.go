@@ -61,7 +61,7 @@ func plan(ctx context.Context, tr transport.Transport, spec Spec, name string) (
 		names[i] = h.Name
 	}
 	return job.Plan(d.Plan, names, func(ctx context.Context, run *job.Run) error {
-		return (&session{tr: tr, spec: spec, run: run}).apply(ctx, d)
+		return (&session{tr: tr, spec: spec, run: run, csrs: listing{cluster: spec.Cluster}}).apply(ctx, d)
 	}), nil
 }
 

@@ -5,8 +5,6 @@ import (
 	"errors"
 	"sync/atomic"
 
-	"golang.org/x/sync/singleflight"
-
 	"github.com/keelson/keelson"
 	"github.com/keelson/keelson/internal/job"
 	"github.com/keelson/keelson/transport"
@@ -14,12 +12,11 @@ import (
 
 // A session is one Apply.
 type session struct {
-	tr   transport.Transport
-	spec Spec
-	run  *job.Run
-	// listing lets the nodes that wait at the same time share one list of CSRs.
-	listing singleflight.Group
-	failed  atomic.Bool
+	tr     transport.Transport
+	spec   Spec
+	run    *job.Run
+	csrs   listing
+	failed atomic.Bool
 }
 
 // apply cures the nodes that are out of service first, since each gives the
@@ -61,13 +58,4 @@ func (s *session) persist(ctx context.Context, call func(context.Context) error)
 		}
 		return err
 	})
-}
-
-// listRequests returns the CSRs that name a node.
-func (s *session) listRequests(ctx context.Context, node string) ([]request, error) {
-	all, err, _ := s.listing.Do("", func() (any, error) {
-		csrs, err := s.spec.Cluster.CSRs(ctx)
-		return byNode(csrs), err
-	})
-	return all.(map[string][]request)[node], err
 }
