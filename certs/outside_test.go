@@ -52,8 +52,8 @@ func TestAnEncryptedCAKey(t *testing.T) {
 	block := must(x509.EncryptPEMBlock(strings.NewReader("0123456789abcdef"), "PRIVATE KEY", der, []byte("sesame"), x509.PEMCipherAES256))(t) //nolint:staticcheck // as openssl wrote it
 	w.keep(ca.certPEM(), pem.EncodeToMemory(block))
 	_, err := certs.PlanSync(t.Context(), w.Hosts, w.spec)
-	mentions(t, fmt.Sprint(err), "ca-key.pem", "give its passphrase")
-	mentions(t, w.audit().String(), "give its passphrase")
+	mentions(t, fmt.Sprint(err), "ca-key.pem", "give the passphrase")
+	mentions(t, w.audit().String(), "give the passphrase")
 	w.spec.Passphrase = "sesame"
 	w.sync()
 	check(t, verify(w.pair("etcd1", "member"), ca.certPEM(), "", x509.ExtKeyUsageServerAuth))

@@ -116,7 +116,7 @@ func TestCertsAdoptFromFiles(t *testing.T) {
 	o.says(exitFailed, "give the key as a file", "certs", "adopt", "-y")
 	o.says(exitDone, "store the CA", "certs", "adopt", "-y", "--ca-key", filepath.Join(theirs, "ca-key.pem"), "--ca-cert", filepath.Join(theirs, "ca.pem"),
 		"--ca-passphrase-file", o.file([]byte("sesame\r\n")))
-	o.says(exitFailed, "give its passphrase", "certs", "sync", "-y")
+	o.says(exitFailed, "(--ca-passphrase-file)", "certs", "sync", "-y")
 	o.says(exitDone, "nothing to do", "certs", "sync", "--ca-passphrase-file", o.file([]byte("sesame")))
 }
 

@@ -141,7 +141,7 @@ func ParseKey(data []byte, passphrase string) (crypto.Signer, error) {
 	case !legacy && b.Type != "ENCRYPTED PRIVATE KEY":
 		return parseDER(b.Bytes)
 	case passphrase == "":
-		return nil, fmt.Errorf("%w; give its passphrase", ErrPassphrase)
+		return nil, fmt.Errorf("%w; give the passphrase that opens it", ErrPassphrase)
 	case legacy:
 		der, err := x509.DecryptPEMBlock(b, []byte(passphrase)) //nolint:staticcheck // openssl wrote such keys for years
 		if err == nil {
