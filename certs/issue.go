@@ -90,10 +90,7 @@ func (p *policy) choose(u Use, named string) (*config.SigningProfile, error) {
 		return nil, fmt.Errorf("there is no profile %q, only: %s", named, strings.Join(names, ", "))
 	}
 	for _, profile := range candidates {
-		if profile == nil || profile.CAConstraint.IsCA || len(profile.Usage) == 0 {
-			continue
-		}
-		if _, extended, _ := profile.Usages(); len(missingUsages(extended, false, u)) == 0 {
+		if suits(profile, u) {
 			return profile, nil
 		}
 	}
@@ -101,7 +98,19 @@ func (p *policy) choose(u Use, named string) (*config.SigningProfile, error) {
 	if named != "" {
 		return nil, fmt.Errorf(`a %s certificate needs the usages "%s" and must not be a CA, so profile %q will not do`, u, need, named)
 	}
-	return nil, fmt.Errorf(`found no profile with the usages "%s" for a %s certificate; name one of: %s`, need, u, strings.Join(names, ", "))
+	if names = slices.DeleteFunc(names, func(n string) bool { return !suits(p.signing.Profiles[n], u) }); len(names) > 0 {
+		return nil, fmt.Errorf("a %s certificate needs its profile named; these will do: %s", u, strings.Join(names, ", "))
+	}
+	return nil, fmt.Errorf(`found no profile with the usages "%s" for a %s certificate; add one`, need, u)
+}
+
+// suits reports whether a profile, which may be nil, makes leaves for the use.
+func suits(profile *config.SigningProfile, u Use) bool {
+	if profile == nil || profile.CAConstraint.IsCA || len(profile.Usage) == 0 {
+		return false
+	}
+	_, extended, _ := profile.Usages()
+	return len(missingUsages(extended, false, u)) == 0
 }
 
 // dates returns those of a new certificate under a CA that ends at to.

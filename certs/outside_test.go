@@ -176,7 +176,11 @@ func TestCFSSLFiles(t *testing.T) {
 	equal(t, "a P-384 key's length", len(client.RawSubjectPublicKeyInfo), 120)
 	check(t, member.VerifyHostname("lb.example"))
 
+	const oneSided = `{"signing": {"profiles": {
+		"client": {"expiry": "1h", "usages": ["client auth"]}, "www": {"expiry": "1h", "usages": ["server auth"]}}}}`
 	for want, files := range map[string]certs.CFSSL{
+		"server certificate; add one":   {Config: []byte(oneSided)},
+		"these will do: www":            {Config: []byte(strings.Replace(oneSided, `"server auth"`, `"server auth", "client auth"`, 1))},
 		`unknown usage "clientauth"`:    {Config: []byte(strings.Replace(caConfig, "client auth", "clientauth", 1))},
 		`profile "server" will not do`:  {Config: []byte(caConfig), Profile: "server"},
 		"only: client, peer, server":    {Config: []byte(caConfig), Profile: "etcd"},
