@@ -62,7 +62,6 @@ func (c *certFlags) register(cmd *cobra.Command) {
 	f.StringVar(&c.server, "cfssl-server", "", "have the cfssl server at `URL` sign")
 	fileFlag(cmd, &c.authKey, "cfssl-auth-key-file", "read that server's auth key from `FILE`")
 	fileFlag(cmd, &c.serverCA, "cfssl-server-ca", "check that server against the CAs in `FILE`")
-	cmd.MarkFlagsMutuallyExclusive("cfssl-server", "cfssl-config")
 }
 
 func (c *certFlags) setClientRoles(text string) error {
@@ -118,6 +117,9 @@ func (c *certFlags) remote() (*cfssl.Server, error) {
 			return nil, usageError(errors.New("--cfssl-auth-key-file and --cfssl-server-ca need --cfssl-server"))
 		}
 		return nil, nil
+	}
+	if c.base.CFSSL.Config != nil {
+		return nil, usageError(errors.New("a --cfssl-server has its own profiles; leave out --cfssl-config"))
 	}
 	server := &cfssl.Server{URL: c.server, AuthKey: secret(c.authKey), Profile: c.base.CFSSL.Profile}
 	if c.serverCA != nil {

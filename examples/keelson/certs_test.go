@@ -99,6 +99,7 @@ func TestCertsWrongUsage(t *testing.T) {
 		"use ecdsa-p256": "sync --key-type rsa", "such as 8760h": "sync --validity 365", "a positive time": "sync --validity 0h",
 		"or say none": "audit --client-roles etcd", "unknown layout": "adopt --layout rke", "absent.json": "sync --cfssl-config absent.json",
 		"--pairs": "sync --pairs absent", "the phases are": "rotate-ca --stop-after 1",
+		"leave out --cfssl-config": "sync --cfssl-server http://127.0.0.1:1 --cfssl-config " + os.DevNull,
 	} {
 		o.says(exitUsage, text, append([]string{"certs"}, strings.Fields(args)...)...)
 	}
