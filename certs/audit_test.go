@@ -110,7 +110,7 @@ func (w *world) serve(host string, served tls.Certificate, bundle []byte) {
 	}()
 }
 
-// etcd 11555: a CA added to the bundle was not honoured.
+// etcd honours a CA added to its bundle only after a restart.
 func TestAuditSeesWhatEtcdServes(t *testing.T) {
 	w := synced(t, "etcd1", "etcd2", "etcd3", "etcd4")
 	bundle := w.ca().certPEM()

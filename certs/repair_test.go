@@ -109,7 +109,7 @@ func TestAChangedAddressReissuesOnlyWhatNamesIt(t *testing.T) {
 	check(t, w.pair("etcd2", "member").Leaf.VerifyHostname("10.0.0.2"))
 }
 
-// etcd 15917: new certificates lacked the addresses in the stored member list.
+// Members dial the addresses in the stored member list, so new certificates need them.
 func TestSANsCoverEveryURLOfAMember(t *testing.T) {
 	w := newWorld(t, "etcd1", "etcd2")
 	w.spec.Layout = must(certs.LayoutNamed("kubeadm"))(t)
