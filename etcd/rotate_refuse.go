@@ -1,6 +1,7 @@
 package etcd
 
 import (
+	"crypto/x509"
 	"fmt"
 	"maps"
 	"slices"
@@ -51,9 +52,16 @@ func (r *rotation) refuseNewCA(a *agenda) {
 	if from, to := r.next.Dates(); time.Now().Before(from) || time.Now().After(to) {
 		a.block("", fmt.Sprintf("the new CA %s is valid only from %s to %s", name, from.Format(time.DateOnly), to.Format(time.DateOnly)), "")
 	}
-	if i := slices.IndexFunc(r.next.Chain, r.old.Has); i == 0 {
+	// The old chain may leave its root out, but leaves are served with all of it.
+	i := slices.IndexFunc(r.next.Chain, func(c *x509.Certificate) bool {
+		return r.old.Has(c) || pki.Issued(c, r.old.Chain[len(r.old.Chain)-1])
+	})
+	switch {
+	case r.old.Has(r.next.Cert()):
 		a.block("", "the new CA "+name+" has the old one's key", "to send out a renewed CA certificate, put it in "+r.folder.Path(pki.CertFile)+" and sync")
-	} else if i > 0 {
+	case i == 0:
+		a.block("", "the new CA "+name+" issued the old one, so the old certificates would stay valid", "give another CA, such as a new intermediate without its root")
+	case i > 0:
 		a.block("", fmt.Sprintf("the chain of the new CA includes %s, under which the old certificates would stay valid", pki.Describe(r.next.Chain[i])),
 			"give the new CA's certificate without that one")
 	}

@@ -524,6 +524,28 @@ func TestRotateRefusesACAUnderTheOldOne(t *testing.T) {
 	})
 }
 
+// The folder holds an intermediate alone, and the new chain brings in its root.
+func TestRotateRefusesACAAboveTheOldOne(t *testing.T) {
+	inBubble(t, func(t *testing.T) {
+		r, root, sibling := newRotating(t, 1), makeCA(t, "root"), makeCA(t, "sibling")
+		old, err := pki.ParseCA(r.oldCA, r.oldKey, "")
+		must(t, err)
+		oldCert, err := pki.Sign(old.Cert(), root.Cert(), root.Key)
+		must(t, err)
+		must(t, os.WriteFile(filepath.Join(r.spec.Certs.PKI, "ca.pem"), pki.EncodeCerts(oldCert), 0o644))
+		r.apply(r.planSync())
+		newCert, err := pki.Sign(sibling.Cert(), root.Cert(), root.Key)
+		must(t, err)
+
+		r.opts.NewCert, r.spec.Certs.Signer = pki.EncodeCerts(root.Cert()), root.Key
+		r.refuses(r.planRotation, "the old certificates would stay valid")
+		r.opts.NewCert, r.spec.Certs.Signer = pki.EncodeCerts(newCert, root.Cert()), sibling.Key
+		r.refuses(r.planRotation, "the old certificates would stay valid")
+		r.opts.NewCert = pki.EncodeCerts(newCert)
+		r.apply(r.planRotation())
+	})
+}
+
 func TestRotateRejectsBadInput(t *testing.T) {
 	inBubble(t, func(t *testing.T) {
 		r, other := newRotating(t, 1), makeCA(t, "other")
