@@ -223,6 +223,11 @@ func TestOrderAndBounds(t *testing.T) {
 			w.join(fmt.Sprint("dead", i), nodetest.Options{}).Expire()
 		}
 		w.spec.IncludeHealthy, w.spec.Parallel = true, 3
+		// If calls took no time, one node could be done before the next was scheduled.
+		w.hosts.Intercept(func(_ transporttest.Call, act func() error) error {
+			time.Sleep(time.Millisecond)
+			return act()
+		})
 		w.run(node.PlanRebootstrap)
 		busy, most := map[string]int{}, map[string]int{}
 		for _, e := range w.events {
