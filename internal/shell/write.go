@@ -157,6 +157,7 @@ func (w *Write) Script() *Script {
 		s.line("d=" + quotePath(dir))
 		s.body.WriteString(stageWhole)
 		w.commit = slices.Concat([]string{"if ! whole; then"}, w.commit, []string{"fi"})
+		w.finals = append(w.finals, `${top:+"$top"}`)
 	} else if len(w.stageWords) > 0 {
 		s.line("clean() { rm -rf", strings.Join(w.stageWords, " "), "; }")
 		s.line("mkdir -m 700", strings.Join(w.stageWords, " "), "|| exit")
