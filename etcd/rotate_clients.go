@@ -179,8 +179,8 @@ func (r *rotation) reloadClients(ctx context.Context, run *job.Run, phase pki.Ph
 	// A hook that only stops clients must not stop one more with each run.
 	for _, h := range r.held.Hosts {
 		if was := r.folder.Rotation.Waiting[h.Name]; len(was) > 0 && waiting[h.Name] == nil {
-			if err := r.awaitSuccessors(ctx, h, was); err != nil {
-				return nil, fmt.Errorf("%s: %w; bring it back before the next is restarted, or restart the others yourself", h.Name, err)
+			if err := run.Check(h.Name, "wait for etcd's clients to be back", func() error { return r.awaitSuccessors(ctx, h, was) }); err != nil {
+				return nil, fmt.Errorf("%w; bring it back before the next is restarted, or restart the others yourself", err)
 			}
 		}
 	}

@@ -45,6 +45,13 @@ func (r *rotation) describe(a *agenda, whyOutage string, clients clientsByHost) 
 		return
 	}
 	a.Skipped = absent
+	// ifStoppable returns a remedy that needs a stop after the swap, if one is still to be had.
+	ifStoppable := func(remedy string) string {
+		if from == pki.Retire || r.stopsAfter(pki.Swap) {
+			return ""
+		}
+		return remedy
+	}
 
 	for _, phase := range phases()[slices.Index(phases(), from):] {
 		due := clients
@@ -65,7 +72,7 @@ func (r *rotation) describe(a *agenda, whyOutage string, clients clientsByHost) 
 			steps = append(steps, keelson.Step{Action: finishRotation, Reason: "no host trusts the old one any more",
 				Details: []string{"the old CA stays in " + r.folder.Path(pki.OldName(r.old)+".pem")}})
 			if dropped := r.dropped(); len(dropped) > 0 {
-				a.warn("", "hosts also trust "+pki.Describe(dropped[0])+", and will trust the new CA alone", "stop after the swap if a client still needs that CA")
+				a.warn("", "hosts also trust "+pki.Describe(dropped[0])+", and will trust the new CA alone", ifStoppable("stop after the swap if a client still needs that CA"))
 			}
 			break
 		}
@@ -84,11 +91,13 @@ func (r *rotation) describe(a *agenda, whyOutage string, clients clientsByHost) 
 		break
 	}
 	if len(steps) == 0 {
-		a.warn("", fmt.Sprintf("the rotation has come through phase %s", from), "run it with no stop to go on")
+		if r.stopsAfter(from) {
+			a.warn("", fmt.Sprintf("the rotation has come through phase %s", from), "run it with no stop to go on")
+		}
 		return
 	}
 	a.warn("", "pairs from the old CA that the layout does not name, such as a backup job's, stop working in phase retire",
-		"stop after the swap to replace them")
+		ifStoppable("stop after the swap to replace them"))
 	a.add(r.apply, steps...)
 }
 

@@ -257,6 +257,25 @@ func TestACutRotationLeavesNoPluginOnTheOldCA(t *testing.T) {
 	})
 }
 
+func TestRotateAdvisesNoStopThatCannotBeHad(t *testing.T) {
+	inBubble(t, func(t *testing.T) {
+		r := newRotating(t, 1)
+		advises := func(text string) bool { return strings.Contains(r.planRotation().String(), text) }
+		if !advises("stop after the swap") {
+			t.Error("a rotation in phases does not offer the stop")
+		}
+		if r.opts.AllAtOnce = true; advises("stop after the swap") {
+			t.Error("a rotation all at once offers a stop")
+		}
+		r.opts.AllAtOnce = false
+		must(t, r.startAPIServer(t.Context(), "cp"))
+		r.fails(r.planRotation(), "has not restarted")
+		if advises("with no stop") {
+			t.Error("a rotation that waits for a client blames a stop")
+		}
+	})
+}
+
 func TestRotateWithAuthenticationOn(t *testing.T) {
 	inBubble(t, func(t *testing.T) {
 		r := newRotating(t, 3)
