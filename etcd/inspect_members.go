@@ -219,9 +219,9 @@ func (c *cluster) learnMember(m *Member, r *report) {
 	m.RaftIndex, m.AppliedIndex, m.Revision = status.RaftIndex, status.RaftAppliedIndex, status.GetHeader().GetRevision()
 	m.DBSize, m.DBSizeInUse, m.Quota = status.DbSize, status.DbSizeInUse, status.DbSizeQuota
 	if h := c.state.host(m.Host); m.Quota == 0 && h != nil {
-		m.Quota, _ = strconv.ParseInt(h.settings()["ETCD_QUOTA_BACKEND_BYTES"], 10, 64)
+		m.Quota = quotaOf(h.settings())
 	}
-	m.Quota = cmp.Or(m.Quota, 2<<30)
+	m.Quota = cmp.Or(m.Quota, defaultQuota)
 	m.CertExpiry = c.api.certExpiry(r.at)
 
 	s := c.state
@@ -288,4 +288,12 @@ func (c *client) authEnabled(ctx context.Context, at endpoint) (bool, error) {
 		return true, nil
 	}
 	return false, err
+}
+
+const defaultQuota = 2 << 30
+
+// quotaOf returns the quota that a member's settings give it. Below zero is none.
+func quotaOf(env map[string]string) int64 {
+	quota, _ := strconv.ParseInt(env["ETCD_QUOTA_BACKEND_BYTES"], 10, 64)
+	return cmp.Or(quota, defaultQuota)
 }

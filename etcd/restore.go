@@ -195,6 +195,7 @@ func (r *restore) decideFinish(a *agenda) {
 func (r *restore) decideAfresh(a *agenda) {
 	r.token, r.revision = newToken(), r.highestRevision()+cmp.Or(r.opts.RevisionBump, 1_000_000_000)
 	r.remarkOnSnapshot(a)
+	r.warnOfQuota(a)
 	r.refuseClashes(a)
 	names := strings.Join(hostNames(r.hosts()), ", ")
 	a.checks = append(a.checks, r.prepare)
@@ -301,6 +302,17 @@ func (r *restore) remarkOnSnapshot(a *agenda) {
 	}
 	if user := cmp.Or(r.spec.User, "root"); snap.Auth && !slices.Contains(snap.admins, user) {
 		a.block("", fmt.Sprintf("the snapshot has etcd's authentication on, and does not give the user %q the role root", user), "name one that has it: "+strings.Join(snap.admins, ", "))
+	}
+}
+
+// warnOfQuota points out members that would start full. A snapshot holds no
+// settings, so a raised quota is lost with the last host that had it.
+func (r *restore) warnOfQuota(a *agenda) {
+	for _, m := range r.members {
+		if quota := quotaOf(m.env); quota > 0 && r.snapshot.Size >= quota {
+			a.warn(m.host.Name, fmt.Sprintf("the snapshot's %s fill its quota of %s, so the first write will raise the alarm NOSPACE", byteSize(r.snapshot.Size), byteSize(quota)),
+				"set a higher quota-backend-bytes with this restore")
+		}
 	}
 }
 

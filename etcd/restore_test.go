@@ -325,6 +325,20 @@ func TestRestoreDropsTheAlarmsOfItsSnapshot(t *testing.T) {
 	})
 }
 
+func TestRestoreWarnsOfASnapshotThatFillsTheQuota(t *testing.T) {
+	inBubble(t, func(t *testing.T) {
+		w, opts := newBackedUp(t, 3, v36)
+		w.host("h3").Wipe()
+		for quota, want := range map[string]int{"1024": 3, "1000000": 0, "-1": 0, "": 0} {
+			w.spec.Settings = map[string]string{"quota-backend-bytes": quota}
+			plan := w.planRestore(opts)
+			if got := strings.Count(plan.String(), "will raise the alarm NOSPACE"); got != want || len(plan.Blockers) > 0 {
+				t.Errorf("with the quota %q, %d hosts are warned of, want %d:\n%s", quota, got, want, plan)
+			}
+		}
+	})
+}
+
 func TestRepeatingARestore(t *testing.T) {
 	inBubble(t, func(t *testing.T) {
 		w, opts := newBackedUp(t, 1, v36)
