@@ -415,6 +415,7 @@ func TestOldMembersThatComeBackDoNotOutvoteARestore(t *testing.T) {
 			w.host(h).SetDown(false)
 		}
 		w.refuses(w.replace("h3"), "h1: the hosts belong to two different clusters", "an old member that a restore left behind")
+		wantText(t, w.status().String(), "h1: its etcd belongs to another cluster", "stop etcd on it and replace it")
 		if got := w.snapshot().Revision; got < 1e9 {
 			t.Errorf("the snapshot is of the old cluster, at revision %d", got)
 		}

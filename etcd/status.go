@@ -171,7 +171,11 @@ func (r *Report) String() string {
 			cmp.Or(m.Host, "-"), cmp.Or(m.Name, "-"), cmp.Or(m.Role, "-"), healthy, cmp.Or(m.Version, "-"), figures, expiry)
 	}
 	_ = w.Flush()
-	fmt.Fprintf(&b, "\n%s Alarms: %s.\n", r.summary(), cmp.Or(strings.Join(r.Alarms, ", "), "none"))
+	noAlarms := "none"
+	if r.ClusterID == 0 {
+		noAlarms = "unknown"
+	}
+	fmt.Fprintf(&b, "\n%s Alarms: %s.\n", r.summary(), cmp.Or(strings.Join(r.Alarms, ", "), noAlarms))
 	for _, part := range []struct {
 		title string
 		notes []keelson.Note

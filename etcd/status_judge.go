@@ -95,7 +95,11 @@ func (s *State) hostProblems() []keelson.Note {
 	var notes []keelson.Note
 	for _, h := range s.Hosts {
 		if text := s.hostProblem(h); text != "" {
-			notes = append(notes, keelson.Note{Host: h.Name, Text: text})
+			note := keelson.Note{Host: h.Name, Text: text}
+			if h.OtherCluster != 0 {
+				note.Remedy = strayRemedy
+			}
+			notes = append(notes, note)
 		}
 	}
 	for _, m := range s.Members {

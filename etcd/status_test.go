@@ -54,7 +54,7 @@ func TestStatusFindsProblems(t *testing.T) {
 		{"one stopped", func(w *world) { stop(w, "h1") }, false, []string{"can take 0 failures", "h1: etcd is stopped"}},
 		{"no quorum", func(w *world) { w.host("h1").SetDown(true); w.host("h2").Wipe() }, false,
 			[]string{"does not serve.", "it takes 2 of the 3 voters", "h1: unreachable", "h2: etcd is not installed", "h3    etcd3   follower  no       3.6.17"}},
-		{"all stopped", func(w *world) { stop(w, "h1"); stop(w, "h2"); stop(w, "h3") }, false, []string{"No member answers", "h3: etcd is stopped"}},
+		{"all stopped", func(w *world) { stop(w, "h1"); stop(w, "h2"); stop(w, "h3") }, false, []string{"No member answers. Alarms: unknown.", "h3: etcd is stopped"}},
 		{"nearly full", func(w *world) { must(w.t, w.sim.Fragment(1800<<20)) }, false, []string{"h2: its database takes 87% of 2.0 GiB"}},
 		{"out of space", func(w *world) { must(w.t, w.sim.RaiseAlarm("h1", "NOSPACE")) }, false, []string{"Alarms: NOSPACE", "run etcd defrag"}},
 		{"corrupt", func(w *world) { must(w.t, w.sim.RaiseAlarm("h1", "CORRUPT")) }, false, []string{"the alarm CORRUPT is raised"}},
