@@ -22,7 +22,6 @@ const (
 	// roomPercent is how full a database may be for NOSPACE to be cleared. Any
 	// fuller, and the next writes would raise it again.
 	roomPercent = 95
-	roomRemedy  = "compact the history, delete keys or raise quota-backend-bytes, then defragment again"
 )
 
 // DefragOptions adjust [PlanDefrag].
@@ -44,7 +43,7 @@ func PlanDefrag(ctx context.Context, tr transport.Transport, spec Spec, opts Def
 	}
 	defer c.api.close()
 	c.settle(ctx)
-	d := &defrag{cluster: c}
+	d := &defrag{cluster: c, opts: opts}
 	if opts.Compact {
 		d.compactAt = d.uncompacted(ctx)
 	}
@@ -59,7 +58,17 @@ func PlanDefrag(ctx context.Context, tr transport.Transport, spec Spec, opts Def
 // A defrag is one run of the job.
 type defrag struct {
 	*cluster
+	opts      DefragOptions
 	compactAt int64 // 0 for no compaction
+}
+
+// roomRemedy lists the ways to make room that this run does not take.
+func (d *defrag) roomRemedy() string {
+	const rest = "delete keys or raise quota-backend-bytes, then defragment again"
+	if d.opts.Compact {
+		return rest
+	}
+	return "compact the history, " + rest
 }
 
 // uncompacted returns the current revision, or 0 if there is none before it.
@@ -118,7 +127,7 @@ func (d *defrag) decide(a *agenda) {
 			step.Details = []string{"it hands the leadership over first"}
 		}
 		if full && d.compactAt == 0 && !m.hasRoom(m.DBSizeInUse) {
-			a.warn(m.Host, fmt.Sprintf("%s of its quota of %s is in use, so defragmenting may not make room", byteSize(m.DBSizeInUse), byteSize(m.Quota)), roomRemedy)
+			a.warn(m.Host, fmt.Sprintf("%s of its quota of %s is in use, so defragmenting may not make room", byteSize(m.DBSizeInUse), byteSize(m.Quota)), d.roomRemedy())
 		}
 		a.add(func(ctx context.Context, run *job.Run) error {
 			return run.Change(m.Host, "defragment", func() error { return d.defragment(ctx, run, m.ID) })
@@ -193,7 +202,7 @@ func (d *defrag) clearAlarm(ctx context.Context) error {
 		return err
 	}
 	if m := first(d.state.Members, func(m *Member) bool { return !m.hasRoom(m.DBSize) }); m != nil {
-		return fmt.Errorf("%s still takes %s of its quota of %s; %s", m.label(), byteSize(m.DBSize), byteSize(m.Quota), roomRemedy)
+		return fmt.Errorf("%s still takes %s of its quota of %s; %s", m.label(), byteSize(m.DBSize), byteSize(m.Quota), d.roomRemedy())
 	}
 	return d.api.call(ctx, d.state.leader().at, func(ctx context.Context, conn *grpc.ClientConn) error {
 		api := pb.NewMaintenanceClient(conn)

@@ -117,3 +117,15 @@ func TestNoSpaceIsClearedOnlyWhenThereIsRoom(t *testing.T) {
 		w.wantSettled(3, v36)
 	})
 }
+
+func TestACompactionThatMakesNoRoomIsNotAdvisedAgain(t *testing.T) {
+	inBubble(t, func(t *testing.T) {
+		w := newWorld(t, 3)
+		w.spec.Version, w.spec.Settings = v36, map[string]string{"quota-backend-bytes": "1000000"}
+		w.apply(w.plan())
+		for key := "k"; w.sim.Put(key, strings.Repeat("x", 10_000)) == nil; {
+			key += "k"
+		}
+		w.fails(w.planDefrag(etcd.DefragOptions{Compact: true}), "KiB; delete keys or raise quota-backend-bytes")
+	})
+}
