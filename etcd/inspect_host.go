@@ -37,6 +37,8 @@ type hostFacts struct {
 	fileInfo transport.Info
 	// previousFile is what file held before an unfinished restart.
 	previousFile envFile
+	// keptEtcdutl says that such a restart has set the old etcdutl aside.
+	keptEtcdutl bool
 	// pinned holds the settings that do not come from file: flags, and variables
 	// from the unit. live holds all those of the running process, or is nil.
 	pinned, live map[string]string
@@ -169,6 +171,7 @@ func (c *cluster) questions(h *Host) []transport.Query {
 	add(transport.List, path.Join(h.DataDir, "member"), h.walDir)
 	if h.Unfinished == jobRestart {
 		add(transport.Contents, h.previousEnv())
+		add(transport.Stat, h.previous("etcdutl"))
 	}
 	if !c.spec.Processes {
 		add(transport.Processes, "etcd")
@@ -228,6 +231,7 @@ func (c *cluster) learn(h *Host, a answers) error {
 	h.hasMember, h.hasWALDir = member.Exists, wal.Exists
 	h.HasData = len(member.Entries)+len(wal.Entries) > 0
 	h.hasEtcdutl = a.about(transport.Stat, h.tool("etcdutl")).Exists
+	h.keptEtcdutl = h.Unfinished == jobRestart && a.about(transport.Stat, h.previous("etcdutl")).Exists
 	h.leftovers = slices.ContainsFunc(c.scratchDirs(h), func(dir string) bool { return a.about(transport.Stat, dir).Exists })
 	h.stamp = c.stampOf(h, a)
 	return nil

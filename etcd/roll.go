@@ -120,7 +120,6 @@ func (c *cluster) prepareRestart(ctx context.Context, r restart) error {
 			return err
 		}
 	}
-	previous := func(name string) string { return path.Join(h.previousDir(), name) }
 	rec := record{Job: jobRestart, Member: h.Member.ID, From: r.from}
 	files := []transport.File{
 		privateDir(h.previousDir()),
@@ -134,7 +133,7 @@ func (c *cluster) prepareRestart(ctx context.Context, r restart) error {
 		}
 		for _, name := range []string{"etcdutl", "etcdctl", "etcd"} {
 			if name == "etcd" || a.about(transport.Stat, h.tool(name)).Exists {
-				files = append(files, moved(h.tool(name), previous(name)))
+				files = append(files, moved(h.tool(name), h.previous(name)))
 			}
 		}
 	}
@@ -152,7 +151,7 @@ func (c *cluster) prepareRestart(ctx context.Context, r restart) error {
 	if h.DiskVersion != r.from && !resumed && h.process != nil {
 		// Somebody else replaced the program, so the old one lives on only in its
 		// process. If it cannot be had from there, there is just no way back.
-		_ = c.tr.Run(ctx, h.Name, transport.Cmd{Args: []string{"cp", "-L", fmt.Sprintf("/proc/%d/exe", h.pid()), previous("etcd")}})
+		_ = c.tr.Run(ctx, h.Name, transport.Cmd{Args: []string{"cp", "-L", fmt.Sprintf("/proc/%d/exe", h.pid()), h.previous("etcd")}})
 	}
 	h.setFile(file)
 	h.DiskVersion = r.to

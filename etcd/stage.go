@@ -38,7 +38,9 @@ func (h *Host) staged(version, name string) string { return path.Join(h.stagingD
 // the member is back.
 func (h *Host) previousDir() string { return h.tool(".keelson-previous") }
 
-func (h *Host) previousEnv() string { return path.Join(h.previousDir(), "etcd.env") }
+func (h *Host) previous(name string) string { return path.Join(h.previousDir(), name) }
+
+func (h *Host) previousEnv() string { return h.previous("etcd.env") }
 
 func (c *cluster) v2CheckDir() string { return path.Join(c.spec.Paths.StateDir, "etcd-v2-check") }
 

@@ -237,6 +237,23 @@ func TestV2DataStopsTheRunBeforeAnyHop(t *testing.T) {
 	}
 }
 
+func TestACutUpgradeNeedsNoArchiveOfTheOldVersion(t *testing.T) {
+	inBubble(t, func(t *testing.T) {
+		w := newCluster(t, 3, v35)
+		w.spec.Version, w.spec.Artifacts.Dir = v36, t.TempDir()
+		etcdtest.Release{Version: v36}.Pack(t, w.spec.Artifacts.Dir)
+		w.killAt(w.plan(), isRestart)
+		if !slices.ContainsFunc(w.status().Warnings, func(n keelson.Note) bool { return strings.Contains(n.Text, "would restart as "+v36) }) {
+			t.Fatal("no member was cut between its new files and its restart")
+		}
+		must(t, w.sim.SetV2Data(true))
+		w.fails(w.plan(), "check that the v2 store holds no data: it holds some")
+		must(t, w.sim.SetV2Data(false))
+		w.apply(w.plan())
+		w.wantSettled(3, v36)
+	})
+}
+
 func TestRollback(t *testing.T) {
 	for _, n := range []int{1, 3} {
 		t.Run(fmt.Sprint(n), func(t *testing.T) {

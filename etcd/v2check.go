@@ -24,7 +24,12 @@ func (c *cluster) decideV2Check(a *agenda, courses []*course, firstHop bool) {
 	for _, k := range courses {
 		h := k.host
 		hosts, early[h], late[h] = append(hosts, h), h.tool("etcdutl"), h.tool("etcdutl")
-		if !h.hasEtcdutl || h.DiskVersion != k.running {
+		switch {
+		case h.hasEtcdutl && h.DiskVersion == k.running:
+		case firstHop && h.keptEtcdutl && h.record.From == k.running:
+			// The caller of a cut upgrade may have no archive of the old version.
+			early[h] = h.previous("etcdutl")
+		default:
 			a.need(h, k.running)
 			early[h] = h.staged(k.running, "etcdutl")
 		}
