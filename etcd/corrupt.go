@@ -12,7 +12,7 @@ import (
 	"github.com/keelson/keelson/internal/job"
 )
 
-const corruptRemedy = `replace the member that "etcdctl alarm list" names, which clears the alarm`
+const corruptRemedy = `replace the member that etcd status or "etcdctl alarm list" names, which clears the alarm`
 
 func (s *State) corrupt() bool { return slices.Contains(s.Alarms, alarmCorrupt) }
 

@@ -471,7 +471,11 @@ func TestReplaceClearsTheAlarmOfItsMemberOnly(t *testing.T) {
 		w.wantSettled(3, v36)
 
 		must(t, w.sim.RaiseAlarm("h3", "CORRUPT"))
-		w.apply(w.replace("h3")())
+		plan := w.replace("h3")()
+		if strings.Contains(plan.String(), "is healthy") {
+			t.Errorf("a corrupt member is called healthy:\n%s", plan)
+		}
+		w.apply(plan)
 		must(t, w.sim.Put("writes", "work again"))
 		w.wantSettled(3, v36)
 	})

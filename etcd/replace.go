@@ -96,7 +96,7 @@ func (c *cluster) decideReplace(a *agenda, h *Host, opts ReplaceOptions) []newco
 		}
 	}
 	c.refuseForced(a, h)
-	if serves && !m.Learner {
+	if serves && !m.Learner && !c.state.corrupt() {
 		a.warn(h.Name, "its member is healthy, and the cluster will be one voter short until the new one has caught up", "")
 	}
 

@@ -73,6 +73,10 @@ func Status(ctx context.Context, tr transport.Transport, spec Spec) (*Report, er
 	if err != nil {
 		return nil, err
 	}
+	var accused []ID
+	if leader := c.state.leader(); leader != nil && c.state.corrupt() {
+		accused, _ = c.accused(ctx, leader) // The alarm itself is reported regardless.
+	}
 	c.api.close()
 	r := c.state.report()
 	_ = eachHost(c.state.Hosts, func(h *Host) error {
@@ -84,7 +88,7 @@ func Status(ctx context.Context, tr transport.Transport, spec Spec) (*Report, er
 	if ctx.Err() != nil {
 		return nil, context.Cause(ctx)
 	}
-	r.judge(c.state, time.Now())
+	r.judge(c.state, accused, time.Now())
 	return r, nil
 }
 

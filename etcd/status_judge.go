@@ -22,8 +22,9 @@ const (
 	alarmCorrupt = "CORRUPT"
 )
 
-// judge fills in the problems and the warnings.
-func (r *Report) judge(s *State, now time.Time) {
+// judge fills in the problems and the warnings. The accused are the members that
+// the alarm CORRUPT names.
+func (r *Report) judge(s *State, accused []ID, now time.Time) {
 	r.Problems, r.Warnings = []keelson.Note{}, []keelson.Note{}
 	problem := func(host, text, remedy string) {
 		r.Problems = append(r.Problems, keelson.Note{Host: host, Text: text, Remedy: remedy})
@@ -34,6 +35,11 @@ func (r *Report) judge(s *State, now time.Time) {
 	switch {
 	case s.corrupt():
 		problem("", "the alarm CORRUPT is raised, so the cluster takes no writes", corruptRemedy+"; or restore a snapshot")
+		for _, id := range accused {
+			if m := s.member(id); id != 0 && m != nil {
+				problem(m.Host, "the alarm CORRUPT names the member "+m.describe(), "")
+			}
+		}
 	case len(s.Members) > 0 && !r.Quorum:
 		problem("", fmt.Sprintf("there is no quorum: it takes %d of the %d voters", quorum(len(s.voters())), len(s.voters())),
 			"bring members back; if they are lost, take a snapshot from one that answers and restore it")

@@ -57,7 +57,7 @@ func TestStatusFindsProblems(t *testing.T) {
 		{"all stopped", func(w *world) { stop(w, "h1"); stop(w, "h2"); stop(w, "h3") }, false, []string{"No member answers. Alarms: unknown.", "h3: etcd is stopped"}},
 		{"nearly full", func(w *world) { must(w.t, w.sim.Fragment(1800<<20)) }, false, []string{"h2: its database takes 87% of 2.0 GiB"}},
 		{"out of space", func(w *world) { must(w.t, w.sim.RaiseAlarm("h1", "NOSPACE")) }, false, []string{"Alarms: NOSPACE", "run etcd defrag"}},
-		{"corrupt", func(w *world) { must(w.t, w.sim.RaiseAlarm("h1", "CORRUPT")) }, false, []string{"the alarm CORRUPT is raised"}},
+		{"corrupt", func(w *world) { must(w.t, w.sim.RaiseAlarm("h1", "CORRUPT")) }, false, []string{"the alarm CORRUPT is raised", "h1: the alarm CORRUPT names the member etcd1"}},
 		{"far behind", func(w *world) {
 			for range 6000 {
 				must(w.t, w.sim.Put("k", ""))
