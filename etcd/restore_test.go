@@ -228,6 +228,18 @@ func TestRestoreAndVersions(t *testing.T) {
 	})
 }
 
+func TestTheWayBackFrom35IsARestoreInPlace(t *testing.T) {
+	inBubble(t, func(t *testing.T) {
+		w, opts := newBackedUp(t, 3, v34)
+		w.spec.Version = v35
+		w.apply(w.plan())
+		w.spec.Version, w.spec.Downgrade = v34, true
+		w.refuses(w.plan, "restore a snapshot taken under 3.4 with that version")
+		w.restore(opts, "h1=etcd1 h2=etcd2 h3=etcd3")
+		w.wantSettled(3, v34)
+	})
+}
+
 func TestRestoreChecksItsToolsBeforeAnythingStops(t *testing.T) {
 	inBubble(t, func(t *testing.T) {
 		w, opts := newBackedUp(t, 3, v36)

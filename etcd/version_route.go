@@ -92,7 +92,7 @@ func (c VersionChange) hopDown(running []*semver.Version, target *semver.Version
 	if !m.CanDowngrade && running[0].Minor() == high.Minor() {
 		return Hop{}, &VersionError{
 			Reason: fmt.Sprintf("the target %s is lower than the installed %s, and etcd has no downgrade from %s to %s", target, c.highest(), m.Name, minorName(before)),
-			Remedy: fmt.Sprintf("stay on %s or later, or restore a snapshot taken under %s onto new hosts", m.Name, minorName(target)),
+			Remedy: fmt.Sprintf("stay on %s or later, or restore a snapshot taken under %s with that version", m.Name, minorName(target)),
 		}
 	}
 	hop := Hop{Kind: DowngradeHop, From: high.String(), To: target.String()}
