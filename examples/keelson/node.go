@@ -97,7 +97,7 @@ kubespray, openshift3, okd3 or openshift4.`
 	flags.Func("allow-san", "allow `HOST=SAN` in a serving request", forHost(func(host, san string) {
 		f.spec.SANs[host] = append(f.spec.SANs[host], san)
 	}))
-	flags.DurationVar(&f.spec.ExpiryWindow, "expiry-window", 0, "call this much time left near expiry\n(default a tenth of the life)")
+	lifeFlag(cmd, &f.spec.ExpiryWindow, "expiry-window", "a certificate is near expiry this `TIME` before\nits end, such as 30d (default: a tenth of its life)")
 	return f
 }
 

@@ -45,6 +45,7 @@ func TestNodeCommands(t *testing.T) {
 	o.expect(exitDone, "healthy", "diagnose")
 	o.expect(exitProblem, `the host has the kubeadm layout, not "kubespray"`, "diagnose", "--layout", "kubespray")
 	o.expect(exitProblem, "near-expiry", "diagnose", "--expiry-window", "9000h")
+	o.expect(exitProblem, "near-expiry", "diagnose", "--expiry-window", "375d")
 	o.n1.Expire()
 	o.n2.ExpireServing()
 	o.expect(exitProblem, `"problem": "client-expired"`, "diagnose", "--json")
