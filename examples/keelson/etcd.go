@@ -10,6 +10,7 @@ import (
 
 	"github.com/keelson/keelson"
 	"github.com/keelson/keelson/etcd"
+	"github.com/keelson/keelson/transport"
 )
 
 // etcdFlags fill in an etcd.Spec. A command calls register or registerInstall.
@@ -79,6 +80,17 @@ func (e *etcdFlags) spec(t *target) (etcd.Spec, error) {
 	return spec, err
 }
 
+// planner gives plan the spec that the flags ask for.
+func (e *etcdFlags) planner(plan func(context.Context, transport.Transport, etcd.Spec, []string) (*keelson.Plan, error)) planFunc {
+	return func(ctx context.Context, t *target, args []string) (*keelson.Plan, error) {
+		spec, err := e.spec(t)
+		if err != nil {
+			return nil, err
+		}
+		return plan(ctx, t.transport, spec, args)
+	}
+}
+
 // assignments reads the NAME=VALUE arguments of a repeated flag.
 func assignments(flag string, args []string) (map[string]string, error) {
 	values := map[string]string{}
@@ -109,13 +121,9 @@ that does not come back is rolled back. Members are never removed.`,
 		Example: `  keelson etcd apply -i hosts.ini --version 3.6.17
   keelson etcd apply -i hosts.ini --version 3.7.4 --multi-hop
   keelson etcd apply -i hosts.ini --set quota-backend-bytes=8589934592`,
-	}, func(ctx context.Context, t *target, _ []string) (*keelson.Plan, error) {
-		spec, err := flags.spec(t)
-		if err != nil {
-			return nil, err
-		}
-		return etcd.PlanCluster(ctx, t.transport, spec)
-	})
+	}, flags.planner(func(ctx context.Context, tr transport.Transport, spec etcd.Spec, _ []string) (*keelson.Plan, error) {
+		return etcd.PlanCluster(ctx, tr, spec)
+	}))
 	flags.registerInstall(cmd)
 	flags.registerVersion(cmd, "the running version")
 	f, s := cmd.Flags(), &flags.given
@@ -136,13 +144,9 @@ HOST is a host of the inventory. For one that has left it, give the member's
 name, ID or peer URL. If the host can be reached, etcd is stopped there and its
 data is moved aside.`,
 		Args: cobra.ExactArgs(1),
-	}, func(ctx context.Context, t *target, args []string) (*keelson.Plan, error) {
-		spec, err := flags.spec(t)
-		if err != nil {
-			return nil, err
-		}
-		return etcd.PlanRemove(ctx, t.transport, spec, args[0])
-	})
+	}, flags.planner(func(ctx context.Context, tr transport.Transport, spec etcd.Spec, args []string) (*keelson.Plan, error) {
+		return etcd.PlanRemove(ctx, tr, spec, args[0])
+	}))
 	flags.register(cmd)
 	return cmd
 }
@@ -158,13 +162,9 @@ func (a *app) etcdReplaceCommand() *cobra.Command {
 The old member is removed and what is left of its data is moved aside. A new one
 joins under the same name, with the version and the settings of the others.`,
 		Args: cobra.ExactArgs(1),
-	}, func(ctx context.Context, t *target, args []string) (*keelson.Plan, error) {
-		spec, err := flags.spec(t)
-		if err != nil {
-			return nil, err
-		}
-		return etcd.PlanReplace(ctx, t.transport, spec, args[0], opts)
-	})
+	}, flags.planner(func(ctx context.Context, tr transport.Transport, spec etcd.Spec, args []string) (*keelson.Plan, error) {
+		return etcd.PlanReplace(ctx, tr, spec, args[0], opts)
+	}))
 	flags.registerInstall(cmd)
 	cmd.Flags().BoolVar(&opts.Again, "again", false, "replace a member that was replaced within the hour")
 	return cmd

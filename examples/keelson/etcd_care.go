@@ -7,6 +7,7 @@ import (
 
 	"github.com/keelson/keelson"
 	"github.com/keelson/keelson/etcd"
+	"github.com/keelson/keelson/transport"
 )
 
 func (a *app) etcdStatusCommand() *cobra.Command {
@@ -42,14 +43,10 @@ The file gets its name only once it is verified. Without quorum, the snapshot is
 taken from the member that is furthest ahead. No host is changed, so the command
 does not ask.`,
 		Args: cobra.ExactArgs(1),
-	}, func(ctx context.Context, t *target, args []string) (*keelson.Plan, error) {
-		spec, err := flags.spec(t)
-		if err != nil {
-			return nil, err
-		}
+	}, flags.planner(func(ctx context.Context, tr transport.Transport, spec etcd.Spec, args []string) (*keelson.Plan, error) {
 		opts.File, a.flags.yes = args[0], true
-		return etcd.PlanSnapshot(ctx, t.transport, spec, opts)
-	})
+		return etcd.PlanSnapshot(ctx, tr, spec, opts)
+	}))
 	flags.register(cmd)
 	cmd.Flags().BoolVar(&opts.Overwrite, "overwrite", false, "replace FILE if it exists")
 	return cmd
@@ -70,14 +67,10 @@ named with --gone.`,
 		Example: `  keelson etcd restore backup.db -i hosts.ini
   keelson etcd restore backup.db -i hosts.ini --gone node2,node3`,
 		Args: cobra.ExactArgs(1),
-	}, func(ctx context.Context, t *target, args []string) (*keelson.Plan, error) {
-		spec, err := flags.spec(t)
-		if err != nil {
-			return nil, err
-		}
+	}, flags.planner(func(ctx context.Context, tr transport.Transport, spec etcd.Spec, args []string) (*keelson.Plan, error) {
 		opts.File = args[0]
-		return etcd.PlanRestore(ctx, t.transport, spec, opts)
-	})
+		return etcd.PlanRestore(ctx, tr, spec, opts)
+	}))
 	flags.registerInstall(cmd)
 	flags.registerVersion(cmd, "what the hosts have, else a release that fits the snapshot")
 	f := cmd.Flags()
@@ -98,13 +91,9 @@ func (a *app) etcdDefragCommand() *cobra.Command {
 Members go one at a time, and the leader last, once it has handed over. A
 NOSPACE alarm is cleared when every member has room. If old revisions are what
 fills the databases, add --compact.`,
-	}, func(ctx context.Context, t *target, _ []string) (*keelson.Plan, error) {
-		spec, err := flags.spec(t)
-		if err != nil {
-			return nil, err
-		}
-		return etcd.PlanDefrag(ctx, t.transport, spec, opts)
-	})
+	}, flags.planner(func(ctx context.Context, tr transport.Transport, spec etcd.Spec, _ []string) (*keelson.Plan, error) {
+		return etcd.PlanDefrag(ctx, tr, spec, opts)
+	}))
 	flags.register(cmd)
 	cmd.Flags().BoolVar(&opts.Compact, "compact", false, "first discard every revision but the current one")
 	return cmd

@@ -13,9 +13,12 @@ import (
 	"github.com/keelson/keelson"
 )
 
+// A planFunc plans a command's job, given its arguments.
+type planFunc func(ctx context.Context, t *target, args []string) (*keelson.Plan, error)
+
 // planned makes cmd plan, show, ask and apply. Unless cmd says otherwise, it
 // takes no arguments.
-func (a *app) planned(cmd *cobra.Command, plan func(ctx context.Context, t *target, args []string) (*keelson.Plan, error)) *cobra.Command {
+func (a *app) planned(cmd *cobra.Command, plan planFunc) *cobra.Command {
 	return a.action(cmd, func(ctx context.Context, t *target, args []string) error {
 		p, err := plan(ctx, t, args)
 		if err = cmp.Or(context.Cause(ctx), err); err != nil {
