@@ -105,6 +105,8 @@ func BenchmarkRebootstrap(b *testing.B) {
 			s.kube.Kubectl(b, "patch", "node", n.Name, "--subresource=status", "-p",
 				`{"status":{"conditions":[{"type":"Ready","status":"Unknown","reason":"NodeStatusUnknown"}]}}`)
 		}
+		// Each turn starts with no CSRs, or the later ones would have longer lists.
+		s.kube.Kubectl(b, "delete", "--raw", "/apis/certificates.k8s.io/v1/certificatesigningrequests")
 		cmd := s.lab.Keelson(b, "node", "rebootstrap", "--yes", "--limit", strings.Join(names, ","))
 		start := time.Now()
 		out, err := cmd.CombinedOutput()
@@ -117,9 +119,9 @@ func BenchmarkRebootstrap(b *testing.B) {
 		}
 		return took
 	}
-	// A kubelet's own polls put one node's time near either one second or two, so
-	// a single turn says little.
-	const turns = 5
+	// A kubelet that asks for its serving certificate before it has the other waits
+	// over a second to ask again. That is a race, so a single turn says little.
+	const turns = 10
 	var one, ten time.Duration
 	for range turns * b.N {
 		single, all := repair(s.nodes[:1]), repair(s.nodes)

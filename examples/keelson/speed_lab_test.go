@@ -80,6 +80,13 @@ func BenchmarkLabFirstSync(b *testing.B) {
 		b.ReportMetric(0, "ns/op")
 		b.ReportMetric(peak, "MiB-library")
 	})
+	// This adds a host, so it comes last.
+	b.Run("work", func(b *testing.B) {
+		empty(b)
+		for b.Loop() {
+			reportWork(b, l)
+		}
+	})
 }
 
 func median(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }
