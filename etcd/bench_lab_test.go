@@ -50,23 +50,29 @@ func BenchmarkWriteGap(b *testing.B) {
 
 // BenchmarkInstall times the command as it installs etcd from local archives, and
 // reports its peak memory. The baseline sends the same programs to the same hosts
-// with OpenSSH's client, all at once, and syncs them.
+// with OpenSSH's client, all at once, and syncs them. It reports medians, as etcd's
+// own start varies by seconds.
 func BenchmarkInstall(b *testing.B) {
 	for _, members := range []int{3, 5} {
 		b.Run(fmt.Sprint("members=", members), func(b *testing.B) {
-			var install, copying time.Duration
+			const turns = 5
+			var installs, copies []float64
 			var peak, own float64
-			for b.Loop() {
+			for range turns * b.N {
 				c := bootCluster(b, members, lab.Options{})
-				copying += c.copyPrograms()
+				copies = append(copies, c.copyPrograms().Seconds())
 				cost := lab.Measure(b, c.lab.Keelson(b, "etcd", "apply", "--yes", "--version", lab.Etcd36, "--artifacts", c.spec.Artifacts.Dir))
-				install, peak, own = install+cost.Elapsed, max(peak, cost.PeakMiB), max(own, cost.OwnMiB)
+				installs, peak, own = append(installs, cost.Elapsed.Seconds()), max(peak, cost.PeakMiB), max(own, cost.OwnMiB)
 				c.spec.Settings = nil
 				c.wantSettled(members, lab.Etcd36)
+				// The lab lasts until the benchmark ends, and must not slow the next turn.
+				eachAtOnce(b, c.hosts, func(h *lab.Host) error { return h.Command("systemctl", "stop", "etcd").Run() })
 			}
-			b.ReportMetric(install.Seconds()/float64(b.N), "s-install")
-			b.ReportMetric(copying.Seconds()/float64(b.N), "s-copy")
-			b.ReportMetric((install-copying).Seconds()/float64(b.N), "s-beyond-copy")
+			b.Logf("installs took %.1f s", installs)
+			b.ReportMetric(0, "ns/op")
+			b.ReportMetric(lab.Median(installs), "s-install")
+			b.ReportMetric(lab.Median(copies), "s-copy")
+			b.ReportMetric(lab.Median(installs)-lab.Median(copies), "s-beyond-copy")
 			b.ReportMetric(peak, "MiB-command")
 			b.ReportMetric(own, "MiB-command-heap")
 		})

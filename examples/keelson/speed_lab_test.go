@@ -16,7 +16,6 @@ import (
 	"encoding/pem"
 	"errors"
 	"os"
-	"slices"
 	"testing"
 	"time"
 
@@ -63,9 +62,9 @@ func BenchmarkLabFirstSync(b *testing.B) {
 			}
 			second := lab.Measure(b, l.Keelson(b, "certs", "sync", "--yes"))
 			b.ReportMetric(0, "ns/op")
-			b.ReportMetric(median(floors), "floor-s")
-			b.ReportMetric(median(syncs), "sync-s")
-			b.ReportMetric(median(syncs)/median(floors), "sync/floor")
+			b.ReportMetric(lab.Median(floors), "floor-s")
+			b.ReportMetric(lab.Median(syncs), "sync-s")
+			b.ReportMetric(lab.Median(syncs)/lab.Median(floors), "sync/floor")
 			b.ReportMetric(second.Elapsed.Seconds(), "second-sync-s")
 			b.ReportMetric(peak, "MiB-command")
 			b.ReportMetric(own, "MiB-command-heap")
@@ -88,8 +87,6 @@ func BenchmarkLabFirstSync(b *testing.B) {
 		}
 	})
 }
-
-func median(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }
 
 // floor is the least that a fan-out can do. For all hosts at once it makes one
 // key and one signature, opens one connection, and runs one command that unpacks

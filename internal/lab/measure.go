@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -58,6 +59,9 @@ func Measure(t testing.TB, cmd *exec.Cmd) Cost {
 		}
 	}
 }
+
+// Median returns the middle one of some values.
+func Median(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }
 
 // mebibytes returns a field of a process's status, or 0 once it has ended.
 func mebibytes(status []byte, field string) float64 {
