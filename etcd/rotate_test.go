@@ -197,6 +197,13 @@ func TestRotateWaitsForClientsThatAreRunning(t *testing.T) {
 	})
 }
 
+// copyPairForPlugin gives Calico on cp its own copy of the host's pair and CA.
+func (r *rotating) copyPairForPlugin() {
+	for copied, own := range map[string]string{"ca_cert.crt": "ca.pem", "cert.crt": "node-cp.pem", "key.pem": "node-cp-key.pem"} {
+		r.host("cp").WriteFile("/etc/calico/certs/"+copied, r.held("cp", own), 0o600)
+	}
+}
+
 func TestRotateCoversANetworkPluginThatHasAPair(t *testing.T) {
 	inBubble(t, func(t *testing.T) {
 		r := newRotating(t, 1)
@@ -208,9 +215,7 @@ func TestRotateCoversANetworkPluginThatHasAPair(t *testing.T) {
 		if plan := r.planRotation().String(); strings.Contains(plan, "will stop") {
 			t.Errorf("a plugin with no pair holds the rotation up:\n%s", plan)
 		}
-		for copied, own := range map[string]string{"ca_cert.crt": "ca.pem", "cert.crt": "node-cp.pem", "key.pem": "node-cp-key.pem"} {
-			r.host("cp").WriteFile("/etc/calico/certs/"+copied, r.held("cp", own), 0o600)
-		}
+		r.copyPairForPlugin()
 		r.fails(r.planRotation(), "calico-node has not restarted")
 		r.opts.RestartClients = restart
 		r.apply(r.planRotation())
@@ -237,9 +242,7 @@ func TestACutRotationLeavesNoPluginOnTheOldCA(t *testing.T) {
 		for files := 1; files < 6; files++ {
 			r := newRotating(t, 1)
 			r.opts.AllAtOnce = true
-			for copied, own := range map[string]string{"ca_cert.crt": "ca.pem", "cert.crt": "node-cp.pem", "key.pem": "node-cp-key.pem"} {
-				r.host("cp").WriteFile("/etc/calico/certs/"+copied, r.held("cp", own), 0o600)
-			}
+			r.copyPairForPlugin()
 			tr := &cutWrite{Transport: r.hosts, host: "cp", files: files}
 			r.fails(r.planned(etcd.PlanRotateCA(t.Context(), tr, r.spec, r.opts)), transporttest.ErrInjected.Error())
 			r.apply(r.planRotation())
