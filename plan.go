@@ -49,25 +49,6 @@ type Step struct {
 	Pause bool `json:"pause,omitempty"`
 }
 
-// A Note is something that an operator should know.
-type Note struct {
-	// Host is empty when the note is about no one host.
-	Host string `json:"host,omitempty"`
-	// Text says what is the case.
-	Text string `json:"text"`
-	// Remedy says what to do about it, if anything.
-	Remedy string `json:"remedy,omitempty"`
-}
-
-// String returns the note as "host: text; remedy".
-func (n Note) String() string {
-	s := onHost(n.Host, n.Text)
-	if n.Remedy != "" {
-		s += "; " + n.Remedy
-	}
-	return s
-}
-
 // ApplyOptions say where [Plan.Apply] reports. The zero value is silent.
 type ApplyOptions struct {
 	// OnEvent receives progress. Calls never overlap and none follows the
@@ -124,7 +105,11 @@ func (p *Plan) Apply(ctx context.Context, opts ApplyOptions) (*Result, error) {
 		result = nothing
 	}
 	result.Job = p.Job
-	return result, errors.Join(err, result.skip(p.skipped))
+	err = errors.Join(err, result.skip(p.skipped))
+	for i, h := range result.Hosts {
+		result.Hosts[i].Status = h.status()
+	}
+	return result, err
 }
 
 // String returns the plan as text for a person, ending in a newline.
@@ -166,19 +151,6 @@ func (p *Plan) MarshalJSON() ([]byte, error) {
 	f.Steps, f.Warnings = orEmpty(f.Steps), orEmpty(f.Warnings)
 	f.Skipped, f.Blockers = orEmpty(f.Skipped), orEmpty(f.Blockers)
 	return json.Marshal(f)
-}
-
-func writeNotes(b *strings.Builder, title string, notes []Note) {
-	if len(notes) == 0 {
-		return
-	}
-	fmt.Fprintf(b, "%s:\n", title)
-	for _, n := range notes {
-		fmt.Fprintf(b, "  - %s\n", strings.ReplaceAll(onHost(n.Host, n.Text), "\n", "\n      "))
-		if n.Remedy != "" {
-			fmt.Fprintf(b, "    remedy: %s\n", n.Remedy)
-		}
-	}
 }
 
 // onHost puts the host's name before a text that does not start with it.

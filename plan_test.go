@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"reflect"
 	"testing"
 
 	"github.com/keelson/keelson"
@@ -69,8 +70,39 @@ func TestJSON(t *testing.T) {
 	resultText, _ := json.Marshal(result)
 	const want = `{"job":"job","steps":[{"host":"a","action":"do","reason":"why","details":["more"],"pause":true}],` +
 		`"warnings":[],"skipped":[{"host":"b","text":"b: down","remedy":"start it"}],"blockers":[]}` +
-		`{"job":"job","hosts":[{"host":"a","changed":true},{"host":"b","changed":false,"error":"b: down; start it"}],"notes":[]}`
+		`{"job":"job","hosts":[{"host":"a","changed":true,"status":"changed"},` +
+		`{"host":"b","changed":false,"error":"b: down; start it","status":"skipped"}],"notes":[]}`
 	if got := string(planText) + string(resultText); got != want {
 		t.Errorf("got  %s\nwant %s", got, want)
+	}
+}
+
+func TestResultSurvivesJSON(t *testing.T) {
+	sent := &keelson.Result{Job: "job", Hosts: []keelson.HostResult{
+		{Host: "a", Changed: true, Status: keelson.HostChanged},
+		{Host: "b", Changed: true, Err: errors.New("disk full"), Status: keelson.HostFailed},
+		{Host: "c", Err: errors.New("down"), Status: keelson.HostSkipped},
+		{Host: "d", Status: keelson.HostNotTried},
+	}, Notes: []keelson.Note{{Text: "text", Code: "code", Option: "Option"}}}
+	data, err := json.Marshal(sent)
+	if err != nil {
+		t.Fatal(err)
+	}
+	got := new(keelson.Result)
+	if err := json.Unmarshal(data, got); err != nil {
+		t.Fatal(err)
+	}
+	if !reflect.DeepEqual(got, sent) {
+		t.Errorf("got %+v, want %+v", got, sent)
+	}
+}
+
+func TestResultWithoutStatusesKeepsItsFailures(t *testing.T) {
+	var result keelson.Result
+	if err := json.Unmarshal([]byte(`{"hosts":[{"host":"a","changed":false,"error":"down"}]}`), &result); err != nil {
+		t.Fatal(err)
+	}
+	if h := result.Hosts[0]; h.Err == nil || h.Status != keelson.HostFailed {
+		t.Errorf("got %+v", h)
 	}
 }

@@ -25,21 +25,67 @@ type HostResult struct {
 	Host string
 	// Changed reports that a step finished on the host.
 	Changed bool
-	// Err is why the host failed or was skipped, or nil.
+	// Err is why the host failed or was skipped, or nil. Decoded from JSON, it
+	// has the same text but wraps nothing.
 	Err error
+	// Status sums up what happened to the host.
+	Status HostStatus
 }
 
-// MarshalJSON writes {"host", "changed"}, and "error" for a host that failed.
+// A HostStatus says how a run ended for one host.
+type HostStatus string
+
+// The statuses of a host.
+const (
+	HostChanged   HostStatus = "changed"   // a step finished on it, and none failed
+	HostUnchanged HostStatus = "unchanged" // it needed no change
+	HostFailed    HostStatus = "failed"    // a step failed on it
+	HostSkipped   HostStatus = "skipped"   // the plan left it out; see [Plan.Skipped]
+	HostNotTried  HostStatus = "not-tried" // it needed a change, and the run ended first
+)
+
+// status returns Status, or where that is unset, what the other fields imply.
+func (h HostResult) status() HostStatus {
+	switch {
+	case h.Status != "":
+		return h.Status
+	case h.Err != nil:
+		return HostFailed
+	case h.Changed:
+		return HostChanged
+	}
+	return HostUnchanged
+}
+
+type hostResultJSON struct {
+	Host    string     `json:"host"`
+	Changed bool       `json:"changed"`
+	Error   string     `json:"error,omitempty"`
+	Status  HostStatus `json:"status"`
+}
+
+// MarshalJSON writes {"host", "changed", "status"}, and "error" for a host that
+// failed or was skipped.
 func (h HostResult) MarshalJSON() ([]byte, error) {
-	out := struct {
-		Host    string `json:"host"`
-		Changed bool   `json:"changed"`
-		Error   string `json:"error,omitempty"`
-	}{Host: h.Host, Changed: h.Changed}
+	out := hostResultJSON{Host: h.Host, Changed: h.Changed, Status: h.status()}
 	if h.Err != nil {
 		out.Error = h.Err.Error()
 	}
 	return json.Marshal(out)
+}
+
+// UnmarshalJSON reads what [HostResult.MarshalJSON] writes.
+func (h *HostResult) UnmarshalJSON(data []byte) error {
+	var in hostResultJSON
+	if err := json.Unmarshal(data, &in); err != nil {
+		return err
+	}
+	*h = HostResult{Host: in.Host, Changed: in.Changed, Status: in.Status}
+	if in.Error != "" {
+		h.Err = errors.New(in.Error)
+	}
+	h.Status = h.status()
+	return nil
 }
 
 // MarshalJSON writes the result, with [] for no hosts or no notes.
@@ -52,21 +98,21 @@ func (r *Result) MarshalJSON() ([]byte, error) {
 
 // String returns a summary for a person, as whole lines.
 func (r *Result) String() string {
-	var changed, unchanged int
+	count := map[HostStatus]int{}
 	var failed []Note
 	for _, h := range r.Hosts {
-		switch {
-		case h.Err != nil:
+		count[h.status()]++
+		if h.Err != nil {
 			failed = append(failed, Note{Host: h.Host, Text: h.Err.Error()})
-		case h.Changed:
-			changed++
-		default:
-			unchanged++
 		}
 	}
 	var b strings.Builder
 	if len(r.Hosts) > 0 {
-		fmt.Fprintf(&b, "%s: %d changed, %d unchanged, %d failed\n", r.Job, changed, unchanged, len(failed))
+		fmt.Fprintf(&b, "%s: %d changed, %d unchanged, %d failed", r.Job, count[HostChanged], count[HostUnchanged], len(failed))
+		if n := count[HostNotTried]; n > 0 {
+			fmt.Fprintf(&b, ", %d not tried", n)
+		}
+		b.WriteString("\n")
 	}
 	if len(r.Endpoints) > 0 {
 		fmt.Fprintf(&b, "Endpoints: %s\n", strings.Join(r.Endpoints, ","))
@@ -76,7 +122,7 @@ func (r *Result) String() string {
 	return b.String()
 }
 
-// skip marks as failed the hosts that a plan left out and that have not failed
+// skip marks as skipped the hosts that a plan left out and that have not failed
 // already, and returns their errors.
 func (r *Result) skip(skipped []Note) error {
 	index := make(map[string]int, len(r.Hosts))
@@ -92,6 +138,7 @@ func (r *Result) skip(skipped []Note) error {
 		}
 		if r.Hosts[i].Err == nil {
 			r.Hosts[i].Err = errors.New(n.String())
+			r.Hosts[i].Status = HostSkipped
 			errs = append(errs, r.Hosts[i].Err)
 		}
 	}

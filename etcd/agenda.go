@@ -16,7 +16,7 @@ import (
 
 // An agenda is a plan being drawn up: its description, and the work behind it.
 type agenda struct {
-	keelson.Plan
+	*job.Builder
 	work []work
 	// shipments lists the releases that hosts need before any work starts.
 	shipments []shipment
@@ -30,7 +30,7 @@ type agenda struct {
 // work is a part of Apply. It runs under the lock.
 type work func(context.Context, *job.Run) error
 
-func newAgenda(name string) *agenda { return &agenda{Plan: keelson.Plan{Job: name}} }
+func newAgenda(name string) *agenda { return &agenda{Builder: job.NewBuilder(name)} }
 
 // add appends work, and the steps that describe it.
 func (a *agenda) add(do work, steps ...keelson.Step) {
@@ -94,7 +94,7 @@ func (c *cluster) plan(ctx context.Context, a *agenda) (*keelson.Plan, error) {
 		a.Steps = nil
 		stock.close()
 	}
-	return job.Plan(a.Plan, hostNames(c.state.Hosts), func(ctx context.Context, run *job.Run) (err error) {
+	return a.Build(hostNames(c.state.Hosts), func(ctx context.Context, run *job.Run) (err error) {
 		defer func() { run.SetEndpoints(c.state.Endpoints()) }()
 		if len(a.Steps) == 0 {
 			return nil

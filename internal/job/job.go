@@ -30,11 +30,8 @@ type Run struct {
 // Plan returns a plan whose Apply calls do. Its result lists the given hosts in
 // order, then any other that a step names.
 func Plan(description keelson.Plan, hosts []string, do func(context.Context, *Run) error) *keelson.Plan {
-	return keelson.NewPlan(description, func(ctx context.Context, opts keelson.ApplyOptions) (*keelson.Result, error) {
-		r := New(opts, hosts...)
-		err := do(ctx, r)
-		return &r.result, err
-	})
+	b := Builder{Plan: description}
+	return b.Build(hosts, do)
 }
 
 // New returns a Run that reports to opts.
@@ -116,16 +113,22 @@ func (r *Run) record(host string, changed bool, err error) {
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	i, ok := r.index[host]
-	if !ok {
-		i, r.index[host] = len(r.result.Hosts), len(r.result.Hosts)
-		r.result.Hosts = append(r.result.Hosts, keelson.HostResult{Host: host})
-	}
-	h := &r.result.Hosts[i]
+	h := r.host(host)
 	h.Changed = h.Changed || changed
 	if err != nil {
 		h.Err = errors.Join(h.Err, err)
 	}
+}
+
+// host returns a host's entry in the result, adding it if need be.
+func (r *Run) host(name string) *keelson.HostResult {
+	i, ok := r.index[name]
+	if !ok {
+		i = len(r.result.Hosts)
+		r.index[name] = i
+		r.result.Hosts = append(r.result.Hosts, keelson.HostResult{Host: name})
+	}
+	return &r.result.Hosts[i]
 }
 
 func (r *Run) emit(e keelson.Event) {

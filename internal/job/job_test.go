@@ -31,7 +31,7 @@ func TestFanOutCarriesOnAndReportsSerially(t *testing.T) {
 	core, logs := observer.New(zap.InfoLevel)
 	result, err := plan.Apply(t.Context(), keelson.ApplyOptions{OnEvent: func(keelson.Event) { events++ }, Logger: zap.New(core)})
 	got := fmt.Sprint(err, result.Hosts, events, logs.Len())
-	if want := "a: write: disk full [{a false a: write: disk full} {b true <nil>} {c true <nil>} {idle false <nil>}] 6 3"; got != want {
+	if want := "a: write: disk full [{a false a: write: disk full failed} {b true <nil> changed} {c true <nil> changed} {idle false <nil> unchanged}] 6 3"; got != want {
 		t.Errorf("got  %s\nwant %s", got, want)
 	}
 }

@@ -1,0 +1,19 @@
+package code
+
+import (
+	"errors"
+
+	"github.com/keelson/keelson"
+	"github.com/keelson/keelson/transport"
+)
+
+// option returns the field that overrides a note or supplies what it misses.
+func option(keelson.Code) string { return "" }
+
+// OfHostError returns the code for an error from inspecting a host.
+func OfHostError(err error) keelson.Code {
+	if errors.Is(err, transport.ErrUnreachable) {
+		return HostUnreachable
+	}
+	return HostUnreadable
+}

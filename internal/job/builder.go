@@ -1,0 +1,101 @@
+package job
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/keelson/keelson"
+	"github.com/keelson/keelson/internal/code"
+)
+
+// A Builder collects the steps and notes of a plan. It drops a note that it has already.
+type Builder struct {
+	keelson.Plan
+	// causes holds the error for which a host was skipped, by host.
+	causes map[string]error
+}
+
+// NewBuilder returns an empty plan for a job.
+func NewBuilder(job string) *Builder { return &Builder{Plan: keelson.Plan{Job: job}} }
+
+// Block adds a reason to refuse the whole plan.
+func (b *Builder) Block(c keelson.Code, host, text, remedy string) {
+	b.Blockers = withNote(b.Blockers, code.Note(c, host, text, remedy))
+}
+
+// Warn adds a note that stops nothing.
+func (b *Builder) Warn(c keelson.Code, host, text, remedy string) {
+	b.Warnings = withNote(b.Warnings, code.Note(c, host, text, remedy))
+}
+
+// Skip leaves a host out of the run. Its result will wrap cause, whose text is the note's.
+func (b *Builder) Skip(c keelson.Code, host string, cause error, remedy string) {
+	b.Skipped = append(b.Skipped, code.Note(c, host, cause.Error(), remedy))
+	if b.causes == nil {
+		b.causes = map[string]error{}
+	}
+	b.causes[host] = errors.Join(b.causes[host], cause)
+}
+
+// Blocked reports whether the plan will be refused.
+func (b *Builder) Blocked() bool { return len(b.Blockers) > 0 }
+
+func withNote(notes []keelson.Note, n keelson.Note) []keelson.Note {
+	if slices.Contains(notes, n) {
+		return notes
+	}
+	return append(notes, n)
+}
+
+// Build returns a plan whose Apply calls do. Its result lists the given hosts in
+// order, then any other that a step names.
+func (b *Builder) Build(hosts []string, do func(context.Context, *Run) error) *keelson.Plan {
+	steps := slices.Clone(b.Steps)
+	skipped := slices.Clone(b.Skipped)
+	return keelson.NewPlan(b.Plan, func(ctx context.Context, opts keelson.ApplyOptions) (*keelson.Result, error) {
+		r := New(opts, hosts...)
+		err := do(ctx, r)
+		if err != nil {
+			r.markNotTried(steps)
+		}
+		errs := []error{err}
+		for _, n := range skipped {
+			errs = append(errs, r.skip(skipError{n, b.causes[n.Host]}))
+		}
+		return &r.result, errors.Join(errs...)
+	})
+}
+
+// markNotTried marks the hosts that have a step, and neither changed nor failed.
+func (r *Run) markNotTried(steps []keelson.Step) {
+	for _, s := range steps {
+		if s.Host == "" {
+			continue
+		}
+		h := r.host(s.Host)
+		if !h.Changed && h.Err == nil {
+			h.Status = keelson.HostNotTried
+		}
+	}
+}
+
+// skip records a skipped host and returns err, unless the host has failed already.
+func (r *Run) skip(err skipError) error {
+	h := r.host(err.note.Host)
+	if h.Err != nil {
+		return nil
+	}
+	h.Err = err
+	h.Status = keelson.HostSkipped
+	return err
+}
+
+// A skipError reads as its note, and wraps the cause, if any.
+type skipError struct {
+	note  keelson.Note
+	cause error
+}
+
+func (e skipError) Error() string { return e.note.String() }
+func (e skipError) Unwrap() error { return e.cause }
