@@ -1,0 +1,83 @@
+// Package staticpod reads the manifest of a static pod.
+package staticpod
+
+import (
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// A Container is what a manifest says of one container.
+type Container struct {
+	// Args holds its command, then its arguments.
+	Args []string
+	// Env holds the variables that have a literal value, as NAME=value.
+	Env []string
+	// mounts maps a path in the container to the host's path that is mounted there.
+	mounts map[string]string
+}
+
+type manifest struct {
+	Spec struct {
+		Containers []container
+		Volumes    []struct {
+			Name     string
+			HostPath struct{ Path string } `yaml:"hostPath"`
+		}
+	}
+}
+
+type container struct {
+	Name          string
+	Command, Args []string
+	Env           []struct{ Name, Value string }
+	Mounts        []struct {
+		Name      string
+		MountPath string `yaml:"mountPath"`
+		SubPath   string `yaml:"subPath"`
+	} `yaml:"volumeMounts"`
+}
+
+// Parse returns the container with the given name, or else the first. It is the
+// zero value for a manifest with none.
+func Parse(data []byte, name string) (Container, error) {
+	var m manifest
+	if err := yaml.Unmarshal(data, &m); err != nil {
+		return Container{}, fmt.Errorf("not a pod's manifest: %w", err)
+	}
+	all := m.Spec.Containers
+	if len(all) == 0 {
+		return Container{}, nil
+	}
+	named := slices.IndexFunc(all, func(c container) bool { return c.Name == name })
+	c := all[max(named, 0)]
+	out := Container{Args: slices.Concat(c.Command, c.Args), mounts: map[string]string{}}
+	for _, e := range c.Env {
+		if e.Value != "" {
+			out.Env = append(out.Env, e.Name+"="+e.Value)
+		}
+	}
+	for _, mount := range c.Mounts {
+		for _, v := range m.Spec.Volumes {
+			if v.Name == mount.Name && v.HostPath.Path != "" {
+				out.mounts[path.Clean(mount.MountPath)] = path.Join(v.HostPath.Path, mount.SubPath)
+			}
+		}
+	}
+	return out, nil
+}
+
+// HostPath returns where the host has a path that the container sees. A path
+// outside every mount is returned as it is.
+func (c Container) HostPath(name string) string {
+	clean := path.Clean(name)
+	for dir := clean; dir != path.Dir(dir); dir = path.Dir(dir) {
+		if source, ok := c.mounts[dir]; ok {
+			return path.Join(source, strings.TrimPrefix(clean, dir))
+		}
+	}
+	return name
+}
