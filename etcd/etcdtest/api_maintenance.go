@@ -35,6 +35,9 @@ func (a *api) Status(context.Context, *pb.StatusRequest) (*pb.StatusResponse, er
 	for _, alarm := range c.alarms {
 		reply.Errors = append(reply.Errors, alarm.proto().String())
 	}
+	if a.version.Minor() < 4 {
+		reply.RaftAppliedIndex, reply.DbSizeInUse, reply.Errors = 0, 0, nil
+	}
 	if a.version.Minor() >= 6 {
 		reply.StorageVersion, reply.DbSizeQuota = minorText(c.version), a.config.quota
 		reply.DowngradeInfo = &pb.DowngradeInfo{Enabled: c.downgrading}
@@ -45,7 +48,10 @@ func (a *api) Status(context.Context, *pb.StatusRequest) (*pb.StatusResponse, er
 	return reply, nil
 }
 
-func (a *api) MoveLeader(_ context.Context, r *pb.MoveLeaderRequest) (*pb.MoveLeaderResponse, error) {
+func (a *api) MoveLeader(ctx context.Context, r *pb.MoveLeaderRequest) (*pb.MoveLeaderResponse, error) {
+	if a.version.Minor() < 3 {
+		return a.UnimplementedMaintenanceServer.MoveLeader(ctx, r)
+	}
 	c := a.cluster
 	switch to := c.member(r.TargetID); {
 	case c.leader != a.member:

@@ -49,6 +49,8 @@ type member struct {
 	revision int64
 	// free is the space in its database that defragmentation would release.
 	free int64
+	// damage is zero if its database is sound. Members that share it hold the same keys.
+	damage uint64
 }
 
 // hashID derives an ID as etcd does: the same words give the same ID.
@@ -131,6 +133,9 @@ func (c *cluster) replicate() {
 			continue
 		}
 		if s := m.server; !s.serving.Load() {
+			if m.learner && !m.joined {
+				m.damage = c.leader.damage
+			}
 			m.name, m.clientURLs, m.joined = s.config.name, s.config.clientURLs, true
 			c.index++
 			s.serving.Store(true)
