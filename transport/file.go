@@ -30,6 +30,9 @@ type File struct {
 	// Replaces, if set, is the [Info.SHA256] that Path must still have, or
 	// [Nothing] if it must not exist. Otherwise Write fails with [ErrStale].
 	Replaces string
+	// NoSync says that the change need not survive a loss of power. A Write in
+	// which every file has it does not wait for the disk. A Transport may ignore it.
+	NoSync bool
 }
 
 // Nothing is the value of [File.Replaces] for a path that must not exist.

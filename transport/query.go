@@ -114,14 +114,23 @@ type Unit struct {
 	Active string
 	// Sub is the finer state, such as "running", "start" or "auto-restart".
 	Sub string
+	// Result is how its latest run went: "success", "exit-code", "timeout" and so on.
+	Result string
+	// HasJob reports that a request to start or stop it is queued or under way.
+	HasJob bool
 	// Type is "simple", "notify" and so on.
 	Type string
 	// Enabled reports that the unit starts at boot.
 	Enabled bool
 	// NeedsReload reports that its files changed since systemd read them.
 	NeedsReload bool
-	// Restarts counts automatic restarts since the last start by hand.
+	// Restarts counts automatic restarts since the last start by hand. It is
+	// always zero before systemd 235.
 	Restarts int
+	// LastPID is the ID of the latest main process, even if that has ended.
+	LastPID int
+	// StartTimeout is how long systemd lets it take to start, or zero for no limit.
+	StartTimeout time.Duration
 	// File is the path of the unit file, and DropIns those that amend it.
 	File    string
 	DropIns []string

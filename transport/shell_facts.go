@@ -181,6 +181,14 @@ func parseUnit(properties string) Unit {
 			u.Active = value
 		case "SubState":
 			u.Sub = value
+		case "Result":
+			u.Result = value
+		case "Job":
+			u.HasJob = value != "" && value != "0"
+		case "ExecMainPID":
+			u.LastPID, _ = strconv.Atoi(value)
+		case "TimeoutStartUSec":
+			u.StartTimeout = parseTimeSpan(value)
 		case "Type":
 			u.Type = value
 		case "UnitFileState":
@@ -206,6 +214,13 @@ func parseUnit(properties string) Unit {
 		}
 	}
 	return u
+}
+
+// parseTimeSpan reads a span such as "1min 30s". It returns zero for "infinity",
+// and for a day or more, which is as good as no limit.
+func parseTimeSpan(text string) time.Duration {
+	span, _ := time.ParseDuration(strings.NewReplacer("min", "m", " ", "").Replace(text))
+	return span
 }
 
 // A procStat is what we need of /proc/PID/stat.

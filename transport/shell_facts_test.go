@@ -3,6 +3,7 @@ package transport
 import (
 	"net/netip"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 )
@@ -22,6 +23,10 @@ eth1	0002A8C0	00000000	0001	0	0	0	00FFFFFF	0	0	0
 func TestParseUnit(t *testing.T) {
 	got := parseUnit(`Type=notify
 NRestarts=3
+Result=timeout
+Job=41
+ExecMainPID=77
+TimeoutStartUSec=1min 30s
 ExecStart={ path=/opt/etcd ; argv[]=/opt/etcd --name $N ; ignore_errors=no ; start_time=[n/a] ; pid=0 }
 EnvironmentFiles=/etc/a.env (ignore_errors=yes)
 EnvironmentFile=/etc/b.env (ignore_errors=no)
@@ -35,6 +40,7 @@ UnitFileState=enabled
 NeedDaemonReload=yes`)
 	want := Unit{
 		Load: "loaded", Active: "activating", Sub: "auto-restart", Type: "notify", Enabled: true, NeedsReload: true, Restarts: 3,
+		Result: "timeout", HasJob: true, LastPID: 77, StartTimeout: 90 * time.Second,
 		File: "/etc/systemd/system/etcd.service", DropIns: []string{"/a.conf", "/b.conf"},
 		ExecStart: []string{"/opt/etcd", "--name", "$N"}, EnvironmentFiles: []string{"/etc/a.env", "/etc/b.env"},
 	}

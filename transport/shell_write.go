@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"path"
+	"slices"
 	"strings"
 
 	"github.com/keelson/keelson/internal/shell"
@@ -44,6 +45,7 @@ func (s Shell) Write(ctx context.Context, host string, fs ...File) error {
 // writeScript returns the script and the files whose content must follow it.
 func writeScript(files []File) (*shell.Script, []File, error) {
 	w := shell.NewWrite()
+	w.NoSync = !slices.ContainsFunc(files, func(f File) bool { return !f.NoSync })
 	var large []File
 	staged := map[string]bool{}
 	for _, f := range files {

@@ -5,6 +5,7 @@
 // the other, and withdraws. The holder rewrites its file every few seconds, and
 // a file that the host's clock shows to be older than [Lifetime] counts for
 // nothing. So a lease needs no quorum, no open command and no agreement of clocks.
+// Its files are never synced: a busy disk must not make it lapse.
 package lease
 
 import (
@@ -173,7 +174,7 @@ func (l *lease) each(do func(host string) error) error {
 
 func (l *lease) write(ctx context.Context, host string) error {
 	began := time.Now()
-	err := l.tr.Write(ctx, host, transport.File{Path: l.file, Mode: 0o644, Content: l.content})
+	err := l.tr.Write(ctx, host, transport.File{Path: l.file, Mode: 0o644, Content: l.content, NoSync: true})
 	if err == nil {
 		l.renewed.Store(began.UnixNano())
 	}
@@ -208,17 +209,21 @@ func (l *lease) release(ctx context.Context) {
 	defer cancel()
 	_ = job.Each(len(l.Hosts), 0, func(i int) error {
 		host := l.Hosts[i]
-		files := []transport.File{{Path: l.file, Kind: transport.Absent}}
+		files := []transport.File{removal(l.file)}
 		for p := range l.lapsed {
 			if p.host == host {
-				files = append(files, transport.File{Path: p.file, Kind: transport.Absent})
+				files = append(files, removal(p.file))
 			}
 		}
-		if l.tr.Write(ctx, host, append(files, transport.File{Path: l.Dir, Kind: transport.Absent})...) == nil {
+		if l.tr.Write(ctx, host, append(files, removal(l.Dir))...) == nil {
 			return nil
 		}
 		return l.tr.Write(ctx, host, files...)
 	})
+}
+
+func removal(name string) transport.File {
+	return transport.File{Path: name, Kind: transport.Absent, NoSync: true}
 }
 
 func sleep(ctx context.Context, d time.Duration) error {

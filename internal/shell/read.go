@@ -115,14 +115,22 @@ if [ -e "/proc/$1/root" ] && [ ! "/proc/$1/root" -ef / ]; then r container; fi
 } 2>/dev/null
 `
 
+// unit NAME. On RHEL 7, systemctl prints the properties that it knows and exits 1
+// for the others, so only its output tells whether it worked.
 const unitFunc = `unit() {
 [ -d /run/systemd/system ] || return 0
-o=$(systemctl show -p LoadState,ActiveState,SubState,Type,UnitFileState,NeedDaemonReload,NRestarts,FragmentPath,DropInPaths,ExecStart,EnvironmentFile,EnvironmentFiles,User,MainPID -- "$1") || { r failed; return; }
+o="
+$(systemctl show -p ` + unitProperties + ` -- "$1")"
+case $o in *LoadState=*) ;; *) r failed; return;; esac
 r unit; printf %s "$o"
-o=${o##*MainPID=}; o=${o%%[!0-9]*}
+o=${o##*"
+MainPID="}; o=${o%%[!0-9]*}
 [ "${o:-0}" = 0 ] || proc "$o"
 }
 `
+
+const unitProperties = "LoadState,ActiveState,SubState,Result,Job,Type,UnitFileState,NeedDaemonReload,NRestarts,TimeoutStartUSec," +
+	"FragmentPath,DropInPaths,ExecStart,EnvironmentFile,EnvironmentFiles,User,MainPID,ExecMainPID"
 
 // Unit asks systemd about a unit: record unit, then those of its main process.
 func (r *Read) Unit(name string) {

@@ -15,6 +15,9 @@ import (
 // A failed expectation gives a record "stale" with the path. Any other failure
 // explains itself on standard error.
 type Write struct {
+	// NoSync leaves it to the kernel when the changes reach the disk.
+	NoSync bool
+
 	script *Script
 
 	// stages maps a destination folder to the variable of its staging folder.
@@ -152,6 +155,11 @@ func (w *Write) Script() *Script {
 	w.then("")
 	s := w.script
 	s.body.WriteString(writeFuncs)
+	if w.NoSync {
+		s.body.WriteString(noSyncFunc)
+	} else {
+		s.body.WriteString(syncFunc)
+	}
 	s.lines(w.bases)
 	if dir, ok := w.wholeFolder(); ok {
 		s.line("d=" + quotePath(dir))
@@ -171,7 +179,7 @@ func (w *Write) Script() *Script {
 	s.lines(w.owners.commands("chown -h"))
 	s.lines(w.modes.commands("chmod"))
 	if len(w.staged) > 0 {
-		s.line("sync", strings.Join(w.staged, " "), "|| exit")
+		s.line("flush", strings.Join(w.staged, " "), "|| exit")
 	}
 	s.lines(w.checks)
 	if len(w.hashed) > 0 {
@@ -187,7 +195,7 @@ func (w *Write) Script() *Script {
 	s.line("clean; clean() { :; }; set --")
 	slices.Sort(w.dirs)
 	s.line("for d in", strings.Join(slices.Compact(w.dirs), " "), `; do [ ! -r "$d" ] || set -- "$@" "$d"; done`)
-	s.line(`[ $# = 0 ] || sync "$@" || exit`)
+	s.line(`[ $# = 0 ] || flush "$@" || exit`)
 	return s
 }
 
