@@ -115,7 +115,7 @@ func (a *adopter) block(text, remedy string) {
 
 func (a *adopter) decide() {
 	for _, h := range a.state.Hosts {
-		if note, ok := h.misplaced(); ok {
+		if note, ok := a.state.misplaced(h); ok {
 			a.plan.Blockers = append(a.plan.Blockers, note)
 		}
 		// An adoption alone asks nothing of a host, so one that is down fails nothing.

@@ -142,7 +142,7 @@ func (j *judge) auditHost(ctx context.Context, tr transport.Transport, h *Host, 
 		about("", Critical, withoutHost(h.Name, h.Err))
 		return findings
 	}
-	if note, ok := h.misplaced(); ok {
+	if note, ok := j.state.misplaced(h); ok {
 		about("", Critical, note.Text+"; "+note.Remedy)
 		return findings
 	}

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"path"
-	"reflect"
 	"strings"
 	"time"
 
@@ -20,6 +19,10 @@ type cluster struct {
 	now time.Time
 	// handshakeTimeout is Timeout, with a default of its own.
 	handshakeTimeout time.Duration
+	// detect reports that the caller named no layout, and clientRoles then
+	// replace the detected one's unless they are nil.
+	detect      bool
+	clientRoles []inventory.Role
 	// limit is nil when every host may be changed.
 	limit map[string]bool
 	// namesakes maps the CN that the layout gives a host to that host.
@@ -32,9 +35,11 @@ func newCluster(spec Spec) (*cluster, error) {
 	if err := spec.Inventory.Validate(); err != nil {
 		return nil, err
 	}
-	c := &cluster{Spec: spec, now: time.Now(), namesakes: map[string]string{}}
-	if reflect.ValueOf(c.Layout).IsZero() {
-		c.Layout = kubespray()
+	c := &cluster{Spec: spec, now: time.Now(), detect: spec.Layout.unnamed(), clientRoles: spec.Layout.ClientRoles}
+	if c.detect {
+		c.useBuiltIn(kubespray())
+	} else {
+		c.useLayout(spec.Layout)
 	}
 	// An etcd with no quorum accepts connections and says nothing, which must not hold an audit up.
 	c.handshakeTimeout = cmp.Or(c.Timeout, 5*time.Second)
@@ -50,14 +55,6 @@ func newCluster(spec Spec) (*cluster, error) {
 	for _, h := range c.Inventory.Hosts {
 		known[h.Name] = true
 		served = served || c.serves(h)
-		if p := c.Layout.Client; h.Has(inventory.ControlPlane) {
-			c.controlPlanes = append(c.controlPlanes, Pair{Cert: path.Clean(expand(p.Cert, h.Name)), Key: path.Clean(expand(p.Key, h.Name))})
-		}
-		for _, p := range []Pair{c.Layout.Server, c.Layout.Peer, c.Layout.Admin, c.Layout.Client} {
-			if cn := expand(p.CN, h.Name); cn != p.CN {
-				c.namesakes[cn] = h.Name
-			}
-		}
 	}
 	if !served {
 		return nil, errors.New("no host in the inventory is an etcd member or a client of etcd; check its groups")
@@ -83,6 +80,30 @@ func newCluster(spec Spec) (*cluster, error) {
 		return nil, fmt.Errorf("layout %q: %w", c.Layout.Name, err)
 	}
 	return c, nil
+}
+
+// useBuiltIn is useLayout with the caller's client roles.
+func (c *cluster) useBuiltIn(l Layout) {
+	if c.clientRoles != nil {
+		l.ClientRoles = c.clientRoles
+	}
+	c.useLayout(l)
+}
+
+// useLayout sets the layout, and what follows from it.
+func (c *cluster) useLayout(l Layout) {
+	c.Layout, c.namesakes, c.controlPlanes = l, map[string]string{}, nil
+	for _, h := range c.Inventory.Hosts {
+		if h.Has(inventory.ControlPlane) {
+			cert, key := expand(l.Client.Cert, h.Name), expand(l.Client.Key, h.Name)
+			c.controlPlanes = append(c.controlPlanes, Pair{Cert: path.Clean(cert), Key: path.Clean(key)})
+		}
+		for _, p := range []Pair{l.Server, l.Peer, l.Admin, l.Client} {
+			if cn := expand(p.CN, h.Name); cn != p.CN {
+				c.namesakes[cn] = h.Name
+			}
+		}
+	}
 }
 
 // serves reports whether the layout gives the host any files.

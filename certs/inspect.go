@@ -31,15 +31,40 @@ func Inspect(ctx context.Context, tr transport.Transport, spec Spec) (*State, er
 }
 
 func (c *cluster) inspect(ctx context.Context, tr transport.Transport) (*State, error) {
-	s := new(State)
-	for _, h := range c.Inventory.Hosts {
-		if h.Has(inventory.Etcd) || c.serves(h) && c.within(h.Name) {
-			s.Hosts = append(s.Hosts, newHost(h, c.Layout.For(h.Name)))
+	known := new(State)
+	if c.detect {
+		var err error
+		known, err = c.detectLayout(ctx, tr)
+		if err != nil {
+			return nil, err
 		}
 	}
+	return c.readHosts(ctx, tr, known, func(h inventory.Host) bool {
+		return h.Has(inventory.Etcd) || c.serves(h) && c.within(h.Name)
+	})
+}
+
+// readHosts returns the state of the wanted hosts. It reads those not yet known.
+func (c *cluster) readHosts(ctx context.Context, tr transport.Transport, known *State, wanted func(inventory.Host) bool) (*State, error) {
+	if tr == nil {
+		return nil, errors.New("no transport was given")
+	}
+	s := new(State)
+	var unread []*Host
+	for _, listed := range c.Inventory.Hosts {
+		if !wanted(listed) {
+			continue
+		}
+		h := known.host(listed.Name)
+		if h == nil {
+			h = newHost(listed, c.Layout.For(listed.Name))
+			unread = append(unread, h)
+		}
+		s.Hosts = append(s.Hosts, h)
+	}
 	var bundles bundleCache
-	err := job.Each(len(s.Hosts), c.Parallel, func(i int) error {
-		s.Hosts[i].Err = s.Hosts[i].read(ctx, tr, &bundles, c.controlPlanes)
+	err := job.Each(len(unread), c.Parallel, func(i int) error {
+		unread[i].Err = unread[i].read(ctx, tr, c, &bundles)
 		return nil
 	})
 	if ctx.Err() != nil {
@@ -107,7 +132,7 @@ func (q *questionnaire) put(ctx context.Context, tr transport.Transport, host st
 	return nil
 }
 
-func (h *Host) read(ctx context.Context, tr transport.Transport, bundles *bundleCache, controlPlanes []Pair) error {
+func (h *Host) read(ctx context.Context, tr transport.Transport, c *cluster, bundles *bundleCache) error {
 	var q questionnaire
 	asked := time.Now()
 	q.ask(transport.Clock, "", func(in *transport.Info) error {
@@ -135,11 +160,16 @@ func (h *Host) read(ctx context.Context, tr transport.Transport, bundles *bundle
 		q.ask(transport.Contents, p.Cert.Path, p.Cert.taker(parseCertFile))
 		q.ask(transport.Contents, p.Key.Path, p.Key.taker(parseKeyFile))
 	}
-	if h.Member {
-		h.askMember(&q)
+	if h.Member && h.host.Address == "" {
+		q.ask(transport.Addresses, "", func(in *transport.Info) error {
+			if in.DefaultAddress.IsValid() {
+				h.address = in.DefaultAddress.String()
+			}
+			return nil
+		})
 	}
-	if h.sharesClientPath() && len(controlPlanes) > 1 {
-		h.askBorrowed(&q, controlPlanes)
+	if h.sharesClientPath() && len(c.controlPlanes) > 1 {
+		h.askBorrowed(&q, c.controlPlanes)
 	}
 	if h.pairFor(Client) != nil {
 		// These come last, as their answers add to the files above.
@@ -147,7 +177,7 @@ func (h *Host) read(ctx context.Context, tr transport.Transport, bundles *bundle
 			q.ask(transport.ListContents, c.Dir, func(in *transport.Info) error { return h.takeCopy(c, in, bundles) })
 		}
 	}
-	if err := q.put(ctx, tr, h.Name); err != nil {
+	if err := h.learnAll(ctx, tr, c, q); err != nil {
 		return err
 	}
 	for i := range h.Pairs {
@@ -157,48 +187,27 @@ func (h *Host) read(ctx context.Context, tr transport.Transport, bundles *bundle
 	return nil
 }
 
-// askMember adds the questions that only a member is asked.
-func (h *Host) askMember(q *questionnaire) {
-	h.settings = settings{}
-	for _, source := range []struct {
-		path  string
-		parse func([]byte)
-	}{{h.layout.EnvFile, h.settings.addEnv}, {h.layout.Manifest, h.settings.addManifest}} {
-		if source.path != "" {
-			q.ask(transport.Contents, source.path, func(in *transport.Info) error {
-				source.parse(in.Data)
-				return unreadable(in)
-			})
-		}
-	}
-	if h.layout.Unit != "" {
-		q.ask(transport.UnitState, h.layout.Unit, func(in *transport.Info) error {
-			h.unit = in.Unit
-			h.unit.Main = nil // its environment may hold secrets
-			return nil
-		})
-	}
-	if h.host.Address == "" {
-		q.ask(transport.Addresses, "", func(in *transport.Info) error {
-			if in.DefaultAddress.IsValid() {
-				h.address = in.DefaultAddress.String()
+// learnAll sends a batch with the queries about the host's flags and layout, and
+// then those to which the answers lead.
+func (h *Host) learnAll(ctx context.Context, tr transport.Transport, c *cluster, q questionnaire) error {
+	var l lookup
+	for {
+		if h.Member {
+			if err := h.learnFlags(&l); err != nil {
+				return fmt.Errorf("%s: %w", h.Name, err)
 			}
+		}
+		if h.Member || c.detect && h.host.Has(inventory.ControlPlane) {
+			h.learnLayout(&l)
+		}
+		l.askMissing(&q)
+		if len(q.queries) == 0 {
 			return nil
-		})
-	}
-	for _, other := range Layouts() {
-		if h.layout.root != "" {
-			other = other.Under(h.layout.root)
 		}
-		// A host that is a folder has nothing to do with this machine's /etc.
-		if cert := expand(other.Server.Cert, h.Name); cert != h.layout.Server.Cert && path.IsAbs(cert) == path.IsAbs(h.layout.Server.Cert) {
-			q.ask(transport.Stat, cert, func(in *transport.Info) error {
-				if in.Exists {
-					h.otherLayout = other.Name
-				}
-				return nil
-			})
+		if err := q.put(ctx, tr, h.Name); err != nil {
+			return err
 		}
+		q = questionnaire{}
 	}
 }
 

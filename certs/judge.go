@@ -15,12 +15,13 @@ import (
 type judge struct {
 	*cluster
 	trust
+	state *State
 	// memberBundles are the distinct CA files of the members that trust us.
 	memberBundles [][]*x509.Certificate
 }
 
 func newJudge(c *cluster, t trust, s *State) *judge {
-	j := &judge{cluster: c, trust: t}
+	j := &judge{cluster: c, trust: t, state: s}
 	for _, h := range s.Hosts {
 		bundle := h.CAs[0].Certs
 		same := func(b []*x509.Certificate) bool { return slices.EqualFunc(b, bundle, (*x509.Certificate).Equal) }

@@ -12,6 +12,7 @@ import (
 	"testing"
 
 	"github.com/keelson/keelson/certs"
+	"github.com/keelson/keelson/internal/code"
 	"github.com/keelson/keelson/internal/lab"
 	"github.com/keelson/keelson/inventory"
 )
@@ -131,9 +132,12 @@ func TestLabAdoptEachLayout(t *testing.T) {
 			before, accessBefore := everything(t), access(t)
 			spec := certs.Spec{Inventory: l.Inventory(), PKI: filepath.Join(t.TempDir(), "pki")}
 			if tt.layout != "kubespray" {
-				mentions(t, fails(t, planSync(t, tr, spec)), "are in the "+tt.layout+" layout")
+				wrong := spec
+				wrong.Layout = certs.Layouts()[0]
+				equal(t, "the blockers in another layout", slices.Contains(codesOf(planSync(t, tr, wrong).Blockers), code.WrongLayout), true)
 			}
-			spec.Layout = must(certs.LayoutNamed(tt.layout))(t)
+			layout := must(certs.DetectLayout(t.Context(), tr, spec))(t)
+			equal(t, "the detected layout", layout.Name, tt.layout)
 			problems := func() (paths []string) {
 				report := must(certs.Audit(t.Context(), tr, spec))(t)
 				for _, f := range report.Findings {

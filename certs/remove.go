@@ -6,6 +6,7 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -73,8 +74,8 @@ func (a *adopter) decideRemovals(ctx context.Context, tr transport.Transport) er
 // were told to read, and that links in the layout's folders lead to.
 func (h *Host) pathsInUse(ctx context.Context, tr transport.Transport) ([]string, error) {
 	var paths []string
-	for _, value := range h.settings {
-		paths = append(paths, value)
+	for _, s := range h.flagSets {
+		paths = slices.AppendSeq(paths, maps.Values(s))
 	}
 	for _, f := range h.files() {
 		paths = append(paths, f.info.RealPath, linkTarget(*f.info))

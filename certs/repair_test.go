@@ -118,7 +118,7 @@ func TestSANsCoverEveryURLOfAMember(t *testing.T) {
 	w.listed("etcd2").Address = ""
 	w.Host("etcd2").SetAddresses(netip.MustParseAddr("192.0.2.22"))
 	w.Host("etcd1").WriteFile("/etc/etcd.env", []byte("#ETCD_LISTEN_PEER_URLS=https://192.0.2.9:2380\nETCD_LISTEN_CLIENT_URLS=\"https://0.0.0.0:2379,https://192.0.2.3:2379\"\n"), 0o644)
-	w.Host("etcd1").WriteFile("/etc/kubernetes/manifests/etcd.yaml", []byte("  command:\n    - etcd\n    - --initial-advertise-peer-urls=https://192.0.2.4:2380\n"), 0o644)
+	w.Host("etcd1").WriteFile("/etc/kubernetes/manifests/etcd.yaml", []byte("spec:\n  containers:\n  - command:\n    - etcd\n    - --initial-advertise-peer-urls=https://192.0.2.4:2380\n"), 0o644)
 	w.sync()
 	state := must(certs.Inspect(t.Context(), w.Hosts, w.spec))(t)
 	server, peer := state.Hosts[0].Pairs[0].Cert.Certs[0], state.Hosts[0].Pairs[1].Cert.Certs[0]

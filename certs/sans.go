@@ -67,10 +67,13 @@ func (c *cluster) sansFor(h *Host, p *HeldPair) (needed, usual []string, err err
 	}
 	var configured []string
 	for _, u := range []Use{Server, Peer} {
-		for _, setting := range urlSettings(u) {
-			if p.has(u) {
-				configured = append(configured, mapped(h.settings.urls(setting), (*url.URL).Hostname)...)
-			}
+		if !p.has(u) {
+			continue
+		}
+		advertise, listen := urlFlags(u)
+		for _, s := range h.flagSets {
+			urls := slices.Concat(s.urls(advertise), s.urls(listen))
+			configured = append(configured, mapped(urls, (*url.URL).Hostname)...)
 		}
 	}
 	// What etcd was configured with is not ours to refuse.

@@ -19,8 +19,8 @@ func (j *judge) auditServed(ctx context.Context, tr transport.Transport, h *Host
 		if !p.has(u) {
 			continue
 		}
-		if path := h.settings[fileSetting(u, "cert-file")]; path != "" && !samePath(path, p.Cert.Path) {
-			f.remark(Warning, fmt.Sprintf("etcd's %s is %s, which a sync does not renew", fileSetting(u, "cert-file"), path))
+		if path := h.flags[portFlag(u, "cert-file")]; path != "" && !samePath(path, p.Cert.Path) {
+			f.remark(Warning, fmt.Sprintf("etcd's %s is %s, which a sync does not renew", portFlag(u, "cert-file"), path))
 		}
 		addr := h.listenAddress(u)
 		if addr == "" {
@@ -55,15 +55,15 @@ func (c *cluster) probe(ctx context.Context, tr transport.Transport, host, addr 
 // listenAddress returns where, on the member itself, one of etcd's ports can be
 // dialled. It is empty if nothing says that the host runs etcd.
 func (h *Host) listenAddress(u Use) string {
-	advertise, listen := urlSettings(u)[0], urlSettings(u)[1]
-	if urls := append(h.settings.urls(listen), h.settings.urls(advertise)...); len(urls) > 0 {
+	advertise, listen := urlFlags(u)
+	if urls := append(h.flags.urls(listen), h.flags.urls(advertise)...); len(urls) > 0 {
 		url := urls[0]
 		if addr, err := netip.ParseAddr(url.Hostname()); err == nil && addr.IsUnspecified() {
 			return net.JoinHostPort("localhost", url.Port())
 		}
 		return url.Host
 	}
-	if h.unit.Active != "active" || h.settings[listen] != "" {
+	if h.unit.Active != "active" || h.flags[listen] != "" {
 		return ""
 	}
 	port := "2379"

@@ -19,7 +19,8 @@ type Spec struct {
 	Limit []string
 	// PKI is the folder on the controller that holds ca.pem and ca-key.pem.
 	PKI string
-	// Layout says where the files go. The zero value is the kubespray layout.
+	// Layout says where the files go. If it is zero, or has only ClientRoles set,
+	// it is detected: see [DetectLayout].
 	Layout Layout
 
 	// SANs maps a member's inventory name to further names, addresses or URLs

@@ -46,11 +46,17 @@ type Host struct {
 	// to read, and borrowed those of them that are another host's.
 	apiCerts []string
 	borrowed []borrowed
-	// The rest is read on members only.
-	settings    settings
-	unit        transport.Unit
-	address     string // of the default route
-	otherLayout string // a built-in layout whose server certificate is here
+	// evidence is that for its layout, and otherLayout names a built-in one for
+	// which there is more.
+	evidence    evidence
+	otherLayout string
+
+	// The rest is read on members only. flagSets holds flags, with which its etcd
+	// runs or else would start, and every other set under which its files are used.
+	flags    flagSet
+	flagSets []flagSet
+	unit     transport.Unit
+	address  string // of the default route
 }
 
 // A HeldPair is a certificate and its key as they are on a host.
@@ -126,6 +132,16 @@ func (h *Host) files() []*File {
 		files = append(files, &h.Pairs[i].Key, &h.Pairs[i].Cert)
 	}
 	return files
+}
+
+// host returns the host with a name, or nil.
+func (s *State) host(name string) *Host {
+	for _, h := range s.Hosts {
+		if h.Name == name {
+			return h
+		}
+	}
+	return nil
 }
 
 // witnesses returns the hosts whose files say which CA the cluster trusts: the

@@ -83,7 +83,7 @@ func newSyncer(c *cluster) (*syncer, error) {
 func (y *syncer) decide(s *State) error {
 	y.judge = newJudge(y.cluster, y.trust, s)
 	for _, h := range s.Hosts {
-		if note, ok := h.misplaced(); ok {
+		if note, ok := s.misplaced(h); ok {
 			y.plan.Blockers = append(y.plan.Blockers, note)
 		}
 	}

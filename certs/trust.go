@@ -262,25 +262,6 @@ func (t trust) renamed(s *State) []keelson.Note {
 	}}
 }
 
-// misplaced returns a note if a member's certificates are not where the layout
-// says, so that a sync would lay a second PKI beside the one in use.
-func (h *Host) misplaced() (keelson.Note, bool) {
-	if !h.Member || h.Err != nil || h.pairFor(Server).Cert.Exists {
-		return keelson.Note{}, false
-	}
-	if h.otherLayout != "" {
-		return keelson.Note{Host: h.Name,
-			Text:   fmt.Sprintf("its certificates are in the %s layout, not %s", h.otherLayout, h.layout.Name),
-			Remedy: "use the layout " + h.otherLayout}, true
-	}
-	if inUse, ours := h.settings["cert-file"], h.pairFor(Server).Cert.Path; inUse != "" && !samePath(inUse, ours) {
-		return keelson.Note{Host: h.Name,
-			Text:   fmt.Sprintf("etcd is set to serve %s, but the %s layout has %s", inUse, h.layout.Name, ours),
-			Remedy: "use the layout, and the inventory names, with which the cluster was built"}, true
-	}
-	return keelson.Note{}, false
-}
-
 // samePath reports whether a path in etcd's settings may be the layout's, which
 // can be relative to a folder that we do not know.
 func samePath(configured, ours string) bool {
