@@ -35,6 +35,7 @@ func (s *Simulator) writeData(h *transporttest.Host, dataDir, walDir string, c *
 	}
 	h.WriteFile(dataDir+databaseFile, text, 0o600)
 	h.WriteFile(walDir+logFile, text, 0o600)
+	_ = h.Allocate(walDir+logFile, walSegment) // If that fills the disk, no server lasts on it.
 }
 
 // readLog returns the ticket in a log folder, and whether there is a log.
@@ -52,6 +53,9 @@ func (s *Simulator) readLog(h *transporttest.Host, walDir string) (t ticket, fou
 // enter finds the server's place: from its data folder if it has one, and only
 // otherwise from its initial settings.
 func (s *server) enter() error {
+	if err := s.roomToStart(); err != nil {
+		return err
+	}
 	t, found, err := s.sim.readLog(s.host, s.config.walDir)
 	switch {
 	case err != nil:

@@ -21,6 +21,7 @@
 //   - TLS: the leaf is read at each handshake and the CA bundle only at start.
 //     Peers that do not trust each other form no quorum, but those that are
 //     connected stay so until one restarts.
+//   - Disk space: a WAL takes 64 MB, and a server crashes unless as much again is free.
 //   - Authentication by the common name of a client certificate.
 //
 // # What differs
@@ -61,6 +62,7 @@ type Simulator struct {
 	lag      map[string]uint64
 	outages  []string
 	stalls   []string
+	starved  []string
 }
 
 // New teaches the hosts to run fake releases of etcd. The servers are stopped
@@ -286,6 +288,7 @@ func (s *Simulator) withMember(host string, do func(*cluster, *member) error) er
 // settle does at once what raft would do in time. The event is what has just
 // happened, for the record if it cost a quorum.
 func (s *Simulator) settle(event string) {
+	s.starve()
 	for _, c := range s.clusters {
 		before := c.leader
 		c.elect()

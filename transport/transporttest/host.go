@@ -34,6 +34,9 @@ type Host struct {
 	units     map[string]*unit
 	processes []transport.Process
 	lastPID   int
+	// sizes holds the size of each file system that has one, by mount point.
+	sizes    map[string]int64
+	readOnly map[string]bool
 }
 
 func newHost(all *Hosts, name string) *Host {

@@ -48,8 +48,8 @@ func (inv Invocation) Getenv(name string) string {
 // bare name, or the path of an executable file with that base name.
 //
 // Hosts know these already: systemctl, journalctl, "cat FILE", "cp -a FROM... TO",
-// "rm -rf PATH...", "chown -R USER PATH...", env, true and false. They reject
-// any other program or usage.
+// "rm -rf PATH...", "chown -R USER PATH...", env, true and false, and Keelson's own
+// script that reads free space. They reject any other program or usage.
 func (h *Host) SetProgram(name string, p Program) { h.locked(func() { h.programs[name] = p }) }
 
 // Run implements [transport.Transport].
@@ -81,6 +81,9 @@ func (h *Host) run(ctx context.Context, inv Invocation) int {
 	h.mu.Unlock()
 	if program == nil {
 		program = builtin(inv.Args[0])
+	}
+	if isDiskProbe(inv.Args) {
+		program = diskProbe
 	}
 	switch {
 	case err != nil:
@@ -153,8 +156,16 @@ func fileTool(_ context.Context, inv Invocation) error {
 		}
 		return err
 	case len(args) > 2 && args[0] == "rm" && args[1] == "-rf":
+		h.mu.Lock()
+		defer h.mu.Unlock()
 		for _, name := range args[2:] {
-			h.Remove(name)
+			if n, _ := h.find(name, false); n == nil {
+				continue
+			}
+			if err := h.writable(name); err != nil {
+				return err
+			}
+			h.unlink(name)
 		}
 		return nil
 	case len(args) > 3 && args[0] == "chown" && args[1] == "-R":
@@ -195,7 +206,7 @@ func (h *Host) copy(from, to string) error {
 	if parent, _ := h.find(path.Dir(absolute(to)), true); parent == nil {
 		return fmt.Errorf("cp: cannot create '%s': No such file or directory", to)
 	}
-	return h.put(to, n.clone())
+	return h.putCopy(to, n)
 }
 
 func unknownUsage(inv Invocation) error {

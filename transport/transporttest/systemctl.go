@@ -49,7 +49,9 @@ func systemctl(ctx context.Context, inv Invocation) error {
 		return &transport.ExitError{Code: 5, Stderr: "Unit " + name + " not found."}
 	}
 	if verb == "enable" || verb == "disable" {
-		h.locked(func() { u.enabled = verb == "enable" })
+		if err := h.setEnabled(u, verb == "enable"); err != nil {
+			return err
+		}
 		if !now {
 			return nil
 		}

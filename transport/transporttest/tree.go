@@ -23,6 +23,7 @@ type node struct {
 	owner, group string
 	modTime      time.Time
 	data         []byte
+	allocated    int64 // the space that it takes, if that is more than its data
 	sha256       string
 	link         string
 	children     map[string]*node
@@ -168,7 +169,7 @@ func (h *Host) info(name string, hash bool, limit int) transport.Info {
 			return info
 		}
 	}
-	info.Mode, info.Size, info.ModTime = n.mode, int64(len(n.data)), n.modTime
+	info.Mode, info.Size, info.ModTime = n.mode, n.size(), n.modTime
 	info.Owner, info.Group = n.owner, n.group
 	switch {
 	case !hash || !n.mode.IsRegular():

@@ -33,6 +33,9 @@ func (hs *Hosts) Write(ctx context.Context, host string, files ...transport.File
 				return err
 			}
 		}
+		if err := h.admit(files); err != nil {
+			return fmt.Errorf("writing files: %w", err)
+		}
 		// Try the change on a copy first, so that a failure leaves all as it was.
 		tree := h.root
 		h.root = tree.clone()
