@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/keelson/keelson/etcd"
+	"github.com/keelson/keelson/internal/code"
 	"github.com/keelson/keelson/internal/lab"
 )
 
@@ -16,11 +17,15 @@ func TestLabMultiHopAndDowngrade(t *testing.T) {
 	t.Parallel()
 	c := bootCluster(t, 3, lab.Options{})
 	c.spec.Settings["experimental-initial-corrupt-check"] = "true"
+	c.spec.Settings["snapshot-count"] = "2000"
 	c.bringTo(lab.Etcd34)
 	load := c.writeGently(c.hosts...)
+	// To 3.4 each is a v2 request, though its v2 API is off.
+	stop := c.probeHealth()
 
 	c.spec.MultiHop = true
 	c.bringTo(lab.Etcd37)
+	stop()
 	c.wantSettled(3, lab.Etcd37)
 	load.wantKept(c.hosts...)
 	wantText(t, c.hosts[0].ReadFile(t, "/etc/etcd.env"), "ETCD_FEATURE_GATES=InitialCorruptCheck=true")
@@ -43,7 +48,7 @@ func TestLabMultiHopAndDowngrade(t *testing.T) {
 func TestLabGates(t *testing.T) {
 	t.Parallel()
 	c := bootCluster(t, 1, lab.Options{})
-	c.spec.Settings = map[string]string{"enable-v2": "true"}
+	c.spec.Settings = map[string]string{"enable-v2": "true", "snapshot-count": "500"}
 	c.bringTo(lab.Etcd34)
 	c.etcdctl("node1", "put greeting hello")
 	v2 := func(args string) {
@@ -51,14 +56,16 @@ func TestLabGates(t *testing.T) {
 	}
 	c.hosts[0].Run(t, "cp", "/usr/local/bin/etcdctl", "/root/etcdctl")
 
-	v2("set /flannel/config old")
+	// No listing of the v2 API shows a key that starts with an underscore.
+	v2("set /_flannel/config old")
 	c.spec.Version, c.spec.MultiHop = lab.Etcd36, true
-	c.refuses("node1: check that the v2 store holds no data: it holds some")
-	v2("rm --recursive /flannel")
-	c.refuses("it holds some", "in WAL records", "snapshot-count=1")
-	c.spec.Settings["snapshot-count"] = "1"
-	c.bringTo(lab.Etcd34)
-	c.spec.Version, c.spec.Settings["snapshot-count"] = lab.Etcd36, ""
+	c.unchangedBy(func() {
+		result, err := c.try(c.plan())
+		if err == nil || len(result.Notes) != 1 || result.Notes[0].Code != code.V2Data {
+			t.Fatalf("with a v2 key the run ended with %v and the notes %v", err, result.Notes)
+		}
+	})
+	v2("rm --recursive /_flannel")
 
 	for _, args := range []string{"user add root:secret", "user grant-role root root", "user add keeper:secret", "user grant-role keeper root", "auth enable"} {
 		c.etcdctl("node1", args)

@@ -14,9 +14,12 @@ import (
 	"github.com/keelson/keelson/transport"
 )
 
-// decideV2Check plans to make sure that no member's v2 store holds data, with
-// which 3.6 does not start. That is one of the first things that a run does. If
-// other hops come first it is done again after them, as v2 clients may still write.
+const v2CheckAction = "check that the v2 store holds no data"
+
+// decideV2Check plans to make sure that no member's v2 store holds data and no WAL
+// holds a v2 request, with which 3.6 does not start. Data is looked for before
+// anything changes. If v2 requests can still arrive after that, the API is turned off
+// on 3.5 and the check is repeated.
 func (c *cluster) decideV2Check(a *agenda, courses []*course, firstHop bool) {
 	// Only the etcdutl of 3.5 has the check, and the members run 3.5 by this hop.
 	early, late := map[*Host]string{}, map[*Host]string{}
@@ -37,18 +40,25 @@ func (c *cluster) decideV2Check(a *agenda, courses []*course, firstHop bool) {
 			late[h] = early[h] // no hop will have moved it
 		}
 	}
-	const action = "check that the v2 store holds no data"
-	check := func(programs map[*Host]string) work {
-		return func(ctx context.Context, run *job.Run) error {
-			return eachHost(hosts, func(h *Host) error {
-				return run.Check(h.Name, action, func() error { return c.checkV2(ctx, h, programs[h]) })
-			})
-		}
+	check := func(etcdutl map[*Host]string, final bool) work {
+		return func(ctx context.Context, run *job.Run) error { return c.verifyV2(ctx, run, hosts, etcdutl, final) }
 	}
-	step := keelson.Step{Action: action, Reason: "etcd 3.6 does not start with any", Details: []string{"on a copy of the log of " + strings.Join(hostNames(hosts), ", ")}}
-	a.checks, a.checkSteps = append(a.checks, check(early)), append(a.checkSteps, step)
-	if !firstHop {
-		a.add(check(late), step)
+	step := keelson.Step{Action: v2CheckAction, Reason: "etcd 3.6 does not start with any", Details: []string{
+		"on a copy of the WAL of " + strings.Join(hostNames(hosts), ", "),
+		"if that holds v2 requests, such as health probes, reads are sent through raft until a raft snapshot covers them",
+	}}
+	// etcd 3.4 makes a v2 request of each health probe even with the API off.
+	final := firstHop && !slices.ContainsFunc(courses, (*course).servesV2)
+	needsRepair := slices.ContainsFunc(c.state.Members, func(m *Member) bool { return m.Err != nil })
+	if needsRepair {
+		a.add(check(late, final), step) // a raft snapshot takes every member
+	} else {
+		a.checks = append(a.checks, check(early, final))
+		a.checkSteps = append(a.checkSteps, step)
+	}
+	if !final {
+		c.decideV2Off(a, courses)
+		a.add(check(late, true), step)
 	}
 }
 
@@ -68,10 +78,13 @@ func (c *cluster) checkV2(ctx context.Context, h *Host, etcdutl string) error {
 	err = c.tr.Run(ctx, h.Name, transport.Cmd{Args: args, Stdout: &out, Stderr: &complaint})
 	if exit, ok := errors.AsType[*transport.ExitError](err); ok {
 		said := strings.TrimSpace(cmp.Or(exit.Stderr, string(out)))
-		if strings.Contains(string(out)+string(complaint), "detected custom") {
-			// The check also counts requests in the log, until a raft snapshot covers them.
-			return fmt.Errorf("it holds some (%s); copy what you need, delete the v2 keys, users and roles, "+
-				"then apply snapshot-count=1 once so that the log forgets them", lastLine(said))
+		switch verdict := string(out) + string(complaint); {
+		case strings.Contains(verdict, "detected custom v2 content in both"):
+			return errV2Both
+		case strings.Contains(verdict, "detected custom v2 content in WAL"):
+			return errV2Requests
+		case strings.Contains(verdict, "detected custom"):
+			return errV2Data
 		}
 		return fmt.Errorf("%s could not tell: %s", etcdutl, lastLine(said))
 	}
