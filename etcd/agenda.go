@@ -216,21 +216,8 @@ func (c *cluster) twoClusters(h *Host) string {
 // refuseAiling blocks on a host that is unreachable, or whose etcd should serve
 // and does not.
 func (c *cluster) refuseAiling(a *agenda, h *Host) {
-	switch {
-	case h.Err != nil:
-		a.block(h.Name, h.Err.Error(), "bring the host back, or if it is gone for good, remove it from the cluster and from the inventory")
-	case h.Service != Running:
-		a.block(h.Name, withLog(fmt.Sprintf("etcd is installed but not running (%s)", h.Service), h.log), "mend and start it, or replace the member")
-	case h.askErr == nil:
-	case errors.Is(h.askErr, certs.ErrNoCA):
-		a.block(h.Name, "etcd runs here, and the PKI folder holds no CA with which to call it", "name the right folder, or adopt the cluster's CA")
-	case denied(h.askErr):
-		a.block(h.Name, fmt.Sprintf("etcd's authentication is on and turns the controller's user away: %v", h.askErr), "name a user who has the role root")
-	case errors.Is(h.askErr, transport.ErrNoForwarding):
-		a.block(h.Name, h.askErr.Error(), "allow TCP forwarding in sshd, or have the transport dial directly")
-	default:
-		a.block(h.Name, "etcd runs but does not serve: "+strings.TrimPrefix(h.askErr.Error(), h.Name+": "),
-			"read its log; expired certificates are mended by a certificate sync, and a quorum that is lost for good by a restore")
+	if n, unhealthy := h.diagnose(); unhealthy {
+		a.Block(n.Code, n.Host, n.Text, n.Remedy)
 	}
 }
 

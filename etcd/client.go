@@ -2,6 +2,7 @@ package etcd
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"crypto/tls"
 	"encoding/json"
@@ -13,9 +14,11 @@ import (
 	"net/url"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/connectivity"
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/status"
@@ -24,7 +27,11 @@ import (
 )
 
 // An endpoint is a client URL, and the host through which it is dialled.
-type endpoint struct{ via, url string }
+type endpoint struct {
+	via, url string
+	// httpURL is where the member serves plain HTTP requests, if not at url.
+	httpURL string
+}
 
 // A client calls single members through a Transport.
 //
@@ -47,6 +54,8 @@ type link struct {
 	*grpc.ClientConn
 	raw        net.Conn
 	certExpiry time.Time
+	// served is set once a request has succeeded on it.
+	served atomic.Bool
 }
 
 func (l *link) close() {
@@ -68,6 +77,7 @@ func (c *client) callWithin(ctx context.Context, bound time.Duration, at endpoin
 		err = request(bounded, l.ClientConn)
 	}
 	if err == nil {
+		l.served.Store(true)
 		return nil
 	}
 	if s, ok := status.FromError(err); ok {
@@ -76,11 +86,17 @@ func (c *client) callWithin(ctx context.Context, bound time.Duration, at endpoin
 	if !refusal(err) {
 		c.hangUp(at)
 	}
+	_, undialled := errors.AsType[dialError](err)
 	switch {
 	case ctx.Err() != nil:
 		return context.Cause(ctx)
+	case bounded.Err() != nil && undialled:
+		return dialError{fmt.Errorf("no connection to %s in %v", at.url, bound)}
 	case bounded.Err() != nil:
 		return fmt.Errorf("no answer from %s in %v", at.url, bound)
+	case l != nil && !l.served.Load() && status.Code(err) == codes.Unavailable && !refusal(err):
+		// With TLS 1.3 a rejected certificate shows only as the first request's failure.
+		return credentialError{err}
 	}
 	return err
 }
@@ -137,11 +153,14 @@ func (c *client) dial(ctx context.Context, at endpoint, protocol string) (net.Co
 	case err != nil || u.Scheme != "https" && u.Scheme != "http":
 		return nil, fmt.Errorf("the client URL %q cannot be dialled", at.url)
 	case u.Scheme == "https" && c.tls == nil:
-		return nil, c.tlsErr
+		return nil, credentialError{c.tlsErr}
 	}
 	raw, err := c.tr.Dial(ctx, at.via, u.Host)
-	if err != nil || u.Scheme == "http" {
-		return raw, err
+	if err != nil {
+		return nil, dialError{err}
+	}
+	if u.Scheme == "http" {
+		return raw, nil
 	}
 	config := c.tls.Clone()
 	config.ServerName, config.NextProtos = u.Hostname(), []string{protocol}
@@ -188,6 +207,7 @@ func (c *client) close() {
 func (c *client) clusterVersion(ctx context.Context, at endpoint) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, c.timeout)
 	defer cancel()
+	at.url = cmp.Or(at.httpURL, at.url)
 	conn, err := c.dial(ctx, at, "http/1.1")
 	if err != nil {
 		return "", err

@@ -33,6 +33,7 @@ func PlanCluster(ctx context.Context, tr transport.Transport, spec Spec) (*keels
 		newcomers = c.decideInstall(a)
 	} else {
 		c.settle(ctx)
+		c.probeHTTPPorts(ctx)
 		if c.refuseUnchangeable(a); a.blocked() {
 			return c.plan(ctx, a)
 		}

@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
-	"net"
-	"net/netip"
 	"slices"
 	"strings"
 
@@ -121,71 +119,6 @@ func mergeGates(list, set string) string {
 		}
 	}
 	return strings.Join(gates, ",")
-}
-
-// newMemberEnv returns the settings of a new member, less those for finding its
-// peers. It inherits from another member's, which may be nil.
-func (c *cluster) newMemberEnv(h *Host, name, version string, ports HostSpec, inherited map[string]string) map[string]string {
-	l := c.spec.Certs.Layout.For(h.Name)
-	listen := []string{httpsURL(h.address(), ports.ClientPort)}
-	if loopback := loopbackFor(h.address()); loopback != "" {
-		listen = append(listen, httpsURL(loopback, ports.ClientPort))
-	}
-	env := overlay(map[string]string{"ETCD_CLIENT_CERT_AUTH": "true", "ETCD_PEER_CLIENT_CERT_AUTH": "true"}, inherited, map[string]string{
-		envName:                     name,
-		envDataDir:                  h.DataDir,
-		envClientURLs:               httpsURL(h.access(), ports.ClientPort),
-		envPeerURLs:                 httpsURL(h.access(), ports.PeerPort),
-		envListenClient:             strings.Join(listen, ","),
-		envListenPeer:               httpsURL(h.address(), ports.PeerPort),
-		"ETCD_TRUSTED_CA_FILE":      l.MemberCA,
-		"ETCD_CERT_FILE":            l.Server.Cert,
-		"ETCD_KEY_FILE":             l.Server.Key,
-		"ETCD_PEER_TRUSTED_CA_FILE": l.MemberCA,
-		"ETCD_PEER_CERT_FILE":       l.Peer.Cert,
-		"ETCD_PEER_KEY_FILE":        l.Peer.Key,
-		"ETCDCTL_ENDPOINTS":         httpsURL(h.access(), ports.ClientPort),
-		"ETCDCTL_CACERT":            l.MemberCA,
-		"ETCDCTL_CERT":              l.Admin.Cert,
-		"ETCDCTL_KEY":               l.Admin.Key,
-	})
-	if h.walDir != "" {
-		env[envWALDir] = h.walDir
-	}
-	env, _ = c.configure(h, env, version)
-	return env
-}
-
-// loopbackFor returns the loopback address on which a member also listens, or ""
-// if its own address is one: several such members may share a machine.
-func loopbackFor(address string) string {
-	switch ip, err := netip.ParseAddr(address); {
-	case err != nil || ip.IsLoopback():
-		return ""
-	case ip.Is4():
-		return "127.0.0.1"
-	}
-	return "::1"
-}
-
-// bequest returns those of a member's settings that a new one on h should share.
-func (c *cluster) bequest(donor *Host, env map[string]string, h *Host) map[string]string {
-	env = overlay(env, donor.pinned)
-	maps.DeleteFunc(env, func(name, _ string) bool {
-		own := c.hostSpec(donor).Settings[name] != c.spec.Settings[name]
-		return own || reserved(name) != "" || name == envWALDir || name == envUnsupportedArch ||
-			strings.HasPrefix(name, "ETCDCTL_") || strings.HasPrefix(name, "ETCD_DISCOVERY") ||
-			strings.HasSuffix(name, "_CERT_FILE") || strings.HasSuffix(name, "_KEY_FILE")
-	})
-	// URLs such as those for metrics name the donor's address.
-	for _, ip := range donor.addresses {
-		for name, value := range env {
-			if !ip.IsLoopback() {
-				env[name] = strings.ReplaceAll(value, "//"+net.JoinHostPort(ip.String(), ""), "//"+net.JoinHostPort(h.address(), ""))
-			}
-		}
-	}
-	return env
 }
 
 // describeChanges says, a line each, how settings go from before to after.

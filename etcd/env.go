@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/keelson/keelson/etcd/internal/config"
+	"github.com/keelson/keelson/internal/cmdline"
 	"github.com/keelson/keelson/internal/envfile"
 )
 
@@ -35,25 +37,14 @@ func (f envFile) values() map[string]string { return envfile.Parse([]byte(f)) }
 func (f envFile) with(env map[string]string) envFile { return envFile(envfile.Edit([]byte(f), env)) }
 
 // variableFor returns the variable that stands for a flag. A variable stays as it is.
-func variableFor(flag string) string {
-	name := strings.ToUpper(strings.ReplaceAll(strings.TrimLeft(flag, "-"), "-", "_"))
-	return settingPrefix + strings.TrimPrefix(name, settingPrefix)
-}
+func variableFor(flag string) string { return config.Variable(flag) }
 
 // flagSettings returns the flags of a command line, named as variables.
 func flagSettings(args []string) map[string]string {
 	env := map[string]string{}
-	for i, arg := range args {
-		flag, value, joined := strings.Cut(arg, "=")
-		if name := variableFor(flag); strings.HasPrefix(arg, "-") && envfile.IsVariable(name) && name != settingPrefix {
-			switch {
-			case joined:
-			case i+1 < len(args) && !strings.HasPrefix(args[i+1], "-"):
-				value = args[i+1]
-			default:
-				value = "true"
-			}
-			env[name] = strings.Trim(value, `"'`)
+	for flag, value := range cmdline.Flags(args) {
+		if name := variableFor(flag); envfile.IsVariable(name) {
+			env[name] = value
 		}
 	}
 	return env
@@ -87,6 +78,4 @@ func differences(a, b map[string]string) []string {
 }
 
 // splitList returns the items of a setting that lists them with commas.
-func splitList(value string) []string {
-	return strings.FieldsFunc(value, func(r rune) bool { return r == ',' || r == ' ' })
-}
+func splitList(value string) []string { return config.List(value) }

@@ -53,12 +53,12 @@ func openFor(ctx context.Context, tr transport.Transport, spec Spec, subject str
 	if tr == nil {
 		return nil, errors.New("no transport was given")
 	}
-	given := spec.Paths
+	given := spec
 	spec, err := spec.complete()
 	if err != nil {
 		return nil, err
 	}
-	c := &cluster{tr: tr, spec: spec, given: given, state: &State{}, subject: subject}
+	c := &cluster{tr: tr, spec: spec, given: given.Paths, state: &State{}, subject: subject}
 	c.api = &client{tr: tr, timeout: spec.Timeouts.Request, tlsErr: certs.ErrNoCA, links: map[endpoint]*link{}}
 	for _, h := range spec.Inventory.Hosts {
 		if h.Has(inventory.Etcd) || h.Name == subject {
@@ -70,6 +70,8 @@ func openFor(ctx context.Context, tr transport.Transport, spec Spec, subject str
 		return nil
 	})
 	c.followPaths(ctx)
+	c.followPorts(given)
+	c.readNamedPaths(ctx)
 	if slices.ContainsFunc(c.state.Hosts, (*Host).running) {
 		_ = c.signIn(ctx) // each member reports the failure as its own
 		c.ask(ctx)

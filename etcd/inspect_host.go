@@ -14,6 +14,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/keelson/keelson/internal/staticpod"
 	"github.com/keelson/keelson/inventory"
 	"github.com/keelson/keelson/transport"
 )
@@ -28,8 +29,9 @@ type hostFacts struct {
 	listeners []netip.AddrPort
 
 	unit    transport.Unit
-	process *transport.Process // nil unless it runs
-	log     string             // the last lines, if it is installed and does not run
+	process *transport.Process  // nil unless it runs
+	pod     staticpod.Container // the zero value unless it is a static pod
+	log     string              // the last lines, if it is installed and does not run
 	// frozen says why the member can only be read, or is empty.
 	frozen string
 
@@ -52,9 +54,13 @@ type hostFacts struct {
 	// stamp changes when another controller changes the host.
 	stamp string
 
-	askErr error  // why a running etcd does not serve
-	twin   string // the other host whose member this one's etcd turns out to be
-	aside  string // see asideSuffix
+	// named holds what lies at the paths that flags name.
+	named answers
+
+	httpErr error  // why its own port for HTTP, if it has one, does not answer
+	askErr  error  // why a running etcd does not serve
+	twin    string // the other host whose member this one's etcd turns out to be
+	aside   string // see asideSuffix
 }
 
 func (h *Host) running() bool { return h.Err == nil && h.Service == Running }
@@ -75,7 +81,7 @@ func (h *Host) settings() map[string]string {
 
 // endpoint returns where the host's own etcd answers.
 func (h *Host) endpoint() endpoint {
-	return endpoint{h.Name, firstOf(splitList(h.settings()[envClientURLs]))}
+	return endpoint{via: h.Name, url: firstOf(splitList(h.settings()[envClientURLs])), httpURL: httpURL(h.settings())}
 }
 
 // tool returns the path of one of etcd's programs.

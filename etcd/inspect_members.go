@@ -39,6 +39,8 @@ func (r *report) agrees(o *report) bool {
 	return !current || slices.EqualFunc(r.list, o.list, func(a, b *pb.Member) bool { return a.ID == b.ID })
 }
 
+var errNoLeader = errors.New("it knows no leader")
+
 // probe questions one etcd. It needs no quorum, and writes nothing.
 func (c *client) probe(ctx context.Context, at endpoint) *report {
 	r := &report{at: at}
@@ -51,7 +53,7 @@ func (c *client) probe(ctx context.Context, at endpoint) *report {
 		r.status = nil
 		return r
 	case r.status.Leader == 0:
-		r.err = errors.New("it knows no leader")
+		r.err = errNoLeader
 	case !r.status.IsLearner:
 		// A linearizable read shows both a quorum and a member that has caught up.
 		r.err = c.call(ctx, at, func(ctx context.Context, conn *grpc.ClientConn) error {
@@ -201,7 +203,7 @@ func (c *cluster) askAbout(ctx context.Context, m *Member, best *report) *report
 	default:
 		return &report{err: fmt.Errorf("etcd is %s on its host", h.Service)}
 	}
-	r := c.api.probe(ctx, endpoint{best.at.via, m.ClientURLs[0]})
+	r := c.api.probe(ctx, endpoint{via: best.at.via, url: m.ClientURLs[0]})
 	if r.status != nil && (r.memberID() != m.ID || !best.agrees(r)) {
 		return &report{err: fmt.Errorf("another etcd answers at %s", r.at.url)}
 	}

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/keelson/keelson/internal/staticpod"
 	"github.com/keelson/keelson/transport"
 )
 
@@ -72,7 +73,9 @@ func (c *cluster) learnOtherRuntime(h *Host, a answers) {
 	switch {
 	case manifest.Exists && h.Service != Running:
 		h.Runtime, h.Service, h.frozen = StaticPod, Stopped, "it is a static pod ("+manifest.Path+"), which the kubelet runs"
-		h.file, h.pinned = "", flagSettings(strings.Fields(string(manifest.Data)))
+		// A manifest that the kubelet cannot read either gives no settings.
+		h.pod, _ = staticpod.Parse(manifest.Data, "etcd")
+		h.file, h.pinned = "", processSettings(transport.Process{Args: h.pod.Args, Env: h.pod.Env})
 	case inEngine && h.Service != Absent, found != nil && found.Container:
 		h.Runtime, h.frozen = Container, "it runs in a container"
 	case found != nil:
@@ -99,8 +102,8 @@ func (h *Host) servesHere(env map[string]string, port int) bool {
 // learnSettings finds the data of an installed member.
 func (h *Host) learnSettings() {
 	env := h.settings()
-	h.DataDir = path.Clean(cmp.Or(env[envDataDir], h.DataDir))
-	if h.walDir = env[envWALDir]; h.walDir != "" {
+	h.DataDir = path.Clean(cmp.Or(h.pod.HostPath(env[envDataDir]), h.DataDir))
+	if h.walDir = h.pod.HostPath(env[envWALDir]); h.walDir != "" {
 		h.walDir = path.Clean(h.walDir)
 	}
 	switch {

@@ -65,7 +65,7 @@ func (c *cluster) decideInstall(a *agenda) []newcomer {
 	var newcomers []newcomer
 	var peers []string
 	for _, h := range hosts {
-		n := newcomer{h, version, c.newMemberEnv(h, names[h], version, c.hostSpec(h), nil)}
+		n := c.newMember(a, h, memberRequest{name: names[h], version: version})
 		newcomers, peers = append(newcomers, n), append(peers, n.name()+"="+n.env[envPeerURLs])
 		a.need(h, version)
 		c.remarkOnSettings(a, h, version)

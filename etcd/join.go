@@ -31,7 +31,7 @@ func (c *cluster) decideJoins(a *agenda, hosts []*Host, ends []*course) []newcom
 	names := c.nameMembers(a, hosts, taken)
 	var newcomers []newcomer
 	for _, h := range hosts {
-		n := newcomer{h, donor.running, c.newMemberEnv(h, names[h], donor.running, c.hostSpec(h), c.bequest(donor.host, donor.env, h))}
+		n := c.newMember(a, h, memberRequest{name: names[h], version: donor.running, donor: donor.host, donorEnv: donor.env})
 		newcomers = append(newcomers, n)
 		a.need(h, n.version)
 		c.remarkOnSettings(a, h, n.version)

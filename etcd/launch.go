@@ -13,6 +13,8 @@ import (
 	"strings"
 	"unicode"
 
+	"github.com/keelson/keelson/etcd/internal/config"
+	"github.com/keelson/keelson/internal/code"
 	"github.com/keelson/keelson/transport"
 )
 
@@ -102,6 +104,10 @@ func (c *cluster) refuseUnfit(a *agenda, newcomers []newcomer) {
 		case !ip.IsLoopback() && len(h.addresses) > 0 && !slices.Contains(h.addresses, ip):
 			a.block(h.Name, fmt.Sprintf("etcd cannot listen on %s, which is none of the host's addresses", ip), "correct the inventory; an address behind NAT is the access address")
 		}
+		c.refuseUnstartable(a, h, n.env)
+		for _, flag := range config.Unreproducible(n.env) {
+			a.Block(code.FlagNotUnderstood, h.Name, "Keelson cannot set up a member with "+flag, "go without that setting")
+		}
 		if h.Runtime == Systemd && h.unit.Load == "" {
 			a.block(h.Name, "the host does not run systemd", "run etcd as plain processes, or use another host")
 		}
@@ -123,7 +129,7 @@ func (c *cluster) refuseUnfit(a *agenda, newcomers []newcomer) {
 // portsInUse lists the listeners that stand in the way of an etcd with these settings.
 func (h *Host) portsInUse(env map[string]string) []string {
 	var taken []string
-	for _, text := range splitList(env[envListenClient] + "," + env[envListenPeer] + "," + env["ETCD_LISTEN_METRICS_URLS"]) {
+	for _, text := range splitList(env[envListenClient] + "," + env[envListenPeer] + "," + env[envListenHTTP] + "," + env["ETCD_LISTEN_METRICS_URLS"]) {
 		u, err := url.Parse(text)
 		if err != nil {
 			continue

@@ -306,7 +306,7 @@ func TestRemoveAndReplaceKeepTheQuorum(t *testing.T) {
 		early := w.remove("h1")()
 		w.host("h3").SetDown(true)
 		w.refuses(w.remove("h1"), "would break the quorum", "not h3")
-		w.refuses(w.replace("h1"), "the member etcd3", "is not healthy either")
+		w.refuses(w.replace("h1"), "the member etcd3", "is not healthy")
 		w.refuses(w.replace("h3"), "h3", "unreachable")
 		w.fails(early)
 		w.host("h2").SetDown(true)

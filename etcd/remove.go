@@ -44,7 +44,7 @@ func (c *cluster) refuseLeaderless(a *agenda) bool {
 	if c.state.leader() != nil {
 		return false
 	}
-	a.block("", "no leader answers, and the member list only changes with a quorum", "bring a majority of the members back, or restore a snapshot")
+	a.Blockers = append(a.Blockers, c.state.quorumNote("restore a snapshot"))
 	for _, h := range c.state.Hosts {
 		if h.Err != nil || h.Installed() {
 			c.refuseAiling(a, h)

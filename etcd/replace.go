@@ -1,7 +1,6 @@
 package etcd
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -90,7 +89,7 @@ func (c *cluster) decideReplace(a *agenda, h *Host, opts ReplaceOptions) []newco
 		case o.Learner:
 			a.block(o.Host, fmt.Sprintf("etcd takes one learner at a time, and has the learner %s", o.describe()), "promote or remove it first")
 		case o.Err != nil:
-			a.block(o.Host, fmt.Sprintf("the member %s is not healthy either: %v", o.describe(), o.Err), "remove it first, and add it again afterwards")
+			refuseUnhealthyMember(a, host, o)
 		case host != nil && host.running() && (donor == nil || compareVersions(o.Version, donor.RunningVersion) < 0):
 			donor = host
 		}
@@ -100,20 +99,20 @@ func (c *cluster) decideReplace(a *agenda, h *Host, opts ReplaceOptions) []newco
 		a.warn(h.Name, "its member is healthy, and the cluster will be one voter short until the new one has caught up", "")
 	}
 
-	ports, name := c.hostSpec(h), ""
+	var want memberRequest
 	next := record{Job: jobReplace}
 	if h.Unfinished == jobReplace {
-		name, ports.PeerPort = rec.Name, cmp.Or(portOf(firstOf(rec.PeerURLs)), ports.PeerPort)
-		ports.ClientPort = cmp.Or(portOf(firstOf(rec.ClientURLs)), ports.ClientPort)
+		want = memberRequest{name: rec.Name, peerURLs: rec.PeerURLs, clientURLs: rec.ClientURLs}
 	}
 	if m != nil {
-		next.Member, name = m.ID, cmp.Or(m.Name, name)
-		ports.PeerPort, ports.ClientPort = cmp.Or(portOf(firstOf(m.PeerURLs)), ports.PeerPort), cmp.Or(portOf(firstOf(m.ClientURLs)), ports.ClientPort)
+		next.Member = m.ID
 	}
-	if name == "" || slices.Contains(taken, name) {
-		name = c.nameMembers(a, []*Host{h}, taken)[h]
+	if m != nil && (m.started() || h.Unfinished != jobReplace) {
+		want = memberRequest{name: m.Name, peerURLs: m.PeerURLs, clientURLs: m.ClientURLs}
 	}
-	var n newcomer
+	if want.name == "" || slices.Contains(taken, want.name) {
+		want.name = c.nameMembers(a, []*Host{h}, taken)[h]
+	}
 	a.add(func(ctx context.Context, _ *job.Run) error { return c.openRecord(ctx, h, next) })
 	c.decideVacating(a, h, "it is being replaced")
 	c.decideDisarming(a)
@@ -127,8 +126,9 @@ func (c *cluster) decideReplace(a *agenda, h *Host, opts ReplaceOptions) []newco
 	if c.spec.Version != "" && c.spec.Version != version {
 		a.warn(h.Name, fmt.Sprintf("the new member runs %s like the others, not %s", version, c.spec.Version), "change the version afterwards")
 	}
-	n = newcomer{h, version, c.newMemberEnv(h, name, version, ports, c.bequest(donor, donor.runningEnv(), h))}
-	next.Name, next.PeerURLs, next.ClientURLs = name, n.peerURLs(), splitList(n.env[envClientURLs])
+	want.version, want.donor, want.donorEnv = version, donor, donor.runningEnv()
+	n := c.newMember(a, h, want)
+	next.Name, next.PeerURLs, next.ClientURLs = n.name(), n.peerURLs(), splitList(n.env[envClientURLs])
 	c.refuseUnfit(a, []newcomer{n})
 	a.need(h, version)
 	c.remarkOnSettings(a, h, version)

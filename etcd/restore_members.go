@@ -236,11 +236,14 @@ func (r *restore) describeMembers(a *agenda) {
 	}
 	given := r.nameMembers(a, nameless, taken)
 	for _, m := range filter(r.members, func(m *restoredMember) bool { return !m.kept }) {
-		var inherited map[string]string
+		want := memberRequest{name: cmp.Or(names[m.host], given[m.host]), version: r.version}
 		if donor != nil {
-			inherited = r.bequest(donor.host, donor.env, m.host)
+			want.donor, want.donorEnv = donor.host, donor.env
 		}
-		m.env = r.newMemberEnv(m.host, cmp.Or(names[m.host], given[m.host]), r.version, r.hostSpec(m.host), inherited)
+		if old := m.host.Member; old != nil {
+			want.peerURLs, want.clientURLs = old.PeerURLs, old.ClientURLs
+		}
+		m.newcomer = r.newMember(a, m.host, want)
 	}
 	warnOfEvenCount(a, len(r.members))
 }
@@ -273,6 +276,10 @@ func (r *restore) refuseClashes(a *agenda) {
 		if !m.kept {
 			fresh = append(fresh, m.newcomer)
 			continue
+		}
+		r.refuseUnstartable(a, h, m.env)
+		if h.DiskVersion != r.version {
+			refuseCommandLine(a, h, r.version)
 		}
 		after := Host{EnvFile: h.EnvFile, hostFacts: new(*h.hostFacts)}
 		after.file = h.file.with(m.env)

@@ -118,6 +118,7 @@ func (r *rotation) refuseMembers(a *agenda) (down []*Host) {
 			r.refuseAiling(a, h)
 		}
 		r.refuseOtherFiles(a, h)
+		r.refuseUnstartable(a, h, h.stored())
 	}
 	for _, m := range r.state.Members {
 		if m.Host == "" {

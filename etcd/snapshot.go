@@ -50,10 +50,7 @@ func PlanSnapshot(ctx context.Context, tr transport.Transport, spec Spec, opts S
 	}
 	switch sources := c.state.snapshotSources(); {
 	case len(sources) == 0:
-		plan.Blockers = append(plan.Blockers, keelson.Note{
-			Text:   "no member answers, so none can send a snapshot",
-			Remedy: "bring a majority back; if that is lost for good, one survivor serves alone once it is started with " + envForceNewCluster + "=true",
-		})
+		plan.Blockers = append(plan.Blockers, c.state.quorumNote("one survivor serves alone, and can send a snapshot, once it is started with "+envForceNewCluster+"=true"))
 		plan.Blockers = append(plan.Blockers, c.state.hostProblems()...)
 	default:
 		m := sources[0]

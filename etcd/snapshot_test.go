@@ -157,7 +157,7 @@ func TestSnapshotWithoutQuorumTakesTheNewestData(t *testing.T) {
 		}
 		w.host("h1").SetDown(true)
 		must(t, w.host("h3").Systemctl("stop", "etcd.service"))
-		w.refuses(func() *keelson.Plan { return w.planSnapshot(opts) }, "no member answers", "h1: unreachable", "h3: etcd is stopped")
+		w.refuses(func() *keelson.Plan { return w.planSnapshot(opts) }, "no leader answers", "h1: unreachable", "h3: etcd is installed but not running")
 	})
 }
 

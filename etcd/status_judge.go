@@ -40,9 +40,8 @@ func (r *Report) judge(s *State, accused []ID, now time.Time) {
 				problem(m.Host, "the alarm CORRUPT names the member "+m.describe(), "")
 			}
 		}
-	case len(s.Members) > 0 && !r.Quorum:
-		problem("", fmt.Sprintf("there is no quorum: it takes %d of the %d voters", quorum(len(s.voters())), len(s.voters())),
-			"bring members back; if they are lost, take a snapshot from one that answers and restore it")
+	case !r.Quorum && slices.ContainsFunc(s.Hosts, func(h *Host) bool { return !h.vacant() }):
+		r.Problems = append(r.Problems, s.quorumNote("restore a snapshot, taken from a member that answers if there is one"))
 	}
 	if slices.Contains(s.Alarms, alarmNoSpace) {
 		problem("", "the alarm NOSPACE is raised, so the cluster takes no writes", "run etcd defrag")
@@ -100,7 +99,9 @@ func (r *Report) judge(s *State, accused []ID, now time.Time) {
 func (s *State) hostProblems() []keelson.Note {
 	var notes []keelson.Note
 	for _, h := range s.Hosts {
-		if text := s.hostProblem(h); text != "" {
+		if n, unhealthy := h.diagnose(); unhealthy && h.OtherCluster == 0 && h.twin == "" && (h.Err != nil || h.Installed()) {
+			notes = append(notes, n)
+		} else if text := s.hostProblem(h); text != "" {
 			note := keelson.Note{Host: h.Name, Text: text}
 			if h.OtherCluster != 0 {
 				note.Remedy = strayRemedy
@@ -118,20 +119,12 @@ func (s *State) hostProblems() []keelson.Note {
 
 func (s *State) hostProblem(h *Host) string {
 	switch {
-	case h.Err != nil:
-		return h.Err.Error()
 	case h.OtherCluster != 0:
 		return fmt.Sprintf("its etcd belongs to another cluster (%s) than the rest", h.OtherCluster)
 	case h.twin != "":
 		return "its etcd is the same member as that of " + h.twin
 	case h.Service == Absent:
 		return "etcd is not installed"
-	case h.Service != Running:
-		return strings.TrimSpace(fmt.Sprintf("etcd is %s\n%s", h.Service, h.log))
-	case denied(h.askErr):
-		return fmt.Sprintf("etcd's authentication is on and turns us away (%v); name a user that has the role root", h.askErr)
-	case h.askErr != nil:
-		return "etcd runs, but does not serve: " + strings.TrimPrefix(h.askErr.Error(), h.Name+": ")
 	case h.Member == nil && len(s.Members) > 0:
 		return "etcd runs, but is not in the member list"
 	case h.Member == nil:

@@ -241,6 +241,11 @@ func (c *cluster) decideRestart(a *agenda, k *course, version string, configure 
 	if why := h.unsafeToRestart(); why != "" {
 		a.block(h.Name, why, "correct its settings")
 	}
+	c.refuseUnstartable(a, h, after)
+	if version != k.running {
+		refuseCommandLine(a, h, version)
+		refuseSilentHTTPPort(a, h)
+	}
 	if r.swap {
 		a.need(h, version)
 	}

@@ -19,6 +19,8 @@ type etcdFlags struct {
 	certs     certFlags
 	checksums []string
 	settings  []string
+	// changed reports whether a flag was given.
+	changed func(flag string) bool
 }
 
 // register adds the flags that say where etcd is and how to call it.
@@ -32,8 +34,9 @@ func (e *etcdFlags) registerPlaces(cmd *cobra.Command) {
 	f.StringVar(&s.User, "etcd-user", "", "call etcd as `NAME`, if its auth is on (default root)")
 	f.StringVar(&s.Paths.BinDir, "bin-dir", "", "`DIR` for etcd's programs (default /usr/local/bin)")
 	f.StringVar(&s.Paths.DataDir, "data-dir", "", "data `DIR`, where a host's settings name none (default /var/lib/etcd)")
-	f.IntVar(&s.ClientPort, "client-port", 2379, "client `PORT`, where a host's settings name none")
-	f.IntVar(&s.PeerPort, "peer-port", 2380, "peer `PORT`, where a host's settings name none")
+	f.IntVar(&s.ClientPort, "client-port", 2379, "client `PORT` of a new member, which otherwise follows its peers")
+	f.IntVar(&s.PeerPort, "peer-port", 2380, "peer `PORT` of a new member, which otherwise follows its peers")
+	e.changed = f.Changed
 	f.DurationVar(&s.Timeouts.Request, "request-timeout", 0, "bound on one call to etcd (default 10s)")
 	f.DurationVar(&s.Timeouts.Start, "start-timeout", 0, "bound on a member's start (default 5m)")
 }
@@ -69,6 +72,12 @@ func (e *etcdFlags) registerVersion(cmd *cobra.Command, otherwise string) {
 func (e *etcdFlags) spec(t *target) (etcd.Spec, error) {
 	spec := e.given
 	spec.Inventory, spec.Limit = t.inventory, t.limit
+	if !e.changed("client-port") {
+		spec.ClientPort = 0
+	}
+	if !e.changed("peer-port") {
+		spec.PeerPort = 0
+	}
 	var err error
 	if spec.Certs, err = e.certs.spec(t); err != nil {
 		return spec, err
