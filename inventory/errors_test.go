@@ -159,9 +159,9 @@ func TestLimits(t *testing.T) {
 		"values":             {"a: [" + strings.Repeat(",", 2_000_000), "limit of 2000000 values as written"},
 		"YAML list":          {"a: [" + strings.Repeat("1,", 300_001) + "]", ":1: a map or a list passes the limit of 300000"},
 		"JSON list":          {`{"a": [` + strings.Repeat("1,", 300_001) + "1]}", ":1: a map or a list passes the limit of 300000"},
-		"general YAML":       {"a: !!seq [" + strings.Repeat("1,", 750_000), "limit of 750000 values for YAML"},
-		"items after tabs":   {"a:\n" + strings.Repeat("-\t1\n", 750_000), "limit of 750000 values for YAML"},
-		"items on odd lines": {"a:\n" + strings.Repeat("-\u2028", 750_000), "limit of 750000 values for YAML"},
+		"YAML lists in one":  {"a: [" + strings.Repeat("1,", 150_001) + "[" + strings.Repeat("1,", 150_000) + "]]", "limit of 300000"},
+		"items after tabs":   {"a:\n" + strings.Repeat("-\t1\n", 2_000_000), "limit of 2000000 values as written"},
+		"items on odd lines": {"a:\n" + strings.Repeat("-\u2028", 2_000_000), "limit of 2000000 values as written"},
 		"groups":             {lines(200, func(i int) string { return fmt.Sprintf("[g%d:children]\ng%d", i, i+1) }) + "[g200]", "limit of 100 levels"},
 		"alias bomb": {
 			"a0: &a0 x\n" + lines(40, func(i int) string { return fmt.Sprintf("a%d: &a%[1]d [*a%d, *a%[2]d]", i+1, i) }),
@@ -177,6 +177,9 @@ func TestLimits(t *testing.T) {
 			wantError(t, err, c.want)
 		})
 	}
+	wide := "[" + strings.Repeat("1,", 150_001) + "]\n"
+	load(t, "all:\n  vars:\n    a: "+wide+"    b: "+wide) // lists side by side do not add up
+
 	path := write(t, "")
 	if err := os.Truncate(path, 32<<20+1); err != nil {
 		t.Fatal(err)

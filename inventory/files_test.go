@@ -102,20 +102,19 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 		return func(s string) string { return strings.ReplaceAll(s, "\n", end) }
 	}
 	saves := map[string]func(string) string{
-		"BOM":               encode(unicode.UTF8BOM),
-		"UTF-16LE":          encode(unicode.UTF16(unicode.LittleEndian, unicode.UseBOM)),
-		"UTF-16BE":          encode(unicode.UTF16(unicode.BigEndian, unicode.UseBOM)),
-		"UTF-16LE, no mark": encode(unicode.UTF16(unicode.LittleEndian, unicode.IgnoreBOM)),
-		"UTF-16BE, no mark": encode(unicode.UTF16(unicode.BigEndian, unicode.IgnoreBOM)),
-		"UTF-32":            encode(utf32.UTF32(utf32.LittleEndian, utf32.UseBOM)),
-		"Windows-1252":      encode(charmap.Windows1252),
-		"CRLF":              ends("\r\n"),
-		"CR":                ends("\r"),
-		"trailing spaces":   ends("  \n"),
-		"trailing tabs":     ends("\t\n"),
-		"blank lines":       ends("\n \n"),
-		"no last newline":   strings.TrimSpace,
-		"end-of-file mark":  func(s string) string { return s + "\x1a" },
+		"BOM":              encode(unicode.UTF8BOM),
+		"UTF-16LE":         encode(unicode.UTF16(unicode.LittleEndian, unicode.UseBOM)),
+		"UTF-16BE":         encode(unicode.UTF16(unicode.BigEndian, unicode.UseBOM)),
+		"UTF-32":           encode(utf32.UTF32(utf32.LittleEndian, utf32.UseBOM)),
+		"UTF-32BE":         encode(utf32.UTF32(utf32.BigEndian, utf32.UseBOM)),
+		"Windows-1252":     encode(charmap.Windows1252),
+		"CRLF":             ends("\r\n"),
+		"CR":               ends("\r"),
+		"trailing spaces":  ends("  \n"),
+		"trailing tabs":    ends("\t\n"),
+		"blank lines":      ends("\n \n"),
+		"no last newline":  strings.TrimSpace,
+		"end-of-file mark": func(s string) string { return s + "\x1a" },
 	}
 	for _, clean := range []string{
 		"# Zürich\n[etcd]\ne1 ip=10.0.0.1\n[all:vars]\nansible_user=ops\n",
@@ -130,5 +129,23 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 				equal(t, "listing", listing(t, got, true), listing(t, want, true))
 			})
 		}
+	}
+}
+
+func TestEncodingIsNotGuessed(t *testing.T) {
+	for name, e := range map[string]encoding.Encoding{
+		"UTF-16LE": unicode.UTF16(unicode.LittleEndian, unicode.IgnoreBOM),
+		"UTF-16BE": unicode.UTF16(unicode.BigEndian, unicode.IgnoreBOM),
+		"UTF-32LE": utf32.UTF32(utf32.LittleEndian, utf32.IgnoreBOM),
+		"UTF-32BE": utf32.UTF32(utf32.BigEndian, utf32.IgnoreBOM),
+	} {
+		t.Run(name, func(t *testing.T) {
+			text, err := e.NewEncoder().String("[etcd]\ne1\n")
+			if err != nil {
+				t.Fatal(err)
+			}
+			_, err = inventory.Load(write(t, text), inventory.Options{})
+			wantError(t, err, "no byte-order mark")
+		})
 	}
 }

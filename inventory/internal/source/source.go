@@ -27,7 +27,6 @@ const (
 	// Values take far more memory than their text, so they are counted by their
 	// marks before they are built.
 	maxWritten = 2_000_000 // in all files
-	maxInTrees = 750_000   // of those, in the files that the YAML library reads
 
 	maxWarnings = 100
 )
@@ -63,7 +62,7 @@ func (p Pos) Errorf(format string, args ...any) error {
 // warnings. The zero value is ready for use.
 type Reader struct {
 	bytes, files, entries int
-	written, inTrees      int
+	written               int
 	warnings              []string
 	warned                map[string]bool
 	dropped               bool
@@ -127,15 +126,6 @@ func (r *Reader) Text(path string) (string, error) {
 		return "", In(path).Errorf("the inventory's files pass the limit of %d values as written", maxWritten)
 	}
 	return text, err
-}
-
-// SpendOnTree counts a text that is about to become a tree of the YAML library's
-// nodes, which cannot be stopped halfway.
-func (r *Reader) SpendOnTree(p Pos, text string) error {
-	if r.inTrees += marks(text); r.inTrees > maxInTrees {
-		return p.Errorf("the inventory passes the limit of %d values for YAML with tags, tabs, rare escapes, repeated keys, folded lines or mistakes; use what `ansible-inventory --list` prints", maxInTrees)
-	}
-	return nil
 }
 
 // marks counts the characters that can start an entry of a map or a list. In all

@@ -20,22 +20,19 @@ func Documents(r *source.Reader, file source.Pos, text string) ([]Field, error) 
 		doc, err := fromJSON(r, file, text)
 		return []Field{doc}, err
 	}
-	if docs, err := fromSimpleYAML(r, file, text); docs != nil || err != nil {
-		return docs, err
-	}
-	if err := r.SpendOnTree(file, text); err != nil {
-		return nil, err
-	}
 	return fromYAML(r, file, text)
 }
 
 func fromYAML(r *source.Reader, file source.Pos, text string) ([]Field, error) {
 	var docs []Field
-	for dec := yaml.NewDecoder(strings.NewReader(text)); ; {
+	dec := yaml.NewDecoder(strings.NewReader(text))
+	for {
 		var doc yaml.Node
-		if err := dec.Decode(&doc); errors.Is(err, io.EOF) {
+		err := dec.Decode(&doc)
+		if errors.Is(err, io.EOF) {
 			return docs, nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return nil, syntaxError(file, text, err)
 		}
 		c := converter{reader: r, file: file, anchors: map[*yaml.Node]anchor{}, repeated: warnRepeats(r)}
@@ -87,6 +84,7 @@ type converter struct {
 	anchors  map[*yaml.Node]anchor
 	repeated func(earlier, later Field)
 	size     int // entries so far
+	width    int // entries so far in the open maps and lists
 	deepest  int // the greatest depth below the nearest open anchor
 }
 
@@ -127,20 +125,18 @@ func (c *converter) build(n *yaml.Node, depth int) (v Value, err error) {
 	if err := c.charge(n, weight(n.Value), depth); err != nil {
 		return Value{}, err
 	}
+	outerWidth := c.width
 	switch {
 	case n.Kind == yaml.MappingNode:
 		v, err = c.mapping(n, depth)
 	case n.Kind == yaml.SequenceNode:
-		v = Value{Kind: List, Fields: make([]Field, len(n.Content))}
-		for i := 0; i < len(n.Content) && err == nil; i++ {
-			v.Fields[i].Pos = c.file.At(n.Content[i].Line)
-			v.Fields[i].Value, err = c.convert(n.Content[i], depth+1)
-		}
+		v, err = c.sequence(n, depth)
 	case n.Style == 0, n.Style == yaml.TaggedStyle && n.Tag == "!unsafe":
 		v = plain(n.Value)
 	default:
 		v = Text(n.Value)
 	}
+	c.width = outerWidth
 	if err != nil || n.Style&yaml.TaggedStyle == 0 {
 		return v, err
 	}
@@ -155,6 +151,28 @@ func (c *converter) build(n *yaml.Node, depth int) (v Value, err error) {
 // long string cannot make a listing of any size.
 func weight(scalar string) int { return 1 + len(scalar)/256 }
 
+// entry converts the value of one entry of a map or a list.
+func (c *converter) entry(n *yaml.Node, depth int) (Value, error) {
+	v, err := c.convert(n, depth+1)
+	c.width++
+	if err == nil && c.width > source.MaxWidth {
+		err = tooWide(c.file.At(n.Line))
+	}
+	return v, err
+}
+
+func (c *converter) sequence(n *yaml.Node, depth int) (Value, error) {
+	items := make([]Field, len(n.Content))
+	for i, item := range n.Content {
+		v, err := c.entry(item, depth)
+		if err != nil {
+			return Value{}, err
+		}
+		items[i] = Field{Value: v, Pos: c.file.At(item.Line)}
+	}
+	return Value{Kind: List, Fields: items}, nil
+}
+
 func (c *converter) mapping(n *yaml.Node, depth int) (Value, error) {
 	own := make([]Field, 0, len(n.Content)/2)
 	var merged []Field
@@ -167,7 +185,7 @@ func (c *converter) mapping(n *yaml.Node, depth int) (Value, error) {
 		if key.Kind >= List {
 			return Value{}, pos.Errorf(`a key is itself a map or a list; quote a value that starts with "{{"`)
 		}
-		v, err := c.convert(pair[1], depth+1)
+		v, err := c.entry(pair[1], depth)
 		if err != nil {
 			return Value{}, err
 		}
@@ -176,7 +194,8 @@ func (c *converter) mapping(n *yaml.Node, depth int) (Value, error) {
 			continue
 		}
 		var ok bool
-		if merged, ok = appendMerged(merged, v); !ok {
+		merged, ok = appendMerged(merged, v)
+		if !ok {
 			return Value{}, pos.Errorf(`"<<" needs a map or a list of maps`)
 		}
 	}
