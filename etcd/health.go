@@ -94,32 +94,17 @@ func (c *cluster) stepDown(ctx context.Context, run *job.Run, m *Member) error {
 	return errors.Join(fmt.Errorf("%s still leads", m.label()), err)
 }
 
-// A crashError says that a member's process ended.
-type crashError struct{}
-
-func (crashError) Error() string { return "etcd exited" }
-
 // awaitUp waits for a host's new process to serve. oldPID is that of the process
 // before, or 0. It gives up as soon as the new one ends.
 func (c *cluster) awaitUp(ctx context.Context, h *Host, oldPID int, version string) error {
-	pid, restarts := 0, -1
+	startup := c.followStartup(h, oldPID)
 	return job.Wait(ctx, c.spec.Timeouts.Start, func(ctx context.Context) error {
 		if err := c.pollService(ctx, h); err != nil {
 			return err
 		}
-		if restarts < 0 {
-			restarts = h.unit.Restarts
+		if err := startup.Check(ctx, h.unit); err != nil {
+			return err
 		}
-		switch {
-		case h.Service == Failed, h.unit.Restarts > restarts, h.process == nil && h.Runtime == Process,
-			pid != 0 && (h.process == nil || h.process.PID != pid):
-			return job.Final(crashError{})
-		case h.process == nil:
-			return errors.New("etcd has not started")
-		case h.process.PID == oldPID:
-			return errors.New("the old process has not stopped")
-		}
-		pid = h.process.PID
 		r := c.api.probe(ctx, h.endpoint())
 		if id := h.record.Member; r.status != nil && h.Unfinished == jobRestart && r.memberID() != id {
 			return job.Final(fmt.Errorf("the member %s answers at its client URL %s, not %s", r.memberID(), r.at.url, id))

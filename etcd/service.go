@@ -131,9 +131,16 @@ func (c *cluster) removeService(ctx context.Context, h *Host) error {
 	return c.manager().Reload(ctx, c.tr, h.Name)
 }
 
-// lastLines returns the end of etcd's log on a host.
+// followStartup returns what watches a host's etcd after a request to start it.
+func (c *cluster) followStartup(h *Host, oldPID int) *service.Startup {
+	return &service.Startup{Manager: c.manager(), Transport: c.tr, Host: h.Name, Name: "etcd", OldPID: oldPID, Grace: stopGrace, Run: c.running}
+}
+
+// lastLines returns the end of etcd's logs on a host, and then what its start
+// waits for, if it is queued.
 func (c *cluster) lastLines(ctx context.Context, h *Host) string {
-	return tellingLines(c.manager().Logs(ctx, c.tr, h.Name, 15))
+	lines := tellingLines(c.manager().Logs(ctx, c.tr, h.Name, 15))
+	return strings.TrimSpace(lines + "\n" + c.manager().WaitsFor(ctx, c.tr, h.Name, h.unit))
 }
 
 // tellingLines leaves out etcd's routine lines if it has complained, as they bury
@@ -152,6 +159,7 @@ func tellingLines(log string) string {
 
 // locked runs work while no other controller can change the cluster.
 func (c *cluster) locked(ctx context.Context, run *job.Run, name string, work func(context.Context) error) error {
+	c.running = run
 	dir := "/run/keelson-etcd.lock"
 	if c.spec.Processes {
 		dir = path.Clean(c.spec.Paths.StateDir) + ".lock"

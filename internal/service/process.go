@@ -66,6 +66,10 @@ func (p process) Restart(ctx context.Context, tr transport.Transport, host strin
 	return run(ctx, tr, host, p.launcher(), "restart", seconds(grace))
 }
 
+func (process) WaitsFor(context.Context, transport.Transport, string, transport.Unit) string {
+	return ""
+}
+
 func (p process) Logs(ctx context.Context, tr transport.Transport, host string, lines int) string {
 	return logs(ctx, tr, host, p.launcher(), "logs", strconv.Itoa(lines))
 }

@@ -33,6 +33,9 @@ type Manager interface {
 	// Restart is Stop and Start as one request, so that the service comes back
 	// even if the caller dies. It returns once the old process has ended.
 	Restart(ctx context.Context, tr transport.Transport, host string, grace time.Duration) error
+	// WaitsFor says what holds back a service whose state shows a queued start
+	// job. For any other state it returns "", and asks the host nothing.
+	WaitsFor(ctx context.Context, tr transport.Transport, host string, u transport.Unit) string
 	// Logs returns the last lines of output, or says why it cannot.
 	Logs(ctx context.Context, tr transport.Transport, host string, lines int) string
 }

@@ -29,6 +29,10 @@ func (systemd) State(answers []transport.Info) (transport.Unit, error) {
 
 // File has no limit on starts or on the time to be ready: a member that waits
 // for its peers, or for a new certificate, must still be trying when they come.
+// For the same reason it need not wait for network-online.target, which takes two
+// minutes on a host with an idle interface: it is restarted until its address is there.
+//
+// StartLimitInterval has the name and place that systemd 219 knows and later ones accept.
 func (s systemd) File(d Definition) transport.File {
 	escape := strings.NewReplacer("%", "%%").Replace
 	program := escape(d.Program)
@@ -38,9 +42,7 @@ func (s systemd) File(d Definition) transport.File {
 	text := `# Written by Keelson, format 1.
 [Unit]
 Description=` + escape(d.Description) + `
-Wants=network-online.target
-After=network-online.target
-StartLimitIntervalSec=0
+After=network.target
 
 [Service]
 Type=notify
@@ -48,6 +50,7 @@ EnvironmentFile=` + escape(d.EnvFile) + `
 ExecStart=` + program + `
 Restart=always
 RestartSec=2
+StartLimitInterval=0
 TimeoutStartSec=0
 LimitNOFILE=65536
 
@@ -55,6 +58,17 @@ LimitNOFILE=65536
 WantedBy=multi-user.target
 `
 	return transport.File{Path: "/etc/systemd/system/" + string(s), Mode: 0o644, Content: transport.Bytes([]byte(text))}
+}
+
+// noStartTimeout returns a drop-in that lasts until the next boot. Its name sorts
+// after other people's, so that it wins.
+func (s systemd) noStartTimeout() transport.File {
+	const text = "# Written by Keelson, format 1.\n[Service]\nTimeoutStartSec=0\n"
+	return transport.File{
+		Path:    "/run/systemd/system/" + string(s) + ".d/zz-keelson-start-timeout.conf",
+		Mode:    0o644,
+		Content: transport.Bytes([]byte(text)),
+	}
 }
 
 func (systemd) Reload(ctx context.Context, tr transport.Transport, host string) error {
