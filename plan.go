@@ -28,6 +28,9 @@ type Plan struct {
 	Skipped []Note `json:"skipped"`
 	// Blockers are the reasons for which Apply will refuse to start.
 	Blockers []Note `json:"blockers"`
+	// Cleanup is set on a plan with blockers when interrupted runs have left
+	// scratch data on hosts. Applying it deletes that data and nothing else.
+	Cleanup *Plan `json:"cleanup,omitempty"`
 
 	apply func(context.Context, ApplyOptions) (*Result, error)
 	// blockers and skipped are kept from the caller's edits.
@@ -141,6 +144,9 @@ func (p *Plan) String() string {
 	writeNotes(&b, "Warnings", p.Warnings)
 	writeNotes(&b, "Skipped", p.Skipped)
 	writeNotes(&b, "Blockers", p.Blockers)
+	if p.Cleanup != nil {
+		b.WriteString(p.Cleanup.String())
+	}
 	return b.String()
 }
 

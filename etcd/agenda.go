@@ -5,6 +5,7 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
+	"path"
 	"slices"
 	"strings"
 
@@ -20,6 +21,9 @@ type agenda struct {
 	work []work
 	// shipments lists the releases that hosts need before any work starts.
 	shipments []shipment
+	// needed and routes are what the work needs of disks and of the network.
+	needed []need
+	routes []endpoint
 	// ship and syncCerts run before the work, in that order, with checks between.
 	checks    []work
 	syncCerts *keelson.Plan
@@ -78,6 +82,9 @@ func (c *cluster) needCerts(ctx context.Context, a *agenda, hosts []*Host, urls 
 	if !plan.Empty() {
 		a.syncCerts, a.certSteps = plan, plan.Steps
 	}
+	for _, s := range filter(plan.Steps, func(s keelson.Step) bool { return s.Host != "" }) {
+		a.needs(writes(s.Host, path.Dir(spec.Layout.For(s.Host).Server.Cert))...)
+	}
 	return nil
 }
 
@@ -85,6 +92,10 @@ func (c *cluster) needCerts(ctx context.Context, a *agenda, hosts []*Host, urls 
 // hosts are as they were, and does all that can fail harmlessly before the rest.
 func (c *cluster) plan(ctx context.Context, a *agenda) (*keelson.Plan, error) {
 	stock := c.newStock(ctx, a)
+	for _, sh := range a.shipments {
+		a.needs(stock.releaseNeed(sh))
+	}
+	c.preflight(ctx, a)
 	if ctx.Err() != nil {
 		stock.close()
 		return nil, context.Cause(ctx)
@@ -92,6 +103,7 @@ func (c *cluster) plan(ctx context.Context, a *agenda) (*keelson.Plan, error) {
 	a.Steps = slices.Concat(stock.steps(), a.checkSteps, a.certSteps, a.Steps)
 	if a.blocked() {
 		a.Steps = nil
+		a.Cleanup = c.planCleanup(a.Job)
 		stock.close()
 	}
 	return a.Build(hostNames(c.state.Hosts), func(ctx context.Context, run *job.Run) (err error) {
@@ -112,7 +124,7 @@ func (c *cluster) plan(ctx context.Context, a *agenda) (*keelson.Plan, error) {
 					err = errors.Join(err, c.sweepUp(ctx, err == nil))
 				}
 			}()
-			for _, do := range slices.Concat([]work{stock.ship}, a.checks, []work{c.applyCerts(a.syncCerts)}, a.work) {
+			for _, do := range slices.Concat([]work{c.clearScratch, c.recheck(a.needed...), stock.ship}, a.checks, []work{c.applyCerts(a.syncCerts)}, a.work) {
 				if err := do(ctx, run); err != nil {
 					return err
 				}

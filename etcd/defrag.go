@@ -129,8 +129,12 @@ func (d *defrag) decide(a *agenda) {
 		if full && d.compactAt == 0 && !m.hasRoom(m.DBSizeInUse) {
 			a.warn(m.Host, fmt.Sprintf("%s of its quota of %s is in use, so defragmenting may not make room", byteSize(m.DBSizeInUse), byteSize(m.Quota)), d.roomRemedy())
 		}
+		h := s.host(m.Host)
+		room := h.defragNeed(m)
+		room.atMost = d.compactAt > 0
+		a.needs(room)
 		a.add(func(ctx context.Context, run *job.Run) error {
-			return run.Change(m.Host, "defragment", func() error { return d.defragment(ctx, run, m.ID) })
+			return run.Change(m.Host, "defragment", func() error { return d.defragment(ctx, run, h, m.ID) })
 		}, step)
 	}
 	if full {
@@ -182,8 +186,11 @@ func (d *defrag) compact(ctx context.Context) error {
 
 // defragment blocks one member, once it does not lead and all others serve, and
 // waits until it has caught up again.
-func (d *defrag) defragment(ctx context.Context, run *job.Run, id ID) error {
+func (d *defrag) defragment(ctx context.Context, run *job.Run, h *Host, id ID) error {
 	if err := d.handOver(ctx, run, id, d.state.allHealthy); err != nil {
+		return err
+	}
+	if err := d.ensure(ctx, h.defragNeed(d.state.member(id))); err != nil {
 		return err
 	}
 	err := d.api.callWithin(ctx, d.spec.Timeouts.Start, d.state.member(id).at, func(ctx context.Context, conn *grpc.ClientConn) error {
@@ -191,7 +198,7 @@ func (d *defrag) defragment(ctx context.Context, run *job.Run, id ID) error {
 		return err
 	})
 	if err != nil {
-		return err
+		return errors.Join(err, d.clearDefragFiles(ctx, h))
 	}
 	return d.awaitHealthy(ctx)
 }

@@ -22,6 +22,8 @@ import (
 // hostFacts is the part of a [Host] that only the workflows need. Settings may
 // hold secrets.
 type hostFacts struct {
+	diskFacts
+
 	listed    inventory.Host
 	clock     time.Time
 	addresses []netip.Addr
@@ -174,7 +176,7 @@ func (c *cluster) questions(h *Host) []transport.Query {
 	}
 	qs = slices.Concat(qs, c.manager().Queries(), c.stampQuestions(h))
 	add(transport.Stat, append(c.scratchDirs(h), h.tool("etcdutl"))...)
-	add(transport.List, path.Join(h.DataDir, "member"), h.walDir)
+	add(transport.List, path.Join(h.DataDir, "member"), h.walPath(), h.snapPath())
 	if h.Unfinished == jobRestart {
 		add(transport.Contents, h.previousEnv())
 		add(transport.Stat, h.previous("etcdutl"))
@@ -239,6 +241,7 @@ func (c *cluster) learn(h *Host, a answers) error {
 	h.hasEtcdutl = a.about(transport.Stat, h.tool("etcdutl")).Exists
 	h.keptEtcdutl = h.Unfinished == jobRestart && a.about(transport.Stat, h.previous("etcdutl")).Exists
 	h.leftovers = slices.ContainsFunc(c.scratchDirs(h), func(dir string) bool { return a.about(transport.Stat, dir).Exists })
+	c.learnDisk(h, a)
 	h.stamp = c.stampOf(h, a)
 	return nil
 }

@@ -68,6 +68,7 @@ func (c *cluster) decideInstall(a *agenda) []newcomer {
 		n := c.newMember(a, h, memberRequest{name: names[h], version: version})
 		newcomers, peers = append(newcomers, n), append(peers, n.name()+"="+n.env[envPeerURLs])
 		a.need(h, version)
+		c.needNewMember(a, n)
 		c.remarkOnSettings(a, h, version)
 	}
 	c.refuseUnfit(a, newcomers)

@@ -34,6 +34,7 @@ func (c *cluster) decideJoins(a *agenda, hosts []*Host, ends []*course) []newcom
 		n := c.newMember(a, h, memberRequest{name: names[h], version: donor.running, donor: donor.host, donorEnv: donor.env})
 		newcomers = append(newcomers, n)
 		a.need(h, n.version)
+		c.needNewMember(a, n)
 		c.remarkOnSettings(a, h, n.version)
 		a.add(func(ctx context.Context, run *job.Run) error {
 			if err := c.join(ctx, run, n, record{Job: jobJoin}); err != nil {
@@ -64,6 +65,9 @@ func (c *cluster) join(ctx context.Context, run *job.Run, n newcomer, rec record
 	var id ID
 	err := run.Change(h.Name, "add a learner", func() (err error) {
 		if err := c.awaitHealthy(ctx); err != nil {
+			return err
+		}
+		if err := c.ensure(ctx, c.dataNeeds(n)...); err != nil {
 			return err
 		}
 		if err := c.openRecord(ctx, h, rec); err != nil {

@@ -81,6 +81,11 @@ func (c *cluster) decideVacating(a *agenda, h *Host, reason string) {
 	if !h.Installed() && !h.hasMember && !h.hasWALDir {
 		return
 	}
+	a.needs(c.vacateNeeds(h)...)
+	if h.holdsPartialCopy() && h.hasMember {
+		c.decideDiscarding(a, h, reason)
+		return
+	}
 	const action = "stop etcd and move its data aside"
 	a.add(func(ctx context.Context, run *job.Run) error {
 		return run.Change(h.Name, action, func() error {

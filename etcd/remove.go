@@ -150,6 +150,7 @@ func (c *cluster) decideUninstall(a *agenda, h *Host) {
 	}
 	a.add(func(ctx context.Context, _ *job.Run) error { return c.openRecord(ctx, h, rec) })
 	c.decideVacating(a, h, "asked for")
+	a.needs(slices.Concat(c.recordNeeds(h), c.unitNeeds(h), writes(h.Name, h.EnvFile))...)
 	const action = "remove etcd's service"
 	step := keelson.Step{Host: h.Name, Action: action, Reason: "it must not start again"}
 	var files []transport.File

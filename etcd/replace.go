@@ -131,6 +131,7 @@ func (c *cluster) decideReplace(a *agenda, h *Host, opts ReplaceOptions) []newco
 	next.Name, next.PeerURLs, next.ClientURLs = n.name(), n.peerURLs(), splitList(n.env[envClientURLs])
 	c.refuseUnfit(a, []newcomer{n})
 	a.need(h, version)
+	c.needNewMember(a, n)
 	c.remarkOnSettings(a, h, version)
 	a.add(func(ctx context.Context, run *job.Run) error { return c.join(ctx, run, n, next) }, n.joinStep("it takes the old member's place"))
 	a.add(c.finishReplace(h))

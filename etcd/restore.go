@@ -218,6 +218,8 @@ func (r *restore) decideAfresh(a *agenda) {
 		if m.tool == "" {
 			a.need(m.host, r.version)
 		}
+		a.needs(slices.Concat(r.memberFileNeeds(m.host), r.vacateNeeds(m.host), r.prepareNeeds(m.host))...)
+		a.needsRoute(m.newcomer)
 		swaps = append(swaps, r.swapStep(m))
 	}
 	a.add(r.swap, swaps...)
@@ -246,6 +248,7 @@ func (r *restore) swapStep(m *restoredMember) keelson.Step {
 func (r *restore) decideLeaving(a *agenda) {
 	var steps []keelson.Step
 	for _, h := range r.leaving {
+		a.needs(r.vacateNeeds(h)...)
 		steps = append(steps, keelson.Step{
 			Host: h.Name, Action: "stop etcd for good and move its data aside", Reason: "it has no part in the new cluster",
 			Details: h.asideDetails(), Pause: true,

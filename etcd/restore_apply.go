@@ -92,8 +92,14 @@ func (r *restore) prepareMember(ctx context.Context, m *restoredMember, snapshot
 	for _, dir := range dirs {
 		files = append(files, privateDir(dir))
 	}
+	if err := r.ensure(ctx, r.prepareNeeds(h)...); err != nil {
+		return err
+	}
 	copied := path.Join(dirs[0], "snapshot.db")
 	if err := r.tr.Write(ctx, h.Name, append(files, transport.File{Path: copied, Mode: 0o600, Content: snapshot})...); err != nil {
+		return err
+	}
+	if err := r.ensure(ctx, r.restoredNeeds(h)...); err != nil {
 		return err
 	}
 	args := append([]string{

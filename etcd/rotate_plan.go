@@ -98,6 +98,7 @@ func (r *rotation) describe(a *agenda, whyOutage string, clients clientsByHost) 
 	}
 	a.warn("", "pairs from the old CA that the layout does not name, such as a backup job's, stop working in phase retire",
 		ifStoppable("stop after the swap to replace them"))
+	r.declareNeeds(a)
 	a.add(r.apply, steps...)
 }
 

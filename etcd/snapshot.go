@@ -58,7 +58,9 @@ func PlanSnapshot(ctx context.Context, tr transport.Transport, spec Spec, opts S
 			Action: "save a snapshot to " + opts.File, Reason: "asked for",
 			Details: []string{fmt.Sprintf("from %s, at revision %d or later, about %s", m.label(), m.Revision, byteSize(m.DBSize))},
 		}}
-		plan.Warnings = c.state.hostProblems()
+		room := c.verdictOn(ctx, c.snapshotNeed(opts.File))
+		plan.Blockers = append(plan.Blockers, room.Blockers...)
+		plan.Warnings = append(c.state.hostProblems(), room.Warnings...)
 		if m.Err != nil {
 			plan.Warnings = append(plan.Warnings, keelson.Note{Host: m.Host, Text: "no member is healthy, so the snapshot may lack writes that only the others have"})
 		}

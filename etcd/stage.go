@@ -174,6 +174,9 @@ func (s *stock) stage(ctx context.Context, run *job.Run, action string, sh shipm
 	for _, name := range programsOf(sh.version) {
 		files = append(files, transport.File{Path: h.staged(sh.version, name), Mode: 0o755, Content: metered(r.programs[name], meter)})
 	}
+	if err := s.c.ensure(ctx, s.releaseNeed(sh)); err != nil {
+		return err
+	}
 	h.leftovers = true
 	if err := s.c.tr.Write(ctx, h.Name, files...); err != nil {
 		return err

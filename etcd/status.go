@@ -85,10 +85,11 @@ func Status(ctx context.Context, tr transport.Transport, spec Spec) (*Report, er
 		}
 		return nil
 	})
+	r.judge(c.state, accused, time.Now())
+	c.judgeDisks(ctx, r)
 	if ctx.Err() != nil {
 		return nil, context.Cause(ctx)
 	}
-	r.judge(c.state, accused, time.Now())
 	return r, nil
 }
 

@@ -249,6 +249,10 @@ func (c *cluster) decideRestart(a *agenda, k *course, version string, configure 
 	if r.swap {
 		a.need(h, version)
 	}
+	a.needs(c.restartNeeds(h)...)
+	if !maps.Equal(env, h.file.values()) || h.Unfinished == jobInstall {
+		a.needs(h.envNeeds()...)
+	}
 	if h.Unfinished == jobInstall {
 		env[envClusterState] = "existing" // the restart's record takes the place of the install's
 	}
@@ -266,6 +270,7 @@ func (c *cluster) decideRestart(a *agenda, k *course, version string, configure 
 func (c *cluster) decideSnapshot(a *agenda, hop Hop) {
 	name := fmt.Sprintf("etcd-%s-%s-before-%s.db", time.Now().UTC().Format("20060102-150405.000"), hop.From, hop.To)
 	file := filepath.Join(c.spec.BackupDir, name)
+	a.needs(c.snapshotNeed(file))
 	a.add(func(ctx context.Context, run *job.Run) error {
 		if err := c.awaitClusterVersion(ctx); err != nil {
 			return err

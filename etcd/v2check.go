@@ -27,6 +27,7 @@ func (c *cluster) decideV2Check(a *agenda, courses []*course, firstHop bool) {
 	for _, k := range courses {
 		h := k.host
 		hosts, early[h], late[h] = append(hosts, h), h.tool("etcdutl"), h.tool("etcdutl")
+		a.needs(c.v2CheckNeed(h, h.logBytes))
 		switch {
 		case h.hasEtcdutl && h.DiskVersion == k.running:
 		case firstHop && h.keptEtcdutl && h.record.From == k.running:
@@ -63,9 +64,17 @@ func (c *cluster) decideV2Check(a *agenda, courses []*course, firstHop bool) {
 }
 
 // checkV2 runs etcdutl's check on a copy of a member's log and raft snapshots, as
-// it cannot open those in use.
+// it cannot open those in use. It deletes the copy at once.
 func (c *cluster) checkV2(ctx context.Context, h *Host, etcdutl string) error {
 	h.leftovers = true
+	verdict := c.checkV2Copy(ctx, h, etcdutl)
+	if ctx.Err() != nil {
+		return cmp.Or(verdict, context.Cause(ctx)) // The end of the run deletes the copy, if it still has the lock.
+	}
+	return cmp.Or(c.removeAll(ctx, h, c.v2CheckDir()), verdict)
+}
+
+func (c *cluster) checkV2Copy(ctx context.Context, h *Host, etcdutl string) error {
 	err := c.copyLog(ctx, h)
 	if _, ok := errors.AsType[*transport.ExitError](err); ok {
 		err = c.copyLog(ctx, h) // etcd purges old files as it goes
@@ -92,7 +101,7 @@ func (c *cluster) checkV2(ctx context.Context, h *Host, etcdutl string) error {
 }
 
 func (c *cluster) copyLog(ctx context.Context, h *Host) error {
-	sources := map[string]string{"snap": path.Join(h.DataDir, "member", "snap"), "wal": cmp.Or(h.walDir, path.Join(h.DataDir, "member", "wal"))}
+	sources := map[string]string{"snap": h.snapPath(), "wal": h.walPath()}
 	a, err := c.read(ctx, h, []transport.Query{{Want: transport.List, Name: sources["snap"]}, {Want: transport.List, Name: sources["wal"]}})
 	if err != nil {
 		return err
@@ -105,15 +114,13 @@ func (c *cluster) copyLog(ctx context.Context, h *Host) error {
 		return err
 	}
 	for _, kind := range []string{"snap", "wal"} {
-		var files []string
-		for _, e := range a.about(transport.List, sources[kind]).Entries {
-			if path.Ext(e.Path) == "."+kind {
-				files = append(files, e.Path)
-			}
-		}
+		files := matching(a.about(transport.List, sources[kind]), "*."+kind)
 		switch {
 		case len(files) > 0:
-			cmd := transport.Cmd{Args: slices.Concat([]string{"cp", "-a"}, files, []string{path.Join(member, kind)}), Timeout: c.spec.Timeouts.Start}
+			if err := c.ensure(ctx, c.v2CheckNeed(h, sizeOf(files))); err != nil {
+				return err
+			}
+			cmd := transport.Cmd{Args: slices.Concat([]string{"cp", "-a"}, pathsOf(files), []string{path.Join(member, kind)}), Timeout: c.spec.Timeouts.Start}
 			if err := c.tr.Run(ctx, h.Name, cmd); err != nil {
 				return err
 			}

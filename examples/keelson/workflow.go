@@ -92,6 +92,10 @@ func (a *app) carryOut(ctx context.Context, plan *keelson.Plan) error {
 		err = a.confirm(ctx)
 	}
 	switch {
+	case plan.Cleanup != nil && !a.flags.plan:
+		var cleanupErr error
+		out.Result, cleanupErr = a.cleanUp(ctx, plan)
+		err = errors.Join(err, cleanupErr)
 	case err != nil:
 	case !a.flags.plan:
 		out.Result, err = a.apply(ctx, plan)
@@ -102,6 +106,20 @@ func (a *app) carryOut(ctx context.Context, plan *keelson.Plan) error {
 		out.Error = err.Error()
 	}
 	return errors.Join(a.print(out), a.brief(ctx, out, err))
+}
+
+// cleanUp deletes the scratch data that a refused plan found, if the operator agrees.
+func (a *app) cleanUp(ctx context.Context, refused *keelson.Plan) (*keelson.Result, error) {
+	if a.flags.yes {
+		return a.apply(ctx, refused.Cleanup)
+	}
+	if a.flags.json {
+		fmt.Fprint(a.stderr, refused.Cleanup)
+	}
+	if err := a.confirm(ctx); err != nil {
+		return nil, err
+	}
+	return a.apply(ctx, refused.Cleanup)
 }
 
 func (a *app) apply(ctx context.Context, plan *keelson.Plan) (*keelson.Result, error) {
@@ -119,6 +137,8 @@ func (a *app) brief(ctx context.Context, out outcome, err error) error {
 	switch {
 	case err == nil:
 		return nil
+	case out.Plan.Err() != nil && out.Result != nil && !a.flags.json:
+		return errors.New("refused; nothing but scratch data was touched")
 	case out.Plan.Err() != nil && !a.flags.json:
 		return errors.New("refused; nothing was changed")
 	case ctx.Err() != nil && out.Result != nil:
