@@ -187,10 +187,11 @@ func (c *cluster) refuseUnchangeable(a *agenda) {
 			a.block(h.Name, c.twoClusters(h), "give each cluster an inventory of its own; "+strayRemedy)
 		case h.twin != "":
 			refuseTwin(a, h)
-		case h.Unfinished == jobRestore:
+		case h.Unfinished == jobRestore && !c.outlivesRestore(h):
 			a.block(h.Name, "a restore was cut short here", "run the same restore again")
 		}
 	}
+	c.refuseLegacy(a, c.reachable())
 }
 
 // strayRemedy is for a host that belongs in this cluster, and answers for another.

@@ -38,6 +38,9 @@ func PlanCluster(ctx context.Context, tr transport.Transport, spec Spec) (*keels
 			return c.plan(ctx, a)
 		}
 		newcomers = c.decideChanges(a, c.askAuth(ctx, a))
+		if len(newcomers) > 0 {
+			c.compareData(ctx).refuseUnsoundVoters(a, nil)
+		}
 	}
 	if err := c.needCerts(ctx, a, c.state.Hosts, urlsOf(newcomers)); err != nil {
 		return nil, err

@@ -78,7 +78,7 @@ func (c *cluster) stepDown(ctx context.Context, run *job.Run, m *Member) error {
 	switch leader := c.state.leader(); {
 	case leader == nil:
 		return errors.New("no leader answers") // and the silent one may be m
-	case leader != m || len(heirs) == 0:
+	case leader != m || len(heirs) == 0 || !canMoveLeader(m.Version):
 		return nil
 	}
 	// Writes wait while the heir catches up, so take the one furthest ahead.

@@ -50,6 +50,7 @@ type hostFacts struct {
 	walDir     string // empty unless it lies outside the data folder
 	hasMember  bool   // the data folder holds a folder "member"
 	hasWALDir  bool
+	nextWAL    nextWAL
 	hasEtcdutl bool
 	record     record
 	leftovers  bool // of staging, from a run that was cut short
@@ -176,7 +177,7 @@ func (c *cluster) questions(h *Host) []transport.Query {
 	}
 	qs = slices.Concat(qs, c.manager().Queries(), c.stampQuestions(h))
 	add(transport.Stat, append(c.scratchDirs(h), h.tool("etcdutl"))...)
-	add(transport.List, path.Join(h.DataDir, "member"), h.walPath(), h.snapPath())
+	add(transport.List, path.Join(h.DataDir, "member"), h.walPath(), h.snapPath(), c.givenWALDir(h))
 	if h.Unfinished == jobRestart {
 		add(transport.Contents, h.previousEnv())
 		add(transport.Stat, h.previous("etcdutl"))
@@ -238,6 +239,7 @@ func (c *cluster) learn(h *Host, a answers) error {
 	member, wal := a.about(transport.List, path.Join(h.DataDir, "member")), a.about(transport.List, h.walDir)
 	h.hasMember, h.hasWALDir = member.Exists, wal.Exists
 	h.HasData = len(member.Entries)+len(wal.Entries) > 0
+	c.learnNextWAL(h, a)
 	h.hasEtcdutl = a.about(transport.Stat, h.tool("etcdutl")).Exists
 	h.keptEtcdutl = h.Unfinished == jobRestart && a.about(transport.Stat, h.previous("etcdutl")).Exists
 	h.leftovers = slices.ContainsFunc(c.scratchDirs(h), func(dir string) bool { return a.about(transport.Stat, dir).Exists })

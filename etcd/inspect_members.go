@@ -133,6 +133,7 @@ func (c *cluster) ask(ctx context.Context) {
 	for i, m := range s.Members {
 		c.learnMember(m, answered[i])
 	}
+	c.askLegacyAlarms(ctx)
 	position := func(m *Member) uint { return uint(slices.Index(s.Hosts, s.host(m.Host))) } // none is last
 	slices.SortStableFunc(s.Members, func(a, b *Member) int { return cmp.Compare(position(a), position(b)) })
 }
@@ -171,7 +172,7 @@ func (c *cluster) mostCredible(reports []*report) *report {
 		if r.err == nil {
 			listed = uint64(len(r.list))
 		}
-		if score := []uint64{restoredAt, votes, listed, r.status.RaftAppliedIndex}; slices.Compare(score, bestScore) > 0 {
+		if score := []uint64{restoredAt, votes, listed, appliedIndex(r.status)}; slices.Compare(score, bestScore) > 0 {
 			best, bestScore = r, score
 		}
 	}
@@ -218,7 +219,7 @@ func (c *cluster) learnMember(m *Member, r *report) {
 	}
 	m.Version, m.StorageVersion = status.Version, minorOf(status.StorageVersion)
 	m.Leader = ID(status.Leader) == m.ID
-	m.RaftIndex, m.AppliedIndex, m.Revision = status.RaftIndex, status.RaftAppliedIndex, status.GetHeader().GetRevision()
+	m.RaftIndex, m.AppliedIndex, m.Revision = status.RaftIndex, appliedIndex(status), status.GetHeader().GetRevision()
 	m.DBSize, m.DBSizeInUse, m.Quota = status.DbSize, status.DbSizeInUse, status.DbSizeQuota
 	if h := c.state.host(m.Host); m.Quota == 0 && h != nil {
 		m.Quota = quotaOf(h.settings())

@@ -105,6 +105,8 @@ func (c *cluster) refuseUnfit(a *agenda, newcomers []newcomer) {
 			a.block(h.Name, fmt.Sprintf("etcd cannot listen on %s, which is none of the host's addresses", ip), "correct the inventory; an address behind NAT is the access address")
 		}
 		c.refuseUnstartable(a, h, n.env)
+		refuseForeignWALDir(a, h)
+		refuseLastingDiscovery(a, h)
 		for _, flag := range config.Unreproducible(n.env) {
 			a.Block(code.FlagNotUnderstood, h.Name, "Keelson cannot set up a member with "+flag, "go without that setting")
 		}
@@ -193,8 +195,11 @@ func (h *Host) asideSuffix() string {
 // sight. It stays inside the data folder, which may be a mount point.
 func (h *Host) moveAside() []transport.File {
 	var files []transport.File
-	if h.hasWALDir && !strings.HasPrefix(h.walDir, path.Join(h.DataDir, "member")+"/") {
+	if h.hasWALDir && !h.inMemberDir(h.walDir) {
 		files = append(files, moved(h.walDir, h.walDir+h.asideSuffix()))
+	}
+	if dir := h.otherWALDir(); dir != "" && h.nextWAL.exists {
+		files = append(files, moved(dir, dir+h.asideSuffix()))
 	}
 	if member := path.Join(h.DataDir, "member"); h.hasMember {
 		files = append(files, moved(member, member+h.asideSuffix()))
@@ -221,19 +226,22 @@ func (c *cluster) vacate(ctx context.Context, h *Host) error {
 	// A process that was starting may have made its data since the plan.
 	member := path.Join(h.DataDir, "member")
 	questions := []transport.Query{{Want: transport.Stat, Name: member}}
-	if h.walDir != "" {
-		questions = append(questions, transport.Query{Want: transport.Stat, Name: h.walDir})
+	for _, dir := range []string{h.walDir, h.otherWALDir()} {
+		if dir != "" {
+			questions = append(questions, transport.Query{Want: transport.Stat, Name: dir})
+		}
 	}
 	a, err := c.read(ctx, h, questions)
 	if err != nil {
 		return err
 	}
 	h.hasMember, h.hasWALDir = a.about(transport.Stat, member).Exists, a.about(transport.Stat, h.walDir).Exists
+	h.nextWAL.exists = a.about(transport.Stat, h.otherWALDir()).Exists
 	if files := h.moveAside(); len(files) > 0 {
 		if err := c.tr.Write(ctx, h.Name, files...); err != nil {
 			return err
 		}
 	}
-	h.HasData, h.hasMember, h.hasWALDir = false, false, false
+	h.HasData, h.hasMember, h.hasWALDir, h.nextWAL.exists = false, false, false, false
 	return nil
 }

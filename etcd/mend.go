@@ -78,7 +78,7 @@ func (c *cluster) decideVacating(a *agenda, h *Host, reason string) {
 	if m := h.Member; m != nil {
 		c.decideRemoval(a, m, reason)
 	}
-	if !h.Installed() && !h.hasMember && !h.hasWALDir {
+	if !h.Installed() && len(h.moveAside()) == 0 {
 		return
 	}
 	a.needs(c.vacateNeeds(h)...)

@@ -14,7 +14,8 @@ import (
 )
 
 // PlanRemove plans to take one member, live or dead, out of the cluster. It
-// refuses if the rest would have no quorum.
+// refuses if the rest would have no quorum, or if the member's keys may be sound
+// while another's differ. An alarm CORRUPT is cleared if the rest agree.
 //
 // The name is that of a host in the inventory, whatever its roles. Failing that it
 // is a member's name, its ID or one of its peer URLs, which is how to remove one
@@ -34,7 +35,11 @@ func PlanRemove(ctx context.Context, tr transport.Transport, spec Spec, name str
 	c.settle(ctx)
 	a := newAgenda("etcd remove")
 	if c.refuseUnchangeable(a); !a.blocked() && !c.refuseLeaderless(a) {
-		c.decideRemove(a, name)
+		h, m := c.findMember(a, name)
+		c.refuseMixUp(a, h)
+		c.decideRemove(a, h, m)
+		c.decideRemovalOfData(a, c.compareData(ctx), m)
+		c.decideClosingRestore(a)
 	}
 	return c.plan(ctx, a)
 }
@@ -53,8 +58,7 @@ func (c *cluster) refuseLeaderless(a *agenda) bool {
 	return true
 }
 
-func (c *cluster) decideRemove(a *agenda, name string) {
-	h, m := c.findMember(a, name)
+func (c *cluster) decideRemove(a *agenda, h *Host, m *Member) {
 	switch {
 	case h == nil && m == nil:
 		return

@@ -22,8 +22,8 @@ type ReplaceOptions struct {
 // PlanReplace plans to rebuild the member on a host that was wiped or is damaged.
 // The old member is removed and what is left of its data is moved aside. A new one
 // joins under the same name, with the version and the settings of the others, and
-// takes its data from them. They must all be healthy. An alarm CORRUPT must name
-// the old member, and is cleared once that is gone.
+// takes its data from them. They must all be healthy, and hold the same keys.
+// An alarm CORRUPT is cleared once the old member is gone.
 func PlanReplace(ctx context.Context, tr transport.Transport, spec Spec, host string, opts ReplaceOptions) (*keelson.Plan, error) {
 	if spec.Inventory != nil {
 		if h, _ := spec.Inventory.Host(host); !h.Has(inventory.Etcd) {
@@ -40,8 +40,11 @@ func PlanReplace(ctx context.Context, tr transport.Transport, spec Spec, host st
 	if c.refuseUnchangeable(a); a.blocked() || c.refuseLeaderless(a) {
 		return c.plan(ctx, a)
 	}
-	c.refuseOtherCorruption(ctx, a, h)
-	if newcomers := c.decideReplace(a, h, opts); len(newcomers) > 0 {
+	c.refuseMixUp(a, h)
+	newcomers := c.decideReplace(a, h, opts)
+	c.decideClosingRestore(a)
+	if len(newcomers) > 0 {
+		c.compareData(ctx).refuseUnsoundVoters(a, h.Member)
 		if err := c.needCerts(ctx, a, []*Host{h}, urlsOf(newcomers)); err != nil {
 			return nil, err
 		}
@@ -65,7 +68,7 @@ func (c *cluster) decideReplace(a *agenda, h *Host, opts ReplaceOptions) []newco
 		}
 		a.add(c.finishReplace(h), keelson.Step{Host: h.Name, Action: "finish the replacement", Reason: "it was cut short after the new member started"})
 		return nil
-	case rec.Job == jobReplace && h.Unfinished == "" && serves && m.ID == rec.Member && h.clock.Sub(rec.Done) < repeatWindow && !opts.Again:
+	case rec.Job == jobReplace && h.Unfinished == "" && serves && m.ID == rec.Member && h.clock.Sub(rec.Done) < repeatWindow && !opts.Again && !c.state.corrupt():
 		a.warn(h.Name, fmt.Sprintf("its member was replaced %v ago and is healthy", h.clock.Sub(rec.Done).Round(time.Second)), "to replace it once more, ask for it again by name")
 		if h.leftovers {
 			c.decideTidying(a, triage{members: []*Host{h}})

@@ -21,8 +21,10 @@ type RestoreOptions struct {
 	// member name, ID or peer URL. For one that cannot be reached, it is the
 	// caller's word that it will never run again with its old data.
 	Gone []string
-	// Again allows restoring a file that was restored within the last hour, over
-	// a cluster that still serves.
+	// Again allows a restore that may be a mistaken rerun, and would discard writes:
+	// over the cluster of an interrupted restore, once that has started, or over
+	// one that serves and was restored from the same file. The latter needs it for
+	// an hour, or for good if the hosts or the version differ.
 	Again bool
 	// RevisionBump is how far the new cluster starts above the highest revision
 	// known of the old one, so that its clients see that all they hold is stale.
@@ -59,7 +61,9 @@ func PlanRestore(ctx context.Context, tr transport.Transport, spec Spec, opts Re
 		return c.plan(ctx, a)
 	}
 	r.findOldMembers(ctx)
-	if r.sortHosts(a); !r.chooseVersion(a) {
+	r.sortHosts(a)
+	r.refuseLegacy(a, r.hosts())
+	if !r.chooseVersion(a) {
 		return c.plan(ctx, a)
 	}
 	r.describeMembers(a)
@@ -68,6 +72,9 @@ func PlanRestore(ctx context.Context, tr transport.Transport, spec Spec, opts Re
 		r.decideFinish(a)
 	case finished && !opts.Again && r.justRestored():
 		r.decideRepeat(a)
+		return c.plan(ctx, a)
+	case !finished && !opts.Again && r.startedBefore():
+		r.refuseToStartOver(a)
 		return c.plan(ctx, a)
 	default:
 		r.findTools(ctx)
@@ -82,8 +89,8 @@ func PlanRestore(ctx context.Context, tr transport.Transport, spec Spec, opts Re
 // The stages of a restore, in the record on each host.
 //
 // No host swaps its data until all have stopped, and none starts until all have
-// swapped. So until every record says stageSwapped, the new cluster has taken no
-// write and the next run may begin afresh. From then on it must only go forward.
+// swapped. Until one starts, the new cluster has taken no write and the next run
+// may begin afresh. From then on it must only go forward.
 const (
 	stageStopping = "stopping"
 	stageSwapped  = "swapped"
@@ -145,14 +152,10 @@ func (r *restore) peers() []string {
 func (r *restore) progress() (begun, finished bool) {
 	finished = true
 	for _, m := range r.members {
-		h, rec, stored := m.host, m.host.record, m.host.stored()
-		sameData := rec.Job == jobRestore && rec.Stage == stageSwapped && rec.Snapshot == r.snapshot.SHA256 &&
-			rec.Token == r.members[0].host.record.Token && h.HasData
-		samePeers := slices.Equal(splitList(stored[envInitialCluster]), r.peers())
-		if !sameData || !samePeers || !m.kept || h.DiskVersion != r.version {
+		if !r.resumes(m) {
 			return false, false
 		}
-		finished = finished && h.Unfinished == ""
+		finished = finished && m.host.Unfinished == ""
 	}
 	return true, finished
 }
@@ -183,17 +186,18 @@ func (r *restore) decideFinish(a *agenda) {
 	r.decideLeaving(a)
 	var steps []keelson.Step
 	for _, m := range r.members {
+		r.decideRefitting(a, m)
 		if !m.host.running() {
 			steps = append(steps, keelson.Step{Host: m.host.Name, Action: "start etcd", Reason: reason})
 		}
 	}
 	a.add(r.start, steps...)
-	a.add(r.finish, keelson.Step{Action: "finish the restore", Reason: reason, Details: []string{"what was written since then stays"}})
+	a.add(r.finish, keelson.Step{Action: finishRestore, Reason: reason, Details: []string{"what was written since then stays"}})
 }
 
 // decideAfresh plans a whole restore.
 func (r *restore) decideAfresh(a *agenda) {
-	r.token, r.revision = newToken(), r.highestRevision()+cmp.Or(r.opts.RevisionBump, 1_000_000_000)
+	r.token, r.revision = newToken()+r.peersDigest(), r.highestRevision()+cmp.Or(r.opts.RevisionBump, 1_000_000_000)
 	r.remarkOnSnapshot(a)
 	r.warnOfQuota(a)
 	r.refuseClashes(a)

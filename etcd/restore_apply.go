@@ -23,8 +23,8 @@ func newToken() string { return "keelson-" + strings.ToLower(rand.Text()) }
 // Putting their content in place is then a rename.
 func (h *Host) restoreDirs() []string {
 	dirs := []string{path.Join(h.DataDir, restoreScratch)}
-	if h.walDir != "" && !strings.HasPrefix(h.walDir, path.Join(h.DataDir, "member")+"/") {
-		dirs = append(dirs, h.walDir+restoreScratch)
+	if dir := h.nextWAL.dir; dir != "" && !h.inMemberDir(dir) {
+		dirs = append(dirs, dir+restoreScratch)
 	}
 	return dirs
 }
@@ -36,8 +36,8 @@ func (h *Host) restoredData() string { return path.Join(h.restoreDirs()[0], "dat
 func (h *Host) restoredLog() string {
 	if dirs := h.restoreDirs(); len(dirs) > 1 {
 		return path.Join(dirs[1], "wal")
-	} else if h.walDir != "" {
-		return path.Join(h.restoredData(), strings.TrimPrefix(h.walDir, h.DataDir))
+	} else if h.nextWAL.dir != "" {
+		return path.Join(h.restoredData(), strings.TrimPrefix(h.nextWAL.dir, h.DataDir))
 	}
 	return ""
 }
@@ -192,14 +192,12 @@ func leaderAfter(hosts []*Host, stop func(*Host) error) error {
 
 // swap gives every member its restored data and the settings that go with it.
 func (r *restore) swap(ctx context.Context, run *job.Run) error {
-	// With "existing", a member that loses its data never founds an empty cluster.
-	peers := map[string]string{envInitialCluster: strings.Join(r.peers(), ","), envClusterToken: r.token, envClusterState: "existing"}
 	return cutShort(r.each(func(m *restoredMember) error {
 		return run.Change(m.host.Name, "put the restored data in place", func() error {
 			if err := r.setAside(ctx, run, m.host); err != nil {
 				return err
 			}
-			return r.swapMember(ctx, m, peers)
+			return r.swapMember(ctx, m, r.peerSettings(m))
 		})
 	}))
 }
@@ -216,7 +214,7 @@ func (r *restore) swapMember(ctx context.Context, m *restoredMember, peers map[s
 		return err
 	}
 	if len(h.restoreDirs()) > 1 {
-		files = append(files, moved(h.restoredLog(), h.walDir))
+		files = append(files, moved(h.restoredLog(), h.nextWAL.dir))
 	}
 	// The record goes last, as it vouches for all the rest.
 	files = append(files, moved(path.Join(h.restoredData(), "member"), path.Join(h.DataDir, "member")), r.recordFile(r.record(m, stageSwapped)))
@@ -277,25 +275,17 @@ func (r *restore) verify(ctx context.Context) error {
 	return nil
 }
 
-// finish leaves a record of the finished job, by which a repeat is noticed.
+// finish records the restore as done, on all hosts or on none.
 func (r *restore) finish(ctx context.Context, run *job.Run) error {
-	err := r.each(func(m *restoredMember) error {
-		return run.Change(m.host.Name, "finish the restore", func() error {
-			a, err := r.read(ctx, m.host, []transport.Query{{Want: transport.Clock}})
-			if err != nil {
-				return err
-			}
-			done := r.record(m, stageSwapped)
-			done.Done = a.about(transport.Clock, "").Clock.UTC()
-			return r.openRecord(ctx, m.host, done)
-		})
-	})
+	err := r.each(func(m *restoredMember) error { return r.closeRestore(ctx, run, m.host, r.record(m, stageSwapped)) })
 	if err != nil {
+		// Were only a lost host's record open, a rerun would pass for a new restore.
+		_ = r.each(func(m *restoredMember) error { return r.openRecord(ctx, m.host, r.record(m, stageSwapped)) })
 		return cutShort(err)
 	}
 	run.Note(keelson.Note{
 		Text:   fmt.Sprintf("the cluster is back at the data of revision %d, under revision %d, and its clients may hold newer state", r.snapshot.Revision, r.revision),
-		Remedy: "restart every kube-apiserver, then kube-controller-manager, kube-scheduler and the kubelets, and any other controller",
+		Remedy: restartClientsRemedy,
 	})
 	return r.tellClients(ctx, run)
 }

@@ -219,6 +219,9 @@ func (r *restore) describeMembers(a *agenda) {
 		if m.kept {
 			env, _ := r.configure(h, h.file.values(), r.version)
 			delete(env, envForceNewCluster) // a remnant of an attempt by hand
+			if usesDiscovery(overlay(env, h.pinned)) {
+				delete(env, envInitialCluster)
+			}
 			m.env, donor = overlay(env, h.pinned), cmp.Or(donor, m)
 			if slices.Contains(taken, m.name()) {
 				a.block(h.Name, fmt.Sprintf("its member name %q is another member's", m.name()), "change it in "+h.EnvFile)
@@ -244,6 +247,9 @@ func (r *restore) describeMembers(a *agenda) {
 			want.peerURLs, want.clientURLs = old.PeerURLs, old.ClientURLs
 		}
 		m.newcomer = r.newMember(a, m.host, want)
+	}
+	for _, m := range r.members {
+		m.host.planWALDir(walDirOf(m.env))
 	}
 	warnOfEvenCount(a, len(r.members))
 }
@@ -278,11 +284,12 @@ func (r *restore) refuseClashes(a *agenda) {
 			continue
 		}
 		r.refuseUnstartable(a, h, m.env)
+		refuseForeignWALDir(a, h)
 		if h.DiskVersion != r.version {
 			refuseCommandLine(a, h, r.version)
 		}
 		after := Host{EnvFile: h.EnvFile, hostFacts: new(*h.hostFacts)}
-		after.file = h.file.with(m.env)
+		after.file = h.file.with(overlay(m.env, map[string]string{envWALDir: h.walDir})) // a new WAL may go anywhere
 		if why := after.unsafeToRestart(); why != "" {
 			a.block(h.Name, why, "correct its settings")
 		}

@@ -20,7 +20,7 @@ import (
 // changesSomething leaves out of a sweep the calls that only ask, which are most,
 // unless KEELSON_SWEEP is "all".
 func changesSomething(c transporttest.Call) bool {
-	return os.Getenv("KEELSON_SWEEP") == "all" || !slices.Contains([]string{"read", "dial", "etcd Status", "etcd Range", "etcd MemberList"}, c.Op)
+	return os.Getenv("KEELSON_SWEEP") == "all" || !slices.Contains([]string{"read", "dial", "etcd Status", "etcd Range", "etcd MemberList", "etcd HashKV"}, c.Op)
 }
 
 // The cluster has lost a member's disk, and another member's host is to leave.

@@ -208,6 +208,7 @@ func (r *rotation) decide(ctx context.Context, a *agenda) (err error) {
 	r.refuseNewCA(a)
 	r.refuseOutage(a, why)
 	r.refuseClocks(a)
+	r.refuseStaleCertificates(a)
 	down := r.refuseMembers(a)
 	if r.opts.Clients == nil {
 		r.opts.Clients = r.usualClients()

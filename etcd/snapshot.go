@@ -48,7 +48,7 @@ func PlanSnapshot(ctx context.Context, tr transport.Transport, spec Spec, opts S
 	if err := opts.check(); err != nil {
 		plan.Blockers = append(plan.Blockers, keelson.Note{Text: err.Error()})
 	}
-	switch sources := c.state.snapshotSources(); {
+	switch sources := c.soundSnapshotSources(ctx); {
 	case len(sources) == 0:
 		plan.Blockers = append(plan.Blockers, c.state.quorumNote("one survivor serves alone, and can send a snapshot, once it is started with "+envForceNewCluster+"=true"))
 		plan.Blockers = append(plan.Blockers, c.state.hostProblems()...)
@@ -127,7 +127,7 @@ func (c *cluster) saveSnapshot(ctx context.Context, run *job.Run, file string) (
 			return err
 		}
 		errs := []error{errors.New("no member sent one")}
-		for _, m := range c.state.snapshotSources() {
+		for _, m := range c.soundSnapshotSources(ctx) {
 			err := info.receive(ctx, func(w io.Writer) error {
 				return c.api.snapshot(ctx, m.at, w, func(total int64) io.Writer { return run.Meter("", action, total) })
 			})

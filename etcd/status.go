@@ -73,9 +73,9 @@ func Status(ctx context.Context, tr transport.Transport, spec Spec) (*Report, er
 	if err != nil {
 		return nil, err
 	}
-	var accused []ID
-	if leader := c.state.leader(); leader != nil && c.state.corrupt() {
-		accused, _ = c.accused(ctx, leader) // The alarm itself is reported regardless.
+	var data comparison
+	if c.state.corrupt() {
+		data = c.compareData(ctx) // Hashing holds writes up, but under the alarm there are none.
 	}
 	c.api.close()
 	r := c.state.report()
@@ -85,7 +85,7 @@ func Status(ctx context.Context, tr transport.Transport, spec Spec) (*Report, er
 		}
 		return nil
 	})
-	r.judge(c.state, accused, time.Now())
+	r.judge(c.state, data, time.Now())
 	c.judgeDisks(ctx, r)
 	if ctx.Err() != nil {
 		return nil, context.Cause(ctx)
@@ -167,7 +167,7 @@ func (r *Report) String() string {
 			healthy = "yes"
 		}
 		if m.Quota != 0 {
-			figures = fmt.Sprintf("%d\t%s\t%s\t%s", m.RaftLag, byteSize(m.DBSize), byteSize(m.DBSizeInUse), m.quotaText())
+			figures = fmt.Sprintf("%d\t%s\t%s\t%s", m.RaftLag, byteSize(m.DBSize), m.inUseText(), m.quotaText())
 		}
 		if !m.CertExpiry.IsZero() {
 			expiry = m.CertExpiry.UTC().Format(time.DateOnly)
@@ -196,6 +196,13 @@ func (r *Report) String() string {
 		}
 	}
 	return b.String()
+}
+
+func (m MemberStatus) inUseText() string {
+	if legacy(m.Version) {
+		return "-"
+	}
+	return byteSize(m.DBSizeInUse)
 }
 
 func (m MemberStatus) quotaText() string {

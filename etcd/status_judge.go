@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/keelson/keelson"
+	"github.com/keelson/keelson/internal/code"
 )
 
 // The points from which a figure is a problem.
@@ -22,9 +23,9 @@ const (
 	alarmCorrupt = "CORRUPT"
 )
 
-// judge fills in the problems and the warnings. The accused are the members that
-// the alarm CORRUPT names.
-func (r *Report) judge(s *State, accused []ID, now time.Time) {
+// judge fills in the problems and the warnings. The data is compared only under
+// the alarm CORRUPT.
+func (r *Report) judge(s *State, data comparison, now time.Time) {
 	r.Problems, r.Warnings = []keelson.Note{}, []keelson.Note{}
 	problem := func(host, text, remedy string) {
 		r.Problems = append(r.Problems, keelson.Note{Host: host, Text: text, Remedy: remedy})
@@ -34,12 +35,8 @@ func (r *Report) judge(s *State, accused []ID, now time.Time) {
 	}
 	switch {
 	case s.corrupt():
-		problem("", "the alarm CORRUPT is raised, so the cluster takes no writes", corruptRemedy+"; or restore a snapshot")
-		for _, id := range accused {
-			if m := s.member(id); id != 0 && m != nil {
-				problem(m.Host, "the alarm CORRUPT names the member "+m.describe(), "")
-			}
-		}
+		r.Problems = append(r.Problems, code.Note(code.CorruptAlarm, "", "the alarm CORRUPT is raised, so the cluster takes no writes", ""))
+		r.Problems = append(r.Problems, data.problems()...)
 	case !r.Quorum && slices.ContainsFunc(s.Hosts, func(h *Host) bool { return !h.vacant() }):
 		r.Problems = append(r.Problems, s.quorumNote("restore a snapshot, taken from a member that answers if there is one"))
 	}

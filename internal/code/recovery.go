@@ -6,6 +6,8 @@ import "github.com/keelson/keelson"
 const (
 	// CorruptAlarm means that etcd has raised the alarm CORRUPT, and takes no writes.
 	CorruptAlarm keelson.Code = "corrupt-alarm"
+	// DataAgrees means that the members which serve hold the same keys, though the alarm CORRUPT is raised.
+	DataAgrees keelson.Code = "data-agrees"
 	// DataDiffers means that the member's keys differ from those on which a majority of the voters agree.
 	DataDiffers keelson.Code = "data-differs"
 	// DataDisputed means that the members' keys differ and no majority agrees, so none is known to be right.
