@@ -12,7 +12,7 @@ import (
 	"github.com/keelson/keelson/inventory"
 )
 
-// No message may show the password hunter2, wherever a slip has put it.
+// No message may show the password hunter2, wherever a mistake has put it.
 func TestMistakes(t *testing.T) {
 	const host = "etcd:\n  hosts:\n    h:\n      "
 	for text, want := range map[string]string{
@@ -83,7 +83,8 @@ func TestMistakes(t *testing.T) {
 		host + "ansible_become: yes\n      ansible_become_pass: |\n        hunter2\n": ":5: ansible_become_pass holds a line break",
 	} {
 		_, err := inventory.Load(write(t, text), inventory.Options{})
-		if wantError(t, err, want); err != nil && (strings.Contains(err.Error(), "hunter2") || !strings.Contains(err.Error(), "hosts:")) {
+		wantError(t, err, want)
+		if err != nil && (strings.Contains(err.Error(), "hunter2") || !strings.Contains(err.Error(), "hosts:")) {
 			t.Errorf("%q: the error shows the password, or not the file: %v", text, err)
 		}
 	}
@@ -128,7 +129,8 @@ func TestWarnings(t *testing.T) {
 		"etcd:\n  hosts:\n    e:\n      f: {ansible_host: a}": `:4: "f" is read as a variable of "e"`,
 	} {
 		inv := load(t, text)
-		if wantWarning(t, inv, want); strings.Contains(fmt.Sprint(inv.Warnings), "hunter2") {
+		wantWarning(t, inv, want)
+		if strings.Contains(fmt.Sprint(inv.Warnings), "hunter2") {
 			t.Errorf("a warning shows the password: %q", inv.Warnings)
 		}
 	}

@@ -37,9 +37,9 @@ func TestVariableFiles(t *testing.T) {
 }
 
 func TestEncryptedFileMayHoldTheAddress(t *testing.T) {
-	const sealed = "$ANSIBLE_VAULT;1.1;AES256\n3131\n"
+	const vaultFile = "$ANSIBLE_VAULT;1.1;AES256\n3131\n"
 	inv := load(t, "[etcd]\nhidden\nshown ansible_host=a ip=10.0.0.1\nplain\n[kube_node]\nworker ansible_host=b\n",
-		"host_vars/hidden.yml", sealed, "host_vars/shown/vault.yml", sealed, "host_vars/worker", sealed, "group_vars/all/vault.yml", sealed)
+		"host_vars/hidden.yml", vaultFile, "host_vars/shown/vault.yml", vaultFile, "host_vars/worker", vaultFile, "group_vars/all/vault.yml", vaultFile)
 	wantError(t, host(t, inv, "hidden").Connection.Err, "hidden.yml: the file is encrypted with Ansible Vault and may hold ansible_host")
 	wantError(t, host(t, inv, "hidden").Err, "may hold ip")
 	for _, name := range []string{"shown", "plain", "worker"} {
@@ -48,12 +48,12 @@ func TestEncryptedFileMayHoldTheAddress(t *testing.T) {
 		}
 	}
 	for _, file := range []string{"host_vars/bastion.yml", "group_vars/bastion.yml"} {
-		inv = load(t, "[bastion]\nbastion\n[etcd]\ne1\n", file, sealed)
+		inv = load(t, "[bastion]\nbastion\n[etcd]\ne1\n", file, vaultFile)
 		wantError(t, host(t, inv, "e1").Connection.Err, "may hold ansible_host")
 	}
 }
 
-func TestFolder(t *testing.T) {
+func TestDirectory(t *testing.T) {
 	dir := filepath.Dir(write(t, "[etcd]\nsecond\nfirst x=2\n",
 		"a.yml", "etcd:\n  hosts:\n    first: {x: 1}\n",
 		"more/workers.ini", "[kube_node]\nw\n",
@@ -66,7 +66,7 @@ func TestFolder(t *testing.T) {
 	_, err := inventory.Load(t.TempDir(), inventory.Options{})
 	wantError(t, err, "holds no inventory file")
 	_, err = inventory.Load(filepath.Dir(write(t, "h", "config.yaml", kubeKeyCluster)), inventory.Options{})
-	wantError(t, err, "name the file, not its folder")
+	wantError(t, err, "name the file, not its directory")
 }
 
 func TestSymbolicLinks(t *testing.T) {
@@ -81,7 +81,7 @@ func TestSymbolicLinks(t *testing.T) {
 
 	link(path, "shared/all/loop", ".")
 	_, err := inventory.Load(path, inventory.Options{})
-	wantError(t, err, "leads back to a folder")
+	wantError(t, err, "leads back to a directory")
 
 	link(path, "shared/all/gone.yml", "nowhere")
 	_, err = inventory.Load(path, inventory.Options{})

@@ -51,7 +51,8 @@ func fuzzLoad(f *testing.F, prefix string, seeds ...string) {
 		}
 		names := map[string]bool{}
 		for _, h := range inv.Hosts {
-			if names[h.Name] = true; strings.ContainsAny(h.Name+h.Address+h.AccessAddress+h.MemberName+h.Connection.Address, "/ \n$`'\"\\,=;") {
+			names[h.Name] = true
+			if strings.ContainsAny(h.Name+h.Address+h.AccessAddress+h.MemberName+h.Connection.Address, "/ \n$`'\"\\,=;") {
 				t.Fatalf("unsafe text was let through: %+v", h)
 			}
 		}

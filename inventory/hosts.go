@@ -12,14 +12,14 @@ import (
 // hosts gives each declared host its roles, its addresses and its connection.
 func (l *loader) hosts(inv *declared.Inventory, d *dialect, groups map[string][]string) ([]Host, error) {
 	hosts, origins := arrange(inv, d, groups)
-	sieve := newSieve(&l.reader, d)
-	login := login{opts: l.opts, jump: l.jump, dialect: d, split: map[string]arguments{}, outranked: map[setting]*outranked{}}
+	filter := newSettingsFilter(&l.reader, d)
+	login := login{opts: l.opts, jump: l.jump, dialect: d, split: map[string]arguments{}, overridden: map[setting]*overridden{}}
 	var vars settings
 	if i := findBastion(hosts, d, groups); i >= 0 {
-		if err := sieve.fill(&vars, *origins[i]); err != nil {
+		if err := filter.fill(&vars, *origins[i]); err != nil {
 			return nil, err
 		}
-		login.setBastion(hosts[i].Name, &lookup{settings: &vars, reader: &l.reader, dialect: d, sealed: origins[i].Sealed})
+		login.setBastion(hosts[i].Name, &lookup{settings: &vars, reader: &l.reader, dialect: d, vaultFile: origins[i].VaultFile})
 	}
 	var found problems
 	for i := range hosts {
@@ -28,10 +28,10 @@ func (l *loader) hosts(inv *declared.Inventory, d *dialect, groups map[string][]
 			found.add(origin.Pos.Errorf("the name of host %s %w", source.Quote(h.Name), err))
 			continue
 		}
-		if err := sieve.fill(&vars, *origin); err != nil {
+		if err := filter.fill(&vars, *origin); err != nil {
 			return nil, err
 		}
-		cluster := lookup{settings: &vars, reader: &l.reader, dialect: d, sealed: origin.Sealed}
+		cluster := lookup{settings: &vars, reader: &l.reader, dialect: d, vaultFile: origin.VaultFile}
 		ssh := cluster
 		h.setAddresses(&cluster)
 		h.Connection = login.connection(h.Name, &ssh)
@@ -103,7 +103,7 @@ func (h *Host) setAddresses(l *lookup) {
 		h.SANs = nil
 		return
 	}
-	l.noDefaultIfSealed(listen)
+	l.noDefaultIfEncrypted(listen)
 	h.MemberName = l.text(memberName, checkLabels)
 	h.SANs = slices.Concat(h.SANs, l.list(dnsName, checkSAN), l.list(altNames, checkSAN), l.list(altAddresses, checkIP))
 }
@@ -114,8 +114,11 @@ func (h *Host) setKubeKeyAddresses(l *lookup) {
 	var first, second string
 	if l.dialect.cluster {
 		first, second = splitPair(l.checked(cmp.Or(l.filled(address), l.pick(sshAddress)), writeIt, checkPair))
-	} else if first, second = l.text(address, checkIP), l.text(address6, checkIP); first == "" {
-		first, second = second, ""
+	} else {
+		first, second = l.text(address, checkIP), l.text(address6, checkIP)
+		if first == "" {
+			first, second = second, ""
+		}
 	}
 	if checkIP(first) == nil {
 		h.Address = first

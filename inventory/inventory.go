@@ -22,7 +22,7 @@ type Inventory struct {
 	// Groups maps each group of a file to its hosts' names, in order. Workflows
 	// use roles, so an inventory that is filled from Go needs no groups.
 	Groups map[string][]string
-	// Warnings are likely slips that a reader noticed.
+	// Warnings are likely mistakes that a reader noticed.
 	Warnings []string
 
 	declared *declared.Inventory // set by Load; a pointer, so that fmt shows no secret in it
@@ -73,7 +73,7 @@ func (h Host) Has(roles ...Role) bool {
 // A Connection says how to log in to a host. What is left zero comes from the
 // user's SSH configuration, or else from OpenSSH's defaults.
 type Connection struct {
-	// Local runs commands on the controller itself, with no SSH.
+	// Local runs commands on the control node itself, with no SSH.
 	Local bool
 	// Address is the name or IP address to connect to. If empty, it is the
 	// host's name.

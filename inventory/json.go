@@ -53,7 +53,8 @@ func (inv *Inventory) WriteJSON(w io.Writer, opts JSONOptions) error {
 		if !wanted(h.Name) {
 			continue
 		}
-		if out.entry(h.Name, secrets.filter("", inv.declared.Vars(h))); out.err != nil {
+		out.entry(h.Name, secrets.filter("", inv.declared.Vars(h)))
+		if out.err != nil {
 			return out.err
 		}
 	}
@@ -119,7 +120,7 @@ func (s secrets) filter(name string, v value.Value) value.Value {
 	v.Fields = slices.Clone(written)
 	for i, f := range written {
 		v.Fields[i].Value = s.filter(f.Key, f.Value)
-		if !s.show && v.Kind == value.Map && spill(written, i) != "" {
+		if !s.show && v.Kind == value.Map && splitValueCause(written, i) != "" {
 			v.Fields[i].Key = fmt.Sprint(Secret("secret"), i)
 		}
 	}
@@ -127,10 +128,12 @@ func (s secrets) filter(name string, v value.Value) value.Value {
 }
 
 func (s secrets) isSecret(name string, v value.Value) bool {
-	if v.Kind == value.Null || v.Kind == value.Bool || v.Text == "" && len(v.Fields) == 0 {
+	empty := v.Text == "" && len(v.Fields) == 0
+	if v.Kind == value.Null || v.Kind == value.Bool || empty {
 		return false
 	}
-	if name == "private_key" && (strings.HasPrefix(v.Text, "/") || strings.HasPrefix(v.Text, "~/")) && !strings.Contains(v.Text, "\n") {
+	startsLikePath := strings.HasPrefix(v.Text, "/") || strings.HasPrefix(v.Text, "~/")
+	if name == "private_key" && startsLikePath && !strings.Contains(v.Text, "\n") {
 		return false // KubeKey's name for a key's path
 	}
 	named, known := s.names[name]

@@ -15,7 +15,7 @@ import (
 )
 
 // Options are login settings from outside the file. As with Ansible's flags, a
-// value in the file wins. An option serves the hosts for which the file gives
+// value in the file wins. An option applies to the hosts for which the file gives
 // none, or gives a vault value or a template.
 type Options struct {
 	// User is the login name.
@@ -37,7 +37,7 @@ type Options struct {
 
 // Load reads an inventory and recognizes its format by its content:
 //
-//   - an Ansible inventory in INI, YAML or JSON, or a folder of them, with the
+//   - an Ansible inventory in INI, YAML or JSON, or a directory of them, with the
 //     group_vars and host_vars that belong to it;
 //   - what ansible-inventory --list prints;
 //   - a KubeKey Cluster or Inventory.
@@ -47,7 +47,7 @@ type Options struct {
 //
 // Load runs nothing and evaluates nothing. Where a setting is a template or a
 // vault value, it sets [Host.Err] or [Connection.Err]. A mistake in the files is
-// an error that gives file, line and cause; a likely slip is one of the
+// an error that gives file, line and cause; a likely mistake is one of the
 // [Inventory.Warnings]. The result passes [Inventory.Validate] unless it has no hosts.
 func Load(path string, opts Options) (*Inventory, error) {
 	if path == "" {
@@ -64,11 +64,12 @@ func Load(path string, opts Options) (*Inventory, error) {
 	paths, dir := []string{path}, filepath.Dir(path)
 	if info.IsDir() {
 		dir = path
-		if paths, err = ansible.Sources(&l.reader, dir); err != nil {
+		paths, err = ansible.Sources(&l.reader, dir)
+		if err != nil {
 			return nil, err
 		}
 		if len(paths) == 0 {
-			return nil, fmt.Errorf("%s: the folder holds no inventory file", dir)
+			return nil, fmt.Errorf("%s: the directory holds no inventory file", dir)
 		}
 	}
 	for _, p := range paths {
@@ -80,11 +81,12 @@ func Load(path string, opts Options) (*Inventory, error) {
 			return nil, err
 		}
 		if l.kubekey != nil && len(paths) > 1 {
-			return nil, fmt.Errorf("%s: a KubeKey file cannot be combined with others; name the file, not its folder", p)
+			return nil, fmt.Errorf("%s: a KubeKey file cannot be combined with others; name the file, not its directory", p)
 		}
 	}
 	if l.kubekey == nil {
-		if l.varFiles, err = ansible.FindVarFiles(&l.reader, dir); err != nil {
+		l.varFiles, err = ansible.FindVarFiles(&l.reader, dir)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -105,7 +107,8 @@ func newLoader(opts Options) (*loader, error) {
 	l := &loader{opts: opts, varFiles: &ansible.VarFiles{}}
 	l.graph = ansible.NewGraph(&l.reader)
 	var err error
-	if l.jump, err = parseJump(opts.Jump, opts.KeyFile); err != nil {
+	l.jump, err = parseJump(opts.Jump, opts.KeyFile)
+	if err != nil {
 		return nil, err
 	}
 	return l, Connection{User: opts.User, KeyFile: opts.KeyFile, SudoUser: opts.SudoUser, SudoPassword: opts.SudoPassword, Jump: l.jump}.check(0)
@@ -148,7 +151,8 @@ func (l *loader) finish(where source.Pos) (*Inventory, error) {
 	for _, g := range written.Groups {
 		inv.Groups[g.Name] = g.Hosts
 	}
-	if inv.Hosts, err = l.hosts(effective, d, inv.Groups); err != nil {
+	inv.Hosts, err = l.hosts(effective, d, inv.Groups)
+	if err != nil {
 		return nil, err
 	}
 	if len(inv.Hosts) > 0 {
@@ -156,7 +160,7 @@ func (l *loader) finish(where source.Pos) (*Inventory, error) {
 			return nil, where.Errorf("%w", err)
 		}
 	}
-	warnOfSlips(&l.reader, where, inv, d)
+	warnOfMistakes(&l.reader, where, inv, d)
 	inv.Warnings = l.reader.Warnings()
 	return inv, nil
 }
@@ -168,7 +172,8 @@ func (l *loader) resolve() (written, effective *declared.Inventory, d *dialect, 
 	if l.kubekey != nil {
 		return l.kubekey.Inventory, l.kubekey.Inventory, kubeKeyDialect(l.kubekey.IsCluster), nil
 	}
-	if written, err = l.graph.Resolve(l.varFiles); err != nil {
+	written, err = l.graph.Resolve(l.varFiles)
+	if err != nil {
 		return nil, nil, nil, err
 	}
 	d = ansibleDialect(written)

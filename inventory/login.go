@@ -20,7 +20,7 @@ type login struct {
 	bastionName string
 	bastion     *Connection
 	split       map[string]arguments // by their text, which many hosts share
-	outranked   map[setting]*outranked
+	overridden  map[setting]*overridden
 }
 
 func (g *login) connection(name string, l *lookup) Connection {
@@ -66,7 +66,7 @@ func isLoopback(f *value.Field) bool {
 }
 
 func (g *login) address(l *lookup) string {
-	l.noDefaultIfSealed(sshAddress)
+	l.noDefaultIfEncrypted(sshAddress)
 	f := l.filled(sshAddress)
 	switch empty := l.pick(sshAddress); {
 	case f == nil && g.dialect.cluster:
@@ -83,7 +83,8 @@ func (g *login) setCredentials(c *Connection, l *lookup) {
 	g.note(sshUser, user, g.opts.User)
 	g.note(sshKeyFile, keyFile, g.opts.KeyFile)
 	c.User = cmp.Or(l.checked(user, supplyIt, checkUser), g.opts.User)
-	if c.Key = Secret(l.scalar(l.optional(sshKey, g.opts.KeyFile != ""), supplyIt)); c.Key == "" || !l.isOpaque(keyFile) {
+	c.Key = Secret(l.scalar(l.optional(sshKey, g.opts.KeyFile != ""), supplyIt))
+	if c.Key == "" || !l.isOpaque(keyFile) {
 		c.KeyFile = cmp.Or(l.scalar(keyFile, supplyIt), g.opts.KeyFile)
 	}
 	if checkLine(c.KeyFile) != nil {
@@ -91,13 +92,15 @@ func (g *login) setCredentials(c *Connection, l *lookup) {
 		c.KeyFile = ""
 	}
 	// With a key to log in by, a password that cannot be read is not needed.
-	if c.Password = g.opts.Password; c.Key == "" && c.KeyFile == "" || !l.isOpaque(l.pick(sshPassword)) {
+	c.Password = g.opts.Password
+	if c.Key == "" && c.KeyFile == "" || !l.isOpaque(l.pick(sshPassword)) {
 		c.Password = l.secret(sshPassword, g.opts.Password)
 	}
 }
 
 func (g *login) setSudo(c *Connection, l *lookup) {
-	if c.Sudo = l.flag(l.optional(become, g.opts.Sudo), g.opts.Sudo); !c.Sudo {
+	c.Sudo = l.flag(l.optional(become, g.opts.Sudo), g.opts.Sudo)
+	if !c.Sudo {
 		return
 	}
 	f := l.pick(becomeMethod)
@@ -109,10 +112,12 @@ func (g *login) setSudo(c *Connection, l *lookup) {
 		l.cannotUse(f, "%s is %s, but only sudo is supported; log in as root instead", f.Key, source.Quote(program))
 	}
 	c.SudoUser = cmp.Or(l.checked(l.optional(sudoUser, g.opts.SudoUser != ""), supplyIt, checkUser), g.opts.SudoUser)
-	if f = l.pick(sudoPassword); c.User == "root" && l.isOpaque(f) {
+	f = l.pick(sudoPassword)
+	if c.User == "root" && l.isOpaque(f) {
 		return // sudo does not ask root for a password
 	}
-	if c.SudoPassword = l.secret(sudoPassword, g.opts.SudoPassword); checkLine(string(c.SudoPassword)) != nil {
+	c.SudoPassword = l.secret(sudoPassword, g.opts.SudoPassword)
+	if checkLine(string(c.SudoPassword)) != nil {
 		l.wrong(f, `%s holds a line break; in YAML, write "|-" in place of "|"`, f.Key)
 		c.SudoPassword = ""
 	}
@@ -127,7 +132,8 @@ func (g *login) setKubeKeyDefaults(c *Connection, l *lookup) {
 	} else {
 		c.Port, c.User = cmp.Or(c.Port, 22), cmp.Or(c.User, "root")
 	}
-	if c.Sudo = g.opts.Sudo || c.User != "root"; c.Sudo {
+	c.Sudo = g.opts.Sudo || c.User != "root"
+	if c.Sudo {
 		if checkLine(string(password)) != nil {
 			password = ""
 		}
@@ -135,8 +141,8 @@ func (g *login) setKubeKeyDefaults(c *Connection, l *lookup) {
 	}
 }
 
-// outranked records that the file has taken an option's place.
-type outranked struct {
+// overridden records that the file has taken an option's place.
+type overridden struct {
 	by   *value.Field // the first variable to do so
 	used bool         // some host has taken the option all the same
 }
@@ -146,10 +152,10 @@ func (g *login) note(which setting, f *value.Field, option string) {
 	if option == "" {
 		return
 	}
-	if g.outranked[which] == nil {
-		g.outranked[which] = &outranked{}
+	if g.overridden[which] == nil {
+		g.overridden[which] = &overridden{}
 	}
-	o := g.outranked[which]
+	o := g.overridden[which]
 	o.by = cmp.Or(o.by, f)
 	o.used = o.used || f == nil || f.Value.Text == option
 }
@@ -159,7 +165,7 @@ func (g *login) warnOfUnusedOptions(r *source.Reader) {
 		which setting
 		name  string
 	}{{sshUser, "user"}, {sshKeyFile, "key file"}, {commonArgs, "jump host"}} {
-		if o := g.outranked[option.which]; o != nil && !o.used {
+		if o := g.overridden[option.which]; o != nil && !o.used {
 			r.Warnf(o.by.Pos, "the %s given from outside the inventory is used for no host, because %s wins", option.name, o.by.Key)
 		}
 	}

@@ -16,9 +16,9 @@ import (
 // returns the zero value and keeps the first reason.
 type lookup struct {
 	*settings
-	reader  *source.Reader
-	dialect *dialect
-	sealed  string // see [declared.Host]
+	reader    *source.Reader
+	dialect   *dialect
+	vaultFile string // see [declared.Host]
 	// mistake is a value that is wrong, and so fails the Load.
 	mistake error
 	// unusable is a value that is right for Ansible but that Keelson cannot use.
@@ -37,11 +37,11 @@ func (l *lookup) cannotUse(f *value.Field, format string, args ...any) {
 	}
 }
 
-// noDefaultIfSealed refuses to fall back on an address's default while the real
+// noDefaultIfEncrypted refuses to fall back on an address's default while the real
 // one may be in an encrypted file: the default could be another machine.
-func (l *lookup) noDefaultIfSealed(which setting) {
-	if l.sealed != "" && l.pick(which) == nil && l.unusable == nil {
-		l.unusable = source.In(l.sealed).Errorf("the file is encrypted with Ansible Vault and may hold %s, which is set nowhere else; "+
+func (l *lookup) noDefaultIfEncrypted(which setting) {
+	if l.vaultFile != "" && l.pick(which) == nil && l.unusable == nil {
+		l.unusable = source.In(l.vaultFile).Errorf("the file is encrypted with Ansible Vault and may hold %s, which is set nowhere else; "+
 			"set it outside that file, or use what `ansible-inventory --list --ask-vault-pass` prints", l.dialect.variables[which][0])
 	}
 }
@@ -128,7 +128,9 @@ func (l *lookup) number(which setting, most int) int {
 	var n int
 	l.text(which, func(s string) (err error) {
 		// Leading zeros are refused because YAML reads 022 as 18.
-		if n, err = strconv.Atoi(s); err != nil || n < 0 || n > most || s != strconv.Itoa(n) {
+		n, err = strconv.Atoi(s)
+		inRange := n >= 0 && n <= most
+		if err != nil || !inRange || s != strconv.Itoa(n) {
 			n = 0
 			return errors.New("is not a whole number up to " + strconv.Itoa(most) + ", written with no leading zero")
 		}

@@ -16,8 +16,8 @@ import (
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-// write saves an inventory as "hosts" in a new folder, and returns its path.
-// Further arguments are pairs of a path in that folder and its content.
+// write saves an inventory as "hosts" in a new directory, and returns its path.
+// Further arguments are pairs of a path in that directory and its content.
 func write(t testing.TB, text string, more ...string) string {
 	t.Helper()
 	dir := t.TempDir()

@@ -67,7 +67,8 @@ var colonTerm = regexp.MustCompile(`(?:\[[^\]]*\]|[^\s:])+`)
 
 func splitPattern(pattern string) ([]string, error) {
 	var parts, terms []string
-	switch pattern = strings.TrimSpace(pattern); {
+	pattern = strings.TrimSpace(pattern)
+	switch {
 	case strings.Contains(pattern, ","), strings.HasPrefix(pattern, "@"), ansible.IsHostToken(strings.TrimLeft(pattern, "!&")):
 		parts = strings.Split(pattern, ",")
 	default:
@@ -77,12 +78,14 @@ func splitPattern(pattern string) ([]string, error) {
 		text := strings.TrimSpace(part)
 		if file, isFile := strings.CutPrefix(text, "@"); isFile {
 			var err error
-			if text, err = new(source.Reader).Text(file); err != nil {
+			text, err = new(source.Reader).Text(file)
+			if err != nil {
 				return nil, fmt.Errorf("host pattern %q: %w", pattern, err)
 			}
 		}
 		for line := range strings.Lines(text) {
-			if line = strings.TrimSpace(line); line != "" {
+			line = strings.TrimSpace(line)
+			if line != "" {
 				terms = append(terms, line)
 			}
 		}

@@ -8,7 +8,7 @@ import (
 	"unicode"
 )
 
-// The rules for text that Keelson puts in paths, commands, env files, units and
+// The rules for text that Keelson puts in paths, commands, environment files, units and
 // certificates. Each error completes a sentence whose subject is the text.
 
 const (
@@ -37,7 +37,7 @@ func checkLabels(s string) error {
 		return fmt.Errorf("is longer than %d bytes", maxDNS)
 	}
 	for _, c := range s {
-		if !isAlphanumeric(c) && c != '-' && c != '_' && c != '.' {
+		if !isAlphanumeric(c) && !strings.ContainsRune("-_.", c) {
 			return fmt.Errorf(`holds %+q; only ASCII letters, digits, "-", "_" and "." are safe in paths, commands and certificates`, c)
 		}
 	}
@@ -97,7 +97,7 @@ func checkSAN(s string) error {
 	return checkHost(s)
 }
 
-// checkSSHAddress also allows what only the controller has to understand: the
+// checkSSHAddress also allows what only the control node has to understand: the
 // zone of a link-local address, and the last dot of an absolute name.
 func checkSSHAddress(s string) error {
 	if ip, zone, found := strings.Cut(s, "%"); found && strings.Contains(ip, ":") && checkLabels(zone) == nil {
@@ -115,7 +115,8 @@ func checkUser(s string) error {
 		return fmt.Errorf("is longer than %d bytes", maxName)
 	}
 	for _, c := range s {
-		if !unicode.IsLetter(c) && !unicode.IsDigit(c) && !strings.ContainsRune(`-_.@\+:#`, c) {
+		safe := unicode.IsLetter(c) || unicode.IsDigit(c) || strings.ContainsRune(`-_.@\+:#`, c)
+		if !safe {
 			return fmt.Errorf("holds %+q, which is not safe in a user's name", c)
 		}
 	}

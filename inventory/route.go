@@ -25,7 +25,8 @@ func parseJump(list, keyFile string) ([]Connection, error) {
 			c.User, c.Address = c.Address[:i], c.Address[i+1:]
 		}
 		if host, port, err := net.SplitHostPort(c.Address); err == nil {
-			if c.Port, err = strconv.Atoi(port); err == nil && c.Port > 0 {
+			c.Port, err = strconv.Atoi(port)
+			if err == nil && c.Port > 0 {
 				c.Address = host
 			}
 		} else if strings.HasPrefix(c.Address, "[") && strings.HasSuffix(c.Address, "]") {

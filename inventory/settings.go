@@ -76,9 +76,9 @@ func newFound(at slot, f *value.Field) found {
 	return found{at, f, len(f.Value.Fields) + size/512}
 }
 
-// A sieve picks the settings out of hosts' variables. It sifts a large layer
+// A settingsFilter picks the settings out of hosts' variables. It filters a large layer
 // once, however many hosts share it.
-type sieve struct {
+type settingsFilter struct {
 	reader  *source.Reader
 	dialect *dialect
 	slots   map[string][]slot // nil for a name that was seen and means nothing
@@ -90,8 +90,8 @@ type layerID struct {
 	length int
 }
 
-func newSieve(r *source.Reader, d *dialect) *sieve {
-	s := &sieve{r, d, map[string][]slot{}, map[layerID][]found{}}
+func newSettingsFilter(r *source.Reader, d *dialect) *settingsFilter {
+	s := &settingsFilter{r, d, map[string][]slot{}, map[layerID][]found{}}
 	for which, names := range d.variables {
 		for alias, name := range names {
 			s.slots[name] = append(s.slots[name], slot{setting(which), alias})
@@ -102,19 +102,20 @@ func newSieve(r *source.Reader, d *dialect) *sieve {
 
 // fill sets dst to the host's settings. A shared value is checked again for each
 // host, so a large one is charged each time.
-func (s *sieve) fill(dst *settings, h declared.Host) error {
-	const small = 8 // a layer that is quicker to sift than to remember
+func (s *settingsFilter) fill(dst *settings, h declared.Host) error {
+	const small = 8 // a layer that is quicker to filter than to remember
 	*dst = settings{}
 	var buffer [small]found
 	cost := 0
 	for _, layer := range h.Layers {
 		var fields []found
 		if len(layer) <= small && !s.dialect.kubeKey {
-			fields = s.sift(buffer[:0], layer)
+			fields = s.filter(buffer[:0], layer)
 		} else {
 			id, known := layerID{&layer[0], len(layer)}, false
-			if fields, known = s.shared[id]; !known {
-				fields = s.sift(nil, layer)
+			fields, known = s.shared[id]
+			if !known {
+				fields = s.filter(nil, layer)
 				s.shared[id] = fields
 			}
 		}
@@ -126,15 +127,15 @@ func (s *sieve) fill(dst *settings, h declared.Host) error {
 	return s.reader.Spend(h.Pos, cost)
 }
 
-func (s *sieve) sift(fields []found, layer []value.Field) []found {
-	warnOfSpills(s.reader, layer)
+func (s *settingsFilter) filter(fields []found, layer []value.Field) []found {
+	warnOfSplitValues(s.reader, layer)
 	for i := range layer {
 		f := &layer[i]
 		if f.Key != "connector" || !s.dialect.kubeKey {
 			fields = s.add(fields, f)
 			continue
 		}
-		warnOfSpills(s.reader, f.Value.Fields)
+		warnOfSplitValues(s.reader, f.Value.Fields)
 		for _, inner := range f.Value.Fields {
 			inner.Key = "connector." + inner.Key
 			fields = s.add(fields, &inner)
@@ -147,7 +148,7 @@ func (s *sieve) sift(fields []found, layer []value.Field) []found {
 const maxSpellChecks = 10_000
 
 // add appends f if it is a setting, or replaces an earlier value of it.
-func (s *sieve) add(fields []found, f *value.Field) []found {
+func (s *settingsFilter) add(fields []found, f *value.Field) []found {
 	slots, seen := s.slots[f.Key]
 	if !seen && len(s.slots) < maxSpellChecks {
 		s.slots[f.Key] = nil
@@ -159,7 +160,9 @@ func (s *sieve) add(fields []found, f *value.Field) []found {
 			fields = append(fields, newFound(at, f))
 			continue
 		}
-		if old := fields[i].field; (at.setting == sshAddress || at.setting == address) && old.Value.Text != f.Value.Text {
+		old := fields[i].field
+		isAddress := at.setting == sshAddress || at.setting == address
+		if isAddress && old.Value.Text != f.Value.Text {
 			s.reader.Warnf(f.Pos, "%s replaces the different one at %s; is one name used for two machines?", f.Key, old.Pos)
 		}
 		fields[i] = newFound(at, f)

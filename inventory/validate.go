@@ -10,7 +10,7 @@ import (
 
 // Validate reports what makes the inventory unsafe to work from: no hosts, a
 // host or member name used twice, or a name, address or login setting that could
-// be taken for more than text in a path, a command, an env file, a unit or a
+// be taken for more than text in a path, a command, an environment file, a unit or a
 // certificate. Every workflow calls it first.
 //
 // A host's name is an IP address, or up to 200 ASCII letters, digits, "-", "_"
@@ -117,7 +117,7 @@ func (c Connection) check(depth int) error {
 	)
 }
 
-// problems collects errors, and keeps the report short when one slip affects
+// problems collects errors, and keeps the report short when one mistake affects
 // thousands of hosts.
 type problems struct {
 	errs []error

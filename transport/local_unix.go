@@ -8,7 +8,7 @@ import (
 )
 
 // endWithChildren makes cancellation signal all that the command started, and
-// lets the script remove its staging folder. A process group of its own also
+// lets the script remove its staging directory. A process group of its own also
 // keeps a terminal's Ctrl-C from reaching the command before the caller does.
 func endWithChildren(cmd *exec.Cmd) {
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}

@@ -157,6 +157,6 @@ type Process struct {
 	ExeReplaced bool
 	// Args and Env are what the program was started with.
 	Args, Env []string
-	// Container reports that the process has another root folder than the host.
+	// Container reports that the process has another root directory than the host.
 	Container bool
 }

@@ -105,7 +105,8 @@ func (s Shell) exec(ctx context.Context, host string, script *shell.Script, payl
 		err = fmt.Errorf("%w: %w", ErrUnreachable, err)
 	}
 	// A login that runs nothing, such as nologin, explains itself on standard output.
-	if said = cmp.Or(said, printable(out.Noise())); said != "" && !strings.Contains(err.Error(), said) {
+	said = cmp.Or(said, printable(out.Noise()))
+	if said != "" && !strings.Contains(err.Error(), said) {
 		err = fmt.Errorf("%w: %s", err, said)
 	}
 	return 0, "", named(host, err)

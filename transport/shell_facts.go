@@ -118,7 +118,7 @@ func routeSource(output string) netip.Addr {
 	return netip.Addr{}
 }
 
-// defaultByRoutes serves hosts without ip. From /proc/net/route it finds an
+// defaultByRoutes is for hosts without ip. From /proc/net/route it finds an
 // address in a subnet of the default route's interface.
 func defaultByRoutes(table string, addrs []netip.Addr) netip.Addr {
 	var device string

@@ -97,7 +97,8 @@ func TestCutInput(t *testing.T) {
 			return sent, err
 		}
 		whole, err := write(1 << 30)
-		if err = errors.Join(err, os.Remove(dir+"/a"), os.Remove(dir+"/b")); err != nil {
+		err = errors.Join(err, os.Remove(dir+"/a"), os.Remove(dir+"/b"))
+		if err != nil {
 			t.Fatal(err)
 		}
 		for _, limit := range []int64{0, 1, 300, 1000, whole / 2, whole - int64(size), whole - 20} {
@@ -155,8 +156,8 @@ func TestStagingOfKilledScriptIsRemoved(t *testing.T) {
 	}
 }
 
-// A folder that is staged whole is renamed just as another run makes its parent.
-func TestAFolderAppearsDuringAWrite(t *testing.T) {
+// A directory that is staged whole is renamed just as another run makes its parent.
+func TestADirectoryAppearsDuringAWrite(t *testing.T) {
 	bin, dir := t.TempDir(), t.TempDir()
 	mv, err := exec.LookPath("mv")
 	rival := "#!/bin/sh\nmkdir -p " + dir + "/up/theirs\nexec " + mv + ` "$@"`
@@ -181,7 +182,8 @@ func TestUnreadableIsNotAbsent(t *testing.T) {
 	}
 	t.Cleanup(func() { _ = os.Chmod(dir+"/shut", 0o700) })
 	tr := through("", func(cmd *exec.Cmd) {
-		if cmd.Dir = "/"; os.Getuid() == 0 {
+		cmd.Dir = "/"
+		if os.Getuid() == 0 {
 			cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: 65534, Gid: 65534}}
 		}
 	})

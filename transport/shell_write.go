@@ -104,7 +104,8 @@ func (p *payload) Read(buf []byte) (n int, err error) {
 			return 0, io.EOF
 		}
 		name := p.files[0].Path
-		if n, err = p.readFirst(buf); err != nil {
+		n, err = p.readFirst(buf)
+		if err != nil {
 			p.close()
 			return 0, fmt.Errorf("reading the content for %s: %w", name, err)
 		}

@@ -28,14 +28,14 @@ type Connector interface {
 }
 
 // Staged returns the [Transport] that a [Connector] makes. Each call passes its
-// input and output through a folder of mode 0700 below tmp ("/tmp" if empty),
+// input and output through a directory of mode 0700 below tmp ("/tmp" if empty),
 // and removes it afterwards; that takes six calls of the connector. A program
-// that is killed in between leaves the folder, named keelson-stage-*, behind.
+// that is killed in between leaves the directory, named keelson-stage-*, behind.
 func Staged(c Connector, tmp string) Shell {
 	tmp = cmp.Or(tmp, "/tmp")
 	return Shell{Exec: func(ctx context.Context, host, command string, stdin io.Reader, stdout, stderr io.Writer) error {
 		if !path.IsAbs(tmp) || strings.Trim(tmp, alphanumeric+"/._-") != "" {
-			return fmt.Errorf(`the staging folder %q must be an absolute path of letters, digits and "._-"`, tmp)
+			return fmt.Errorf(`the staging directory %q must be an absolute path of letters, digits and "._-"`, tmp)
 		}
 		dir := path.Join(tmp, "keelson-stage-"+rand.Text())
 		if err := c.Put(ctx, host, dir+".owner", strings.NewReader("")); err != nil {
@@ -44,10 +44,10 @@ func Staged(c Connector, tmp string) Shell {
 		defer func() {
 			ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
 			defer cancel()
-			_ = c.Run(ctx, host, shell.RemoveStage(dir)) // the folder is private, and the outcome stands
+			_ = c.Run(ctx, host, shell.RemoveStage(dir)) // the directory is private, and the outcome stands
 		}()
 		if err := c.Run(ctx, host, shell.MakeStage(dir)); err != nil {
-			return fmt.Errorf("making a staging folder in %s: %w", tmp, err)
+			return fmt.Errorf("making a staging directory in %s: %w", tmp, err)
 		}
 		if err := c.Put(ctx, host, dir+"/in", io.MultiReader(strings.NewReader(command+"\n"), stdin)); err != nil {
 			return err

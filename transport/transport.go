@@ -13,7 +13,7 @@
 //
 // A host is Linux with a POSIX shell and coreutils or BusyBox.
 //
-// Paths use forward slashes. A relative path starts at the folder in which the
+// Paths use forward slashes. A relative path starts at the directory in which the
 // host runs commands. A path with a backslash or a control character is refused.
 package transport
 
@@ -35,7 +35,7 @@ type Transport interface {
 	// that is absent or unreadable is an answer, not an error.
 	Read(ctx context.Context, host string, qs ...Query) ([]Info, error)
 
-	// Write makes the files so, with one command on the host. It stages all
+	// Write brings the files to the given state, with one command on the host. It stages all
 	// content privately, verifies and syncs it, and checks every
 	// [File.Replaces]; only then does it put the files in place, in order.
 	// Each file changes atomically, though not all at the same instant.

@@ -51,7 +51,10 @@ func (f File) check() error {
 		if f.Mode.Perm() == 0 || f.Mode&^(fs.ModePerm|fs.ModeDir) != 0 {
 			return fmt.Errorf("the mode must be permission bits and not zero, but is %v", f.Mode)
 		}
-		if c := f.Content; c.Size < 0 || c.Open == nil && c.Size != 0 || c.Open != nil && !isHash(c.SHA256) {
+		c := f.Content
+		empty := c.Open == nil && c.Size == 0
+		complete := c.Open != nil && c.Size >= 0 && isHash(c.SHA256)
+		if !empty && !complete {
 			return errors.New("the content needs an Open function, a size and a SHA-256")
 		}
 		return nil
@@ -73,7 +76,8 @@ func (c Cmd) Validate() error {
 	}
 	for i, entry := range c.Env {
 		name, _, ok := strings.Cut(entry, "=")
-		if !ok || name == "" || name[0] <= '9' || strings.Trim(name, alphanumeric+"_") != "" {
+		isVariable := name != "" && name[0] > '9' && strings.Trim(name, alphanumeric+"_") == ""
+		if !ok || !isVariable {
 			return fmt.Errorf("%s: environment entry %d is not NAME=value", c.Args[0], i+1)
 		}
 	}

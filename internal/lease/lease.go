@@ -1,7 +1,7 @@
-// Package lease keeps two controllers from changing the same hosts at once.
+// Package lease keeps two control nodes from changing the same hosts at once.
 //
-// A controller renames a file of its own into a folder on every host that it
-// reaches, then lists that folder. Of two that do so together at least one sees
+// A control node renames a file of its own into a directory on every host that it
+// reaches, then lists that directory. Of two that do so together at least one sees
 // the other, and withdraws. The holder rewrites its file every few seconds, and
 // a file that the host's clock shows to be older than [Lifetime] counts for
 // nothing. So a lease needs no quorum, no open command and no agreement of clocks.
@@ -39,9 +39,9 @@ const (
 
 // A Request says what to lock.
 type Request struct {
-	// Hosts get the lease. Those that prove unreachable are passed over.
+	// Hosts get the lease. Those that prove unreachable are skipped.
 	Hosts []string
-	// Dir is the folder on each host, such as /run/keelson-etcd.lock. It is made
+	// Dir is the directory on each host, such as /run/keelson-etcd.lock. It is made
 	// and removed as needed.
 	Dir string
 	// Job tells a rival what the holder is doing.
@@ -62,7 +62,7 @@ type record struct {
 
 func (r record) String() string {
 	if r.Job == "" {
-		return "another controller"
+		return "another control node"
 	}
 	return fmt.Sprintf("%q, run by %q (process %d) since %s", r.Job, r.User+"@"+r.Controller, r.PID, r.Since.Format(time.RFC3339))
 }
@@ -70,7 +70,7 @@ func (r record) String() string {
 // errLost is the cause with which the holder's context is cancelled.
 var errLost = fmt.Errorf("stopped, because the lock could not be renewed on any host for %v", giveUp)
 
-// Hold runs work under the lease. If another controller holds it, Hold returns
+// Hold runs work under the lease. If another control node holds it, Hold returns
 // a [*keelson.LockedError] as soon as that one shows life, and otherwise waits
 // for its lease to lapse. The context of work ends if the lease is lost.
 //
@@ -103,7 +103,8 @@ func Hold(ctx context.Context, tr transport.Transport, req Request, work func(co
 	wg.Go(func() { l.watch(renewing, lose) })
 
 	err = work(ctx)
-	if err != nil && errors.Is(context.Cause(ctx), errLost) && !errors.Is(err, errLost) {
+	wasLost := errors.Is(context.Cause(ctx), errLost)
+	if err != nil && wasLost && !errors.Is(err, errLost) {
 		return fmt.Errorf("%w: %w", errLost, err)
 	}
 	return err
@@ -132,12 +133,13 @@ func (l *lease) acquire(ctx context.Context) error {
 		err := l.each(func(host string) error { return l.write(ctx, host) })
 		var rivals []rival
 		if err == nil {
-			if rivals, err = l.rivals(ctx); err == nil && len(rivals) == 0 {
+			rivals, err = l.rivals(ctx)
+			if err == nil && len(rivals) == 0 {
 				return nil
 			}
 		}
 		l.release(ctx)
-		// A write can fail because a rival has just removed the folder, so one failure is forgiven.
+		// A write can fail because a rival has just removed the directory, so one failure is forgiven.
 		if err != nil && (attempt > 1 || ctx.Err() != nil) {
 			return fmt.Errorf("taking the lock: %w", err)
 		}
@@ -202,7 +204,7 @@ func (l *lease) watch(ctx context.Context, lose context.CancelCauseFunc) {
 	}
 }
 
-// release removes our file and the lapsed ones, and the folder if that empties
+// release removes our file and the lapsed ones, and the directory if that empties
 // it. Whatever it fails to remove lapses by itself.
 func (l *lease) release(ctx context.Context) {
 	ctx, cancel := job.Cleanup(ctx, 10*time.Second)

@@ -35,7 +35,7 @@ func TestRivalIsToldWhoHolds(t *testing.T) {
 			return ctx.Err()
 		})
 		if err != nil || hosts.Host("b").Stat(dir).Exists {
-			t.Errorf("error %v, or the folder is left", err)
+			t.Errorf("error %v, or the directory is left", err)
 		}
 	})
 }
@@ -54,7 +54,8 @@ func TestOneAtATime(t *testing.T) {
 			for range 4 {
 				wg.Go(func() {
 					_ = Hold(t.Context(), hosts, request("job"), func(context.Context) error {
-						if won.Add(1); inside.Add(1) > 1 {
+						won.Add(1)
+						if inside.Add(1) > 1 {
 							t.Error("two hold the lease")
 						}
 						time.Sleep(time.Minute)
@@ -63,7 +64,8 @@ func TestOneAtATime(t *testing.T) {
 					})
 				})
 			}
-			if wg.Wait(); won.Load() != 1 {
+			wg.Wait()
+			if won.Load() != 1 {
 				t.Errorf("%d won", won.Load())
 			}
 		}
@@ -88,7 +90,7 @@ func TestDeadHoldersLeaseLapses(t *testing.T) {
 					t.Errorf("error %v after %v", err, waited)
 				}
 				if !strings.Contains(told, `"etcd apply", run by "ops@desk" (process 4242)`) || hosts.Host("b").Stat(dir).Exists {
-					t.Errorf("told %q, or the folder is left", told)
+					t.Errorf("told %q, or the directory is left", told)
 				}
 			})
 		})

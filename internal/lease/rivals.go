@@ -17,7 +17,7 @@ import (
 // A place is one lease file on one host.
 type place struct{ host, file string }
 
-// A rival is another controller's lease that has not lapsed.
+// A rival is another control node's lease that has not lapsed.
 type rival struct {
 	place
 	holder  record
@@ -72,12 +72,15 @@ func (l *lease) awaitFree(ctx context.Context) error {
 		if err := sleep(ctx, 500*time.Millisecond); err != nil {
 			return err
 		}
-		if now, err = l.rivals(ctx); err != nil {
+		now, err = l.rivals(ctx)
+		if err != nil {
 			break
 		}
 		for _, r := range slices.Concat(first, now) {
 			same := func(o rival) bool { return o.place == r.place && o.written.Equal(r.written) }
-			if !l.lapsed[r.place] && slices.Contains(l.Hosts, r.host) && (!slices.ContainsFunc(first, same) || !slices.ContainsFunc(now, same)) {
+			counts := !l.lapsed[r.place] && slices.Contains(l.Hosts, r.host)
+			unchanged := slices.ContainsFunc(first, same) && slices.ContainsFunc(now, same)
+			if counts && !unchanged {
 				return r.locked()
 			}
 		}

@@ -22,7 +22,8 @@ func life(t *testing.T, tr transport.Transport, m Manager, program string) {
 	state := func(err error, load, active string) transport.Unit {
 		t.Helper()
 		u, readErr := Read(ctx, tr, "a", m)
-		if err = errors.Join(err, readErr); err != nil || u.Load != load || u.Active != active {
+		err = errors.Join(err, readErr)
+		if err != nil || u.Load != load || u.Active != active {
 			t.Fatalf("the service is %s and %s, want %s and %s; error %v", u.Load, u.Active, load, active, err)
 		}
 		return u

@@ -2,7 +2,7 @@ package shell
 
 // Launcher returns a script that keeps one program running in the background,
 // for hosts with no service manager. It takes start, stop, restart or logs, and
-// must be run in the folder at which relative paths start.
+// must be run in the directory at which relative paths start.
 //
 // The file state+".pid" holds the process's ID and start time, so that an ID
 // which was used again is not taken for ours. A stop removes it; a crash does

@@ -27,7 +27,7 @@ const (
 // Head is the depth that sends a file's first n bytes.
 func Head(n int) Depth { return Depth(strconv.Itoa(n)) }
 
-// look DEPTH PATH. A path below a folder that we may not search is unknown, not
+// look DEPTH PATH. A path below a directory that we may not search is unknown, not
 // absent, so the nearest parent that exists is checked.
 const lookFunc = `look() {
 if [ -L "$2" ]; then r link; readlink "$2"; r real; readlink -f "$2"; fi

@@ -6,7 +6,7 @@ import "fmt"
 // input. Every common login shell parses them alike, provided that dir holds
 // only letters, digits and "/._-".
 
-// MakeStage makes the private folder dir. It gives the folder to whoever put
+// MakeStage makes the private directory dir. It gives the directory to whoever put
 // the file dir+".owner", since a connector may put files as one user and run
 // commands as another.
 func MakeStage(dir string) string {

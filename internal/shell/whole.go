@@ -1,17 +1,17 @@
 package shell
 
-// wholeFolder returns the folder if the script only makes one private folder and
-// fills it, as a host's first certificates do. Where that folder turns out to be
+// wholeDir returns the directory if the script only makes one private directory and
+// fills it, as a host's first certificates do. Where that directory turns out to be
 // missing, it can be staged whole and renamed, which saves two processes.
-func (w *Write) wholeFolder() (dir string, ok bool) {
+func (w *Write) wholeDir() (dir string, ok bool) {
 	for dir = range w.stages {
 		ok = w.made[dir] == Attrs{Mode: 0o700}
 	}
 	return dir, ok && len(w.stages) == 1 && len(w.made) == 1 && len(w.replaced) == 0
 }
 
-// stageWhole makes the staging folder s0 for the folder d, whose nearest existing
-// parent is b. If d is missing, t stands in for top, the first missing folder on
+// stageWhole makes the staging directory s0 for the directory d, whose nearest existing
+// parent is b. If d is missing, t stands in for top, the first missing directory on
 // the way to it, and s0 for d itself.
 //
 // The function whole renames t to top. It fails if the files have to be moved one

@@ -9,7 +9,7 @@ import (
 )
 
 // A Write builds a script that changes files in three stages: content goes to
-// a private folder on the same file system; it is verified and synced, and the
+// a private directory on the same file system; it is verified and synced, and the
 // expectations are checked; then everything is renamed into place.
 //
 // A failed expectation gives a record "stale" with the path. Any other failure
@@ -20,7 +20,7 @@ type Write struct {
 
 	script *Script
 
-	// stages maps a destination folder to the variable of its staging folder.
+	// stages maps a destination directory to the variable of its staging directory.
 	stages map[string]string
 	// replaced holds the paths that an earlier record moves or removes.
 	replaced []string
@@ -33,7 +33,7 @@ type Write struct {
 	stageWords, hashed, staged, finals      []string
 	dirs                                    []string
 
-	// moving holds the staged files that one mv will put in the folder movingTo.
+	// moving holds the staged files that one mv will put in the directory movingTo.
 	moving   []string
 	movingTo string
 }
@@ -49,8 +49,8 @@ func NewWrite() *Write {
 	return &Write{script: newScript(), stages: map[string]string{}, made: map[string]Attrs{}}
 }
 
-// base DIR sets b to the nearest folder that exists, and clears it of staging
-// folders whose script was killed.
+// base DIR sets b to the nearest directory that exists, and clears it of staging
+// directories whose script was killed.
 const writeFuncs = `die() { printf '%s\n' "$1" >&2; exit 1; }
 nospace() { e=${2#*dd: }; die "cannot store $1: ${e%%
 *}"; }
@@ -94,7 +94,7 @@ func (w *Write) regular(name, sha256 string, a Attrs) (staged string) {
 	staged = w.stage(name, a)
 	w.modes.add(fmt.Sprintf("%o", a.Mode.Perm()), staged)
 	w.staged = append(w.staged, staged)
-	w.checkHash(staged, sha256, "die "+quote("the content for "+name+" arrived cut short or damaged"))
+	w.checkHash(staged, sha256, "die "+quote("the content for "+name+" arrived truncated or damaged"))
 	return staged
 }
 
@@ -161,7 +161,7 @@ func (w *Write) Script() *Script {
 		s.body.WriteString(syncFunc)
 	}
 	s.lines(w.bases)
-	if dir, ok := w.wholeFolder(); ok {
+	if dir, ok := w.wholeDir(); ok {
 		s.line("d=" + quotePath(dir))
 		s.body.WriteString(stageWhole)
 		w.commit = slices.Concat([]string{"if ! whole; then"}, w.commit, []string{"fi"})
@@ -173,7 +173,7 @@ func (w *Write) Script() *Script {
 	s.line("umask 077")
 	s.lines(w.fill)
 	if s.streams {
-		s.line(`read -r e && [ "$e" = "$M" ] || die 'the content arrived cut short'`)
+		s.line(`read -r e && [ "$e" = "$M" ] || die 'the content arrived truncated'`)
 	}
 	s.line("umask 022")
 	s.lines(w.owners.commands("chown -h"))
@@ -188,7 +188,7 @@ func (w *Write) Script() *Script {
 	}
 	s.lines(w.commit)
 	if len(w.finals) > 0 {
-		// A staged file has the label of its folder; its final path may have a rule of its own.
+		// A staged file has the label of its directory; its final path may have a rule of its own.
 		s.line("if [ -e /sys/fs/selinux/enforce ] && command -v restorecon >/dev/null; then restorecon -i -R",
 			strings.Join(w.finals, " "), ">&2 || exit; fi")
 	}
@@ -204,7 +204,7 @@ func (w *Write) Script() *Script {
 func (w *Write) stage(name string, a Attrs) string {
 	dir := path.Dir(name)
 	near := dir
-	// A staging folder must not sit in a folder that this script moves.
+	// A staging directory must not sit in a directory that this script moves.
 	for _, p := range w.replaced {
 		if within(near, p) {
 			near = path.Dir(p)

@@ -39,7 +39,8 @@ func parseArgs(args []string) (commandLine, error) {
 		for i := 1; i < len(arg); i++ {
 			flag, value := arg[i], ""
 			if strings.IndexByte("BbcDEeFIiJLlmOoPpQRSWw", flag) >= 0 {
-				if value, i = arg[i+1:], len(arg); value == "" && len(args) > 0 {
+				value, i = arg[i+1:], len(arg)
+				if value == "" && len(args) > 0 {
 					value, args = args[0], args[1:]
 				}
 				if value == "" {
@@ -55,13 +56,14 @@ func parseArgs(args []string) (commandLine, error) {
 }
 
 // option takes in one flag. Those that don't bear on where and how to log in are
-// passed over.
+// skipped.
 func (c *commandLine) option(flag byte, value string) error {
 	d := directive{place: "the ssh argument -" + string(flag), args: []string{value}}
 	switch flag {
 	case 'o':
 		var err error
-		if d, err = parseDirective(d.place, value); err != nil {
+		d, err = parseDirective(d.place, value)
+		if err != nil {
 			return err
 		}
 	case 'i':
@@ -99,7 +101,8 @@ func parseDestination(text string) (inventory.Connection, error) {
 	c.Address = strings.Trim(rest, "[]")
 	if host, port, err := net.SplitHostPort(rest); err == nil {
 		c.Address = host
-		if c.Port, err = parsePort(port); err != nil {
+		c.Port, err = parsePort(port)
+		if err != nil {
 			return c, fmt.Errorf("jump host %s: %w", rest, err)
 		}
 	}
@@ -151,7 +154,8 @@ func parseProxyCommand(text, home string) (jump hop, addr string, err error) {
 	if err != nil {
 		return jump, "", fmt.Errorf("ProxyCommand: %w", err)
 	}
-	if addr = proxyTarget(line); addr == "" {
+	addr = proxyTarget(line)
+	if addr == "" {
 		return jump, "", unknown
 	}
 	jump.Connection, err = parseDestination(line.operands[0])

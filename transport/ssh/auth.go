@@ -64,7 +64,8 @@ func (a *authenticator) start(ctx context.Context, clock deadline) ssh.ClientAut
 		}
 		a.lastFailed()
 		a.allowed = state.AllowedMethods
-		if a.offers++; a.offers > maxOffers {
+		a.offers++
+		if a.offers > maxOffers {
 			return nil, errMoreToTry
 		}
 		return a.next(ctx, clock)
@@ -109,8 +110,9 @@ func (a *authenticator) next(ctx context.Context, clock deadline) (ssh.AuthMetho
 		return method, nil
 	}
 	const secondFactor = "second factor"
-	if a.accepted > 0 && a.keys.ask != nil && slices.Contains(a.allowed, "keyboard-interactive") &&
-		!a.wrongPassword && !slices.Contains(a.refused, secondFactor) {
+	wantsSecondFactor := a.accepted > 0 && slices.Contains(a.allowed, "keyboard-interactive")
+	alreadyFailed := a.wrongPassword || slices.Contains(a.refused, secondFactor)
+	if wantsSecondFactor && a.keys.ask != nil && !alreadyFailed {
 		a.last = &credential{id: secondFactor}
 		return a.interactive(ctx, clock, ""), nil
 	}
@@ -125,12 +127,14 @@ func (a *authenticator) interactive(ctx context.Context, clock deadline, passwor
 	return ssh.KeyboardInteractive(func(_, _ string, questions []string, echos []bool) ([]string, error) {
 		answers := make([]string, len(questions))
 		for i, q := range questions {
-			if password != "" && !a.answered && !echos[i] && !asksForCode.MatchString(q) {
+			asksForPassword := !echos[i] && !asksForCode.MatchString(q)
+			if asksForPassword && password != "" && !a.answered {
 				answers[i], a.answered = password, true
 				continue
 			}
 			var err error
-			if answers[i], err = a.keys.question(ctx, clock, fmt.Sprintf("%v: %s", a.login, printable(q))); err != nil {
+			answers[i], err = a.keys.question(ctx, clock, fmt.Sprintf("%v: %s", a.login, printable(q)))
+			if err != nil {
 				a.answered = false // it is not the password that failed
 				a.notes = append(a.notes, fmt.Sprintf("the server asks %q: %v", printable(q), err))
 				return nil, err

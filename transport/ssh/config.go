@@ -37,7 +37,8 @@ func parseDirective(place, line string) (directive, error) {
 		return d, nil
 	}
 	var err error
-	if d.args, err = splitWords(rest); err == nil && len(d.args) == 0 {
+	d.args, err = splitWords(rest)
+	if err == nil && len(d.args) == 0 {
 		err = errors.New("it has no value")
 	}
 	if err != nil {
@@ -57,7 +58,8 @@ func readConfig(path, dir, home string, depth int) ([]directive, error) {
 	}
 	var file []directive
 	for i, line := range strings.Split(strings.TrimPrefix(string(text), "\ufeff"), "\n") {
-		if line = strings.TrimSpace(line); line == "" || line[0] == '#' {
+		line = strings.TrimSpace(line)
+		if line == "" || line[0] == '#' {
 			continue
 		}
 		d, err := parseDirective(fmt.Sprintf("%s:%d", path, i+1), line)
@@ -65,7 +67,8 @@ func readConfig(path, dir, home string, depth int) ([]directive, error) {
 			return nil, err
 		}
 		if d.keyword == "include" {
-			if d.included, err = readIncluded(d, dir, home, depth); err != nil {
+			d.included, err = readIncluded(d, dir, home, depth)
+			if err != nil {
 				return nil, err
 			}
 		}
@@ -81,7 +84,8 @@ func readIncluded(include directive, dir, home string, depth int) ([][]directive
 		if token := hostToken.FindString(strings.ReplaceAll(pattern, "%%", "")); token != "" {
 			return nil, fmt.Errorf("%s: %s is not understood in Include: write the path out, or use another configuration file", include.place, token)
 		}
-		if pattern = expandHome(expandEnv(expand(pattern, map[byte]string{'d': home})), home); !filepath.IsAbs(pattern) {
+		pattern = expandHome(expandEnv(expand(pattern, map[byte]string{'d': home})), home)
+		if !filepath.IsAbs(pattern) {
 			pattern = filepath.Join(dir, pattern)
 		}
 		paths, _ := filepath.Glob(pattern) // a bad pattern matches nothing
@@ -120,10 +124,11 @@ type options map[string]directive
 // add up.
 func (o options) set(d directive) {
 	old, ok := o[slot(d.keyword)]
+	accumulates := d.keyword == "identityfile" || d.keyword == "certificatefile"
 	switch {
 	case !ok:
 		o[slot(d.keyword)] = d
-	case (d.keyword == "identityfile" || d.keyword == "certificatefile") && !slices.Contains(old.args, d.args[0]):
+	case accumulates && !slices.Contains(old.args, d.args[0]):
 		old.args = slices.Concat(old.args, d.args)
 		o[d.keyword] = old
 	}
@@ -201,7 +206,8 @@ func (e *evaluation) apply(files [][]directive, doubt string) error {
 				active, unsure = matchList(d.args, name), doubt
 			case d.keyword == "match":
 				var decided bool
-				if active, decided = e.matches(d.args); decided {
+				active, decided = e.matches(d.args)
+				if decided {
 					unsure = doubt
 				} else {
 					unsure = d.place
@@ -230,7 +236,8 @@ func (e *evaluation) matches(args []string) (matched, decided bool) {
 		criterion, value, hasValue := strings.Cut(args[0], "=")
 		criterion, negated := strings.CutPrefix(strings.ToLower(criterion), "!")
 		args = args[1:]
-		if !hasValue && len(args) > 0 && criterion != "all" && criterion != "final" && criterion != "canonical" {
+		takesValue := criterion != "all" && criterion != "final" && criterion != "canonical"
+		if takesValue && !hasValue && len(args) > 0 {
 			value, args = args[0], args[1:]
 		}
 		var met bool

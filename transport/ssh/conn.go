@@ -75,7 +75,8 @@ func (c *conn) keepAlive() error {
 			return errClosed
 		case <-tick.C:
 		}
-		if silent++; c.wire.heard.Swap(false) {
+		silent++
+		if c.wire.heard.Swap(false) {
 			silent = 0
 		} else if !asking.Swap(true) {
 			c.t.tasks.Go(func() {

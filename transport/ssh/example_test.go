@@ -31,7 +31,7 @@ func Example() {
 	fmt.Printf("%s %v\n", out, err)
 }
 
-// A dial function decides how the controller reaches the network. Here it reaches
+// A dial function decides how the control node reaches the network. Here it reaches
 // nothing, which shows the route that the settings lead to.
 func ExampleConfig() {
 	inv := &inventory.Inventory{Hosts: []inventory.Host{{

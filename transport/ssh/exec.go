@@ -48,7 +48,7 @@ func (t *Transport) exec(ctx context.Context, name, line string, stdin io.Reader
 	return h.sudo.run(ctx, run, cmd)
 }
 
-// runLocal runs a command on the controller.
+// runLocal runs a command on the control node.
 func (t *Transport) runLocal(ctx context.Context, cmd command) error {
 	// Given any reader but a file, os/exec would wait for a read of it that
 	// only the end of the command interrupts.
@@ -94,7 +94,8 @@ func (c *conn) start(ctx context.Context, line string) (channel, error) {
 		// With MaxSessions 1, sshd refuses a session that arrives together with
 		// the end of the last. By the time that we hear so, it has caught up.
 		for range 3 {
-			if ch.Channel, ch.requests, err = c.client.OpenChannel("session", nil); refusal(err) == nil {
+			ch.Channel, ch.requests, err = c.client.OpenChannel("session", nil)
+			if refusal(err) == nil {
 				break
 			}
 		}
@@ -163,7 +164,8 @@ func exitStatus(requests <-chan *ssh.Request) error {
 		}
 		switch {
 		case r.Type == "exit-status" && ssh.Unmarshal(r.Payload, &status) == nil:
-			if err = nil; status.Code != 0 {
+			err = nil
+			if status.Code != 0 {
 				err = exitError(fmt.Sprint("exit status ", status.Code))
 			}
 		case r.Type == "exit-signal" && ssh.Unmarshal(r.Payload, &signal) == nil:

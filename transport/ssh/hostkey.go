@@ -89,7 +89,8 @@ func (c *keyCheck) verify(_ string, _ net.Addr, key ssh.PublicKey) error {
 	if c.accepted != nil && sameKey(c.accepted, key) {
 		return nil
 	}
-	if c.err = c.judge(key); c.err == nil {
+	c.err = c.judge(key)
+	if c.err == nil {
 		c.accepted = key
 	}
 	return c.err
@@ -118,7 +119,8 @@ func (c *keyCheck) judge(key ssh.PublicKey) error {
 	records := slices.Concat(c.records, c.portless)
 	uncertified := errors.New("it has no certificate")
 	if isCert {
-		if uncertified = c.certified(records, cert); uncertified == nil {
+		uncertified = c.certified(records, cert)
+		if uncertified == nil {
 			return nil
 		}
 	}
@@ -138,7 +140,8 @@ func (c *keyCheck) judge(key ssh.PublicKey) error {
 				ErrUnknownHost, shown, c.login.keyName, place)
 		}
 		var err error
-		if c.records, err = c.db.trust(c.login.knownHosts, c.name, key, c.login.hashKnownHosts); err != nil {
+		c.records, err = c.db.trust(c.login.knownHosts, c.name, key, c.login.hashKnownHosts)
+		if err != nil {
 			return err
 		}
 		if r := find(c.records, "", key); r != nil {

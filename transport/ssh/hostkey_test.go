@@ -23,7 +23,7 @@ func fixedKey(t testing.TB, seed string) (ssh.PublicKey, string) {
 	return key, strings.TrimSpace(string(ssh.MarshalAuthorizedKey(key)))
 }
 
-// judgeFirstUse shows a key to a controller that has none on record and trusts
+// judgeFirstUse shows a key to a control node that has none on record and trusts
 // on first use.
 func judgeFirstUse(t *testing.T, config string, key ssh.PublicKey) error {
 	t.Helper()
@@ -64,7 +64,8 @@ func TestNameThatSSHWouldCompleteIsNotTrusted(t *testing.T) {
 	key, _ := fixedKey(t, "a")
 	const config = "CanonicalizeHostname yes\nCanonicalDomains prod.example\n"
 	err := judgeFirstUse(t, config, key)
-	if wantError(t, err, "would add a domain to node", "main:2"); !errors.Is(err, ErrUnknownHost) {
+	wantError(t, err, "would add a domain to node", "main:2")
+	if !errors.Is(err, ErrUnknownHost) {
 		t.Errorf("%v is not ErrUnknownHost", err)
 	}
 	for _, name := range []string{"fd00::1", "node.prod.example", "node."} {

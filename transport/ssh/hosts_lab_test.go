@@ -152,7 +152,7 @@ func TestLabOneMachineThrice(t *testing.T) {
 		must(t, finish()) // the host has checked the hash
 	}
 	if got := h.Run(t, "ls", "-A", "/opt"); got != "file\n" {
-		t.Errorf("the folder holds %q", got)
+		t.Errorf("the directory holds %q", got)
 	}
 }
 

@@ -52,7 +52,8 @@ func parseKey(name string, text []byte) *key {
 		k.encrypted, k.public = text, locked.PublicKey
 	} else if block, _ := pem.Decode(text); block != nil && block.Type == encryptedPKCS8 {
 		k.encrypted = text
-	} else if k.public, _, _, _, _ = ssh.ParseAuthorizedKey(text); k.public != nil {
+	} else if public, _, _, _, _ := ssh.ParseAuthorizedKey(text); public != nil {
+		k.public = public
 		k.err = errors.New("it is a public key, and the agent does not hold the private one")
 	} else {
 		k.err = fmt.Errorf("it is not a private key that can be read here (a hardware key must be in the agent): %w", err)

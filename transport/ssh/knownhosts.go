@@ -85,10 +85,13 @@ func (k *knownHosts) load(path string) (*hostsFile, error) {
 	info, err := os.Stat(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return f, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
-	if old := k.files[path]; old != nil && old.info.Size() == info.Size() && old.info.ModTime().Equal(info.ModTime()) {
+	old := k.files[path]
+	unchanged := old != nil && old.info.Size() == info.Size() && old.info.ModTime().Equal(info.ModTime())
+	if unchanged {
 		return old, nil
 	}
 	text, err := os.ReadFile(path)
@@ -115,7 +118,8 @@ func (f *hostsFile) add(path string, line []byte) {
 		return
 	}
 	var err error
-	if r.key, _, _, _, err = ssh.ParseAuthorizedKey([]byte(fields[1] + " " + fields[2])); err != nil {
+	r.key, _, _, _, err = ssh.ParseAuthorizedKey([]byte(fields[1] + " " + fields[2]))
+	if err != nil {
 		return
 	}
 	if hashed, ok := strings.CutPrefix(fields[0], "|1|"); ok {
@@ -125,7 +129,8 @@ func (f *hostsFile) add(path string, line []byte) {
 	} else {
 		r.hosts = strings.Split(strings.ToLower(fields[0]), ",")
 	}
-	if r.hosts == nil || r.marker == "revoked" || strings.ContainsAny(fields[0], "*?!") {
+	hasPlainNames := r.hosts != nil && !strings.ContainsAny(fields[0], "*?!")
+	if !hasPlainNames || r.marker == "revoked" {
 		f.patterns = append(f.patterns, r)
 		return
 	}
@@ -168,7 +173,7 @@ func (k *knownHosts) trust(paths []string, name string, key ssh.PublicKey, hashe
 
 func (k *knownHosts) append(path, line string) error {
 	if strings.HasPrefix(path, "~/") {
-		return fmt.Errorf("there is no home folder for %s", path)
+		return fmt.Errorf("there is no home directory for %s", path)
 	}
 	f, err := k.load(path)
 	if err != nil {
@@ -186,7 +191,8 @@ func (k *knownHosts) append(path, line string) error {
 		return err
 	}
 	_, err = out.WriteString(text)
-	if err = errors.Join(err, out.Close()); err != nil {
+	err = errors.Join(err, out.Close())
+	if err != nil {
 		return err
 	}
 	// If nobody else has written, there is no need to read it all again.

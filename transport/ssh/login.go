@@ -151,7 +151,8 @@ func (r *resolver) login(h hop, depth int) (*login, error) {
 	} else if e.is("addressfamily", "inet6") {
 		l.network = "tcp6"
 	}
-	if l.timeout, err = connectTimeout(e.options); err != nil {
+	l.timeout, err = connectTimeout(e.options)
+	if err != nil {
 		return nil, err
 	}
 	// OpenSSH's bound leaves out the login, which can be slow, so it may be too short.
@@ -249,7 +250,8 @@ func (r *resolver) setFiles(l *login, h hop, o options, tokens map[byte]string) 
 	if h.Key == "" && h.KeyFile != "" {
 		l.keyFiles = slices.Insert(l.keyFiles, 0, expandHome(h.KeyFile, r.cfg.Home))
 	}
-	if l.defaultKeys = h.Key == "" && l.keyFiles == nil && !o.is("identityfile", None); l.defaultKeys {
+	l.defaultKeys = h.Key == "" && l.keyFiles == nil && !o.is("identityfile", None)
+	if l.defaultKeys {
 		l.keyFiles = paths("", "~/.ssh/id_rsa", "~/.ssh/id_ecdsa", "~/.ssh/id_ecdsa_sk", "~/.ssh/id_ed25519", "~/.ssh/id_ed25519_sk")
 	}
 	l.identitiesOnly = o.is("identitiesonly", "yes", "true")
@@ -275,7 +277,8 @@ func (r *resolver) setJump(l *login, h hop, o options, tokens map[byte]string, d
 	case len(chain) == 0 && o.is("proxy", "", None):
 		return nil
 	case proxy.keyword == "proxycommand":
-		if last, l.address, err = parseProxyCommand(expand(proxy.args[0], tokens), r.cfg.Home); err != nil {
+		last, l.address, err = parseProxyCommand(expand(proxy.args[0], tokens), r.cfg.Home)
+		if err != nil {
 			return fmt.Errorf("%s: %w", proxy.place, err)
 		}
 	case len(chain) == 0:

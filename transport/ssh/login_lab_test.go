@@ -152,7 +152,8 @@ func TestLabPasswords(t *testing.T) {
 		addUser(t, h, "alice", "bash")
 		with := func(t *testing.T, secret inventory.Secret) *client {
 			return connect(t, l, func(c *inventory.Connection, _ *ssh.Config) {
-				if c.User, c.Password = "alice", secret; h.Name != "two-factors" {
+				c.User, c.Password = "alice", secret
+				if h.Name != "two-factors" {
 					c.KeyFile = ""
 				}
 			})

@@ -114,7 +114,9 @@ func (p *pool) find(s *server, u use) (c *conn, room bool) {
 	}
 	room = !p.strict || p.open-p.idle.Len() < limit
 	for _, c := range s.conns {
-		if !c.retired && (!c.busy || u == forTunnel) && (room || c.users > 0) {
+		available := !c.retired && (!c.busy || u == forTunnel)
+		withinLimit := room || c.users > 0
+		if available && withinLimit {
 			return c, room
 		}
 	}

@@ -23,11 +23,13 @@ func readRevoked(path string) ([]record, error) {
 	}
 	var records []record
 	for i, line := range bytes.Split(text, []byte("\n")) {
-		if line = bytes.TrimSpace(line); len(line) == 0 || line[0] == '#' {
+		line = bytes.TrimSpace(line)
+		if len(line) == 0 || line[0] == '#' {
 			continue
 		}
 		r := record{place: fmt.Sprintf("%s:%d", path, i+1), marker: "revoked"}
-		if r.key, _, _, _, err = ssh.ParseAuthorizedKey(line); err != nil {
+		r.key, _, _, _, err = ssh.ParseAuthorizedKey(line)
+		if err != nil {
 			return nil, fmt.Errorf("RevokedHostKeys: %s is not a public key", r.place)
 		}
 		if cert, ok := r.key.(*ssh.Certificate); ok {

@@ -183,7 +183,8 @@ func (s *testServer) serve(c net.Conn) {
 	context.AfterFunc(ctx, func() { _ = c.Close() })
 	s.reach(atAccept, c)
 	verdict := func(ok bool) (*ssh.Permissions, error) {
-		if s.reach(atLogin, c); !ok {
+		s.reach(atLogin, c)
+		if !ok {
 			return nil, errors.New("refused")
 		}
 		return new(ssh.Permissions), nil
@@ -211,7 +212,8 @@ func (s *testServer) serve(c net.Conn) {
 	s.tasks.Go(func() { ssh.DiscardRequests(requests) })
 	for ch := range channels {
 		s.tasks.Go(func() {
-			if s.reach(atOpen, c); ch.ChannelType() == "session" {
+			s.reach(atOpen, c)
+			if ch.ChannelType() == "session" {
 				s.session(ctx, c, ch)
 			} else {
 				s.forward(ch)

@@ -3,7 +3,7 @@
 // It logs in as the ssh command would: what the inventory leaves open comes from
 // ~/.ssh/config, keys come from files and from the agent, and host keys are
 // checked against known_hosts. It speaks the protocol itself and runs no program
-// on the controller.
+// on the control node.
 //
 // Commands that follow one another share one connection to their host, and all
 // hosts behind a jump host share one connection to that. A command that starts
@@ -49,7 +49,7 @@ type Config struct {
 	// ConfigFile is read in place of ~/.ssh/config and /etc/ssh/ssh_config, as
 	// with ssh -F. It may be [None].
 	ConfigFile string
-	// Home is the folder that "~" stands for. The default is the user's.
+	// Home is the directory that "~" stands for. The default is the user's.
 	Home string
 	// Agent is the path of the agent's socket, or [None]. The default comes from
 	// the SSH configuration, or else from $SSH_AUTH_SOCK.
@@ -57,14 +57,14 @@ type Config struct {
 	// Ask puts a question to the user, whose answer is secret: the passphrase of
 	// a key, asked once and only if a host may accept that key, or a second
 	// factor. Calls come one at a time, and must return when ctx is done. If Ask
-	// is nil, what needs it is passed over.
+	// is nil, what needs it is skipped.
 	Ask func(ctx context.Context, question string) (string, error)
 
-	// Dial opens the controller's own TCP connections, as through a proxy. The
+	// Dial opens the control node's own TCP connections, as through a proxy. The
 	// default is a [net.Dialer].
 	Dial func(ctx context.Context, network, addr string) (net.Conn, error)
-	// DirectDial makes [Transport.Dial] connect from the controller rather than
-	// from the host. It serves hosts whose sshd forbids forwarding.
+	// DirectDial makes [Transport.Dial] connect from the control node rather than
+	// from the host. It is for hosts whose sshd forbids forwarding.
 	DirectDial bool
 
 	// ConnectTimeout bounds connecting and logging in, for hosts that have no
@@ -210,7 +210,8 @@ func (t *Transport) Close() error {
 func (t *Transport) begin(ctx context.Context, name string) (_ context.Context, h *host, done func(), err error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	switch h = t.hosts[name]; {
+	h = t.hosts[name]
+	switch {
 	case t.open.Err() != nil:
 		return nil, nil, nil, unreachable(errClosed)
 	case h == nil:

@@ -154,7 +154,8 @@ func (d *dialogue) listen(p []byte) []byte {
 	}
 	if before, after, ok := bytes.Cut(d.heard, []byte(promptMark)); ok && d.password != "" {
 		d.said, d.heard = string(before), after
-		if d.prompts++; d.prompts == 1 {
+		d.prompts++
+		if d.prompts == 1 {
 			d.input <- passwordLine{strings.NewReader(string(d.password) + "\n")}
 		} else {
 			d.cancel(errors.New("sudo asked again"))
@@ -169,7 +170,8 @@ func (d *dialogue) close() (ready bool, prompts int, said string) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.closed = true
-	if said = string(d.heard); d.prompts > 1 {
+	said = string(d.heard)
+	if d.prompts > 1 {
 		said = d.said
 	}
 	return d.ready, d.prompts, printable(said)

@@ -15,7 +15,7 @@ func splitWords(text string) ([]string, error) {
 	inWord := false
 	for i := 0; i < len(text); i++ {
 		switch c := text[i]; {
-		case c == '\\' && i+1 < len(text) && (strings.IndexByte(`"'\`, text[i+1]) >= 0 || quote == 0 && text[i+1] == ' '):
+		case c == '\\' && i+1 < len(text) && isEscapable(text[i+1], quote != 0):
 			i++
 			word, inWord = append(word, text[i]), true
 		case quote != 0 && c == quote:
@@ -39,6 +39,10 @@ func splitWords(text string) ([]string, error) {
 		words = append(words, string(word))
 	}
 	return words, nil
+}
+
+func isEscapable(c byte, inQuotes bool) bool {
+	return strings.IndexByte(`"'\`, c) >= 0 || c == ' ' && !inQuotes
 }
 
 // matchList reports whether name matches one of the patterns, and none of those

@@ -13,7 +13,7 @@ import (
 	"github.com/keelson/keelson/inventory/internal/value"
 )
 
-// Sources returns the inventory files in a folder, in the order of reading.
+// Sources returns the inventory files in a directory, in the order of reading.
 func Sources(r *source.Reader, dir string) ([]string, error) {
 	return r.Walk(dir, func(name string, _ bool) bool {
 		switch filepath.Ext(name) {
@@ -31,7 +31,7 @@ func IsVault(text string) bool { return strings.HasPrefix(text, "$ANSIBLE_VAULT;
 
 // VarFiles are the group_vars and host_vars of an inventory. The zero value has none.
 type VarFiles struct {
-	groups, hosts varFolder
+	groups, hosts varDir
 }
 
 // FindVarFiles lists the group_vars and host_vars in dir. A file is opened only
@@ -41,20 +41,20 @@ func FindVarFiles(r *source.Reader, dir string) (*VarFiles, error) {
 	return &files, errors.Join(files.groups.list(r, filepath.Join(dir, "group_vars")), files.hosts.list(r, filepath.Join(dir, "host_vars")))
 }
 
-type varFolder struct {
-	reader  *source.Reader
-	path    string
-	entries map[string]bool
-	vars    map[string][]value.Field // by group or host, once read
-	sealed  map[string]string        // by group or host, a file that is encrypted as a whole
+type varDir struct {
+	reader    *source.Reader
+	path      string
+	entries   map[string]bool
+	vars      map[string][]value.Field // by group or host, once read
+	vaultFile map[string]string        // by group or host, a file that is encrypted as a whole
 }
 
-func (d *varFolder) list(r *source.Reader, path string) error {
-	*d = varFolder{r, path, map[string]bool{}, map[string][]value.Field{}, map[string]string{}}
+func (d *varDir) list(r *source.Reader, path string) error {
+	*d = varDir{r, path, map[string]bool{}, map[string][]value.Field{}, map[string]string{}}
 	entries, err := os.ReadDir(path)
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) {
 		if _, err := os.Lstat(path); err == nil {
-			r.Warnf(source.In(path), "this is not a folder, nor a link to one, so no variables are read from it")
+			r.Warnf(source.In(path), "this is not a directory, nor a link to one, so no variables are read from it")
 		}
 		return nil
 	}
@@ -67,7 +67,7 @@ func (d *varFolder) list(r *source.Reader, path string) error {
 func varExtensions() []string { return []string{"", ".yml", ".yaml", ".json"} }
 
 // candidates returns the entries for a group or host. Only the first counts.
-func (d *varFolder) candidates(name string) (found []string) {
+func (d *varDir) candidates(name string) (found []string) {
 	if len(d.entries) == 0 {
 		return nil
 	}
@@ -79,7 +79,7 @@ func (d *varFolder) candidates(name string) (found []string) {
 	return found
 }
 
-func (d *varFolder) read(name string) ([]value.Field, error) {
+func (d *varDir) read(name string) ([]value.Field, error) {
 	if vars, done := d.vars[name]; done {
 		return vars, nil
 	}
@@ -109,14 +109,14 @@ func (d *varFolder) read(name string) ([]value.Field, error) {
 	return d.vars[name], nil
 }
 
-func (d *varFolder) readFile(name, path string) ([]value.Field, error) {
+func (d *varDir) readFile(name, path string) ([]value.Field, error) {
 	text, err := d.reader.Text(path)
 	if err != nil {
 		return nil, err
 	}
 	if IsVault(text) {
 		d.reader.Warnf(source.In(path), "the file is encrypted with Ansible Vault, so any address or login setting in it is not seen")
-		d.sealed[name] = path
+		d.vaultFile[name] = path
 		return nil, nil
 	}
 	docs, err := value.Documents(d.reader, source.In(path), text)

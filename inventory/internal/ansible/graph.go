@@ -167,7 +167,8 @@ func (grp *group) set(vars []value.Field) error {
 			number, _, _ = strings.Cut(number, ".")
 		}
 		var err error
-		if grp.priority, err = strconv.Atoi(number); err != nil {
+		grp.priority, err = strconv.Atoi(number)
+		if err != nil {
 			return f.Pos.Errorf("ansible_group_priority of %q is not a whole number", grp.name)
 		}
 	}

@@ -70,7 +70,7 @@ func (r *iniReader) read(line string, pos source.Pos) error {
 		if m := iniHeader.FindStringSubmatch(line); m != nil {
 			return r.header(m[1], m[2], pos)
 		}
-		if strings.HasSuffix(line, "]") && strings.Count(line, ":") > 1 && isAddress(line[1:len(line)-1]) {
+		if strings.Count(line, ":") > 1 && isBracketedAddress(line) {
 			return pos.Errorf("%w", errBareIPv6)
 		}
 		if nearHeader.MatchString(line) {
@@ -147,7 +147,8 @@ func (r *iniReader) varLine(line string, pos source.Pos) error {
 }
 
 func (r *iniReader) hostLine(line string, pos source.Pos) (err error) {
-	if r.words, err = splitWords(r.words[:0], line, true); err != nil {
+	r.words, err = splitWords(r.words[:0], line, true)
+	if err != nil {
 		return pos.Errorf("%w", err)
 	}
 	token := r.words[0].text
@@ -166,7 +167,8 @@ func (r *iniReader) hostLine(line string, pos source.Pos) (err error) {
 			// The word is not shown: it may be the second half of a password.
 			return pos.Errorf(`word %d after host %s is not name=value; put no space around "=", quote a value that holds spaces, and start a comment with "#"`, i+1, source.Quote(token))
 		}
-		if vars[i], err = r.variable(key, text, pos); err != nil {
+		vars[i], err = r.variable(key, text, pos)
+		if err != nil {
 			return err
 		}
 		if w.cut {

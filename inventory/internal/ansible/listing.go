@@ -41,7 +41,8 @@ func (g *Graph) readListed(body value.Field) error {
 	if body.Value.Kind != value.Map {
 		hosts = body.Value // a script may give just the list
 	}
-	if !isNames(hosts) || !isNames(children) || vars.Kind != value.Map && vars.Kind != value.Null {
+	varsFit := vars.Kind == value.Map || vars.Kind == value.Null
+	if !isNames(hosts) || !isNames(children) || !varsFit {
 		return body.Pos.Errorf(`in a listing, the group %s has the lists of names "hosts" and "children", and the map "vars"`, source.Quote(body.Key))
 	}
 	for _, f := range hosts.Fields {

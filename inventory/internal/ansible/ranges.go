@@ -42,7 +42,8 @@ func parsePattern(text string) (pattern, error) {
 			return p, nil
 		}
 		var bounds string
-		if bounds, p.tail, found = strings.Cut(after, "]"); !found {
+		bounds, p.tail, found = strings.Cut(after, "]")
+		if !found {
 			return p, errors.New(`a "[" is not closed`)
 		}
 		s, err := parseSpan(bounds)
@@ -67,7 +68,8 @@ func (p pattern) name(i int) string {
 	for _, s := range p.spans {
 		period /= s.count
 		n := s.first + i/period%s.count*s.step
-		if b = append(b, s.before...); s.letters {
+		b = append(b, s.before...)
+		if s.letters {
 			b = append(b, letters[n])
 		} else {
 			b = fmt.Appendf(b, "%0*d", s.width, n)
@@ -88,19 +90,22 @@ func parseSpan(bounds string) (span, error) {
 	begin, end := cmp.Or(parts[0], "0"), parts[1]
 	s, last := span{first: number(begin), step: 1}, number(end)
 	if len(parts) == 3 {
-		if s.step = number(parts[2]); s.step < 1 {
+		s.step = number(parts[2])
+		if s.step < 1 {
 			return s, errors.New("a range's step must be a number above 0")
 		}
 	}
 	switch {
-	case len(begin) == 1 && len(end) == 1 && strings.Contains(letters, begin) && strings.Contains(letters, end):
-		if s.letters, s.first, last = true, strings.Index(letters, begin), strings.Index(letters, end); s.first > last {
+	case isLetter(begin) && isLetter(end):
+		s.letters, s.first, last = true, strings.Index(letters, begin), strings.Index(letters, end)
+		if s.first > last {
 			return s, errors.New("a range of letters runs backwards; the order is a to z, then A to Z")
 		}
 	case s.first < 0 || last < 0:
 		return s, errors.New("a range's ends must be two letters, or two numbers of up to nine digits")
 	case len(begin) > 1 && begin[0] == '0':
-		if s.width = len(begin); len(end) != s.width {
+		s.width = len(begin)
+		if len(end) != s.width {
 			return s, errors.New("a range that starts with a leading zero needs ends of equal length")
 		}
 	}
@@ -109,6 +114,8 @@ func parseSpan(bounds string) (span, error) {
 	}
 	return s, nil
 }
+
+func isLetter(s string) bool { return len(s) == 1 && strings.Contains(letters, s) }
 
 // number returns the value of decimal digits, or -1.
 func number(s string) int {

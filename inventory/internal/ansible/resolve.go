@@ -23,7 +23,8 @@ func (g *Graph) Resolve(files *VarFiles) (*declared.Inventory, error) {
 	members := make(map[*group][]string, len(ranked))
 	for _, grp := range ranked {
 		var err error
-		if members[grp], err = g.members(grp); err != nil {
+		members[grp], err = g.members(grp)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -37,15 +38,15 @@ func (g *Graph) Resolve(files *VarFiles) (*declared.Inventory, error) {
 		if err != nil {
 			return nil, err
 		}
-		inv.Hosts[i] = declared.Host{Name: name, Pos: h.pos, Layers: layers, Sealed: files.sealed(name)}
+		inv.Hosts[i] = declared.Host{Name: name, Pos: h.pos, Layers: layers, VaultFile: files.vaultFile(name)}
 	}
 	return inv, nil
 }
 
-// sealed returns an encrypted variables file that is meant for one host: its own,
+// vaultFile returns an encrypted variables file that is meant for one host: its own,
 // or that of a group with its name, as a bastion has.
-func (files *VarFiles) sealed(name string) string {
-	return cmp.Or(files.hosts.sealed[name], files.groups.sealed[name])
+func (files *VarFiles) vaultFile(name string) string {
+	return cmp.Or(files.hosts.vaultFile[name], files.groups.vaultFile[name])
 }
 
 // Join adds hosts to a group, as a playbook does while it runs. The next Resolve
@@ -86,10 +87,12 @@ func (g *Graph) measure() error {
 	measured := make(map[*group]int, len(g.groups)) // how many of a group's parents are done
 	for queue := []*group{g.all}; len(queue) > 0; queue = queue[1:] {
 		for _, child := range queue[0].children {
-			if child.depth = max(child.depth, queue[0].depth+1); child.depth > source.MaxDepth {
+			child.depth = max(child.depth, queue[0].depth+1)
+			if child.depth > source.MaxDepth {
 				return child.at.Errorf("groups are nested past the limit of %d levels", source.MaxDepth)
 			}
-			if measured[child.group]++; measured[child.group] == len(child.parents) {
+			measured[child.group]++
+			if measured[child.group] == len(child.parents) {
 				queue = append(queue, child.group)
 			}
 		}

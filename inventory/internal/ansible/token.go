@@ -24,6 +24,10 @@ func isAddress(s string) bool {
 	return hostName.MatchString(s) && !strings.HasSuffix(s, ".")
 }
 
+func isBracketedAddress(s string) bool {
+	return strings.HasPrefix(s, "[") && strings.HasSuffix(s, "]") && isAddress(s[1:len(s)-1])
+}
+
 // splitPort takes the port off "name:22" or "[2001:db8::1]:22". It is 0 if the
 // token has none.
 func splitPort(token string) (string, int) {
@@ -36,7 +40,7 @@ func splitPort(token string) (string, int) {
 		return token, 0
 	}
 	name := token[:i]
-	if strings.HasPrefix(name, "[") && strings.HasSuffix(name, "]") && isAddress(name[1:len(name)-1]) {
+	if isBracketedAddress(name) {
 		return name[1 : len(name)-1], int(port)
 	}
 	if !strings.Contains(anyRange.ReplaceAllString(name, ""), ":") && isAddress(name) {

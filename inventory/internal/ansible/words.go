@@ -29,7 +29,8 @@ func Split(s string) ([]string, error) {
 // line, even within a word.
 func splitWords(words []word, s string, comments bool) ([]word, error) {
 	for {
-		if s = strings.TrimLeft(s, " \t\r\n"); s == "" || comments && s[0] == '#' {
+		s = strings.TrimLeft(s, " \t\r\n")
+		if s == "" || comments && s[0] == '#' {
 			return words, nil
 		}
 		w, rest, err := nextWord(s, comments)
@@ -56,7 +57,8 @@ scan:
 		case quote != 0 && c == quote:
 			quote = 0
 		case c == '\\' && quote == 0:
-			if s = s[1:]; s == "" {
+			s = s[1:]
+			if s == "" {
 				return w, "", errors.New("the line ends in a backslash, but lines cannot be continued")
 			}
 			w.escaped = true
@@ -68,7 +70,7 @@ scan:
 			b.WriteByte(c)
 		case c == '\'' || c == '"':
 			quote = c
-		case c == ' ' || c == '\t' || c == '\r' || c == '\n':
+		case strings.IndexByte(" \t\r\n", c) >= 0:
 			break scan
 		case c == '#' && comments:
 			w.cut = true

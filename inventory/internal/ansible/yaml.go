@@ -17,7 +17,8 @@ func IsYAML(text string) bool {
 		if line == "" || line[0] == '#' {
 			continue
 		}
-		if strings.HasPrefix(line, "---") || strings.HasPrefix(line, "- ") || strings.ContainsAny(line[:1], "{%?") {
+		hasYAMLIndicator := strings.HasPrefix(line, "---") || strings.HasPrefix(line, "- ") || strings.ContainsAny(line[:1], "{%?")
+		if hasYAMLIndicator {
 			return true
 		}
 		key, _, found := strings.Cut(strings.ReplaceAll(line, "\t", " ")+" ", ": ")
@@ -65,7 +66,9 @@ func (g *Graph) readGroup(body value.Field) (*group, error) {
 		case value.String:
 			// One name may stand alone, but entries that lack their ": " also
 			// run together into one string.
-			if name := section.Value.Text; strings.ContainsFunc(name, unicode.IsSpace) || section.Key != "hosts" && strings.ContainsAny(name, ":=") {
+			name := section.Value.Text
+			looksLikeAssignment := section.Key != "hosts" && strings.ContainsAny(name, ":=")
+			if strings.ContainsFunc(name, unicode.IsSpace) || looksLikeAssignment {
 				return nil, section.Pos.Errorf(`%q of the group %q is one piece of text; each entry needs a colon and then an ordinary space or the line's end`, section.Key, grp.name)
 			}
 			entries = []value.Field{{Key: section.Value.Text, KeyKind: value.String, Pos: section.Pos}}
@@ -114,7 +117,8 @@ func (g *Graph) readHost(grp *group, f value.Field) error {
 		g.reader.Warnf(f.Pos, "%q is read as a host of %q; check its indentation", f.Key, grp.name)
 	}
 	for _, v := range f.Value.Fields {
-		if v.Value.Kind == value.Null && g.hostNamed[v.Key] != nil || v.Value.Get("ansible_host") != nil {
+		namesKnownHost := v.Value.Kind == value.Null && g.hostNamed[v.Key] != nil
+		if namesKnownHost || v.Value.Get("ansible_host") != nil {
 			g.reader.Warnf(v.Pos, "%s is read as a variable of %s, not as a host; check its indentation", source.Quote(v.Key), source.Quote(f.Key))
 		}
 	}

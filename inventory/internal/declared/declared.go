@@ -32,8 +32,8 @@ type Host struct {
 	Name   string
 	Pos    source.Pos
 	Layers [][]value.Field
-	// Sealed is the path of an encrypted file of this host's own variables, if any.
-	Sealed string
+	// VaultFile is the path of an encrypted file of this host's own variables, if any.
+	VaultFile string
 }
 
 // Vars returns the variables of one of the inventory's hosts, merged.

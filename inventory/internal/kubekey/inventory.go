@@ -91,7 +91,8 @@ func (b *builder) gather(g *group, groups map[string]*group, depth int) {
 func (b *builder) layer(spec value.Value, bodies []value.Field, groups map[string]*group) {
 	below := make([][][]value.Field, len(b.inv.Hosts))
 	global := b.section(spec, "vars", value.Map)
-	if b.section(global, "connector", value.Map); len(global.Fields) > 0 {
+	b.section(global, "connector", value.Map)
+	if len(global.Fields) > 0 {
 		for i := range below {
 			below[i] = append(below[i], global.Fields)
 		}

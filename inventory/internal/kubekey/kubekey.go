@@ -29,7 +29,9 @@ func Read(r *source.Reader, docs []value.Field) (*File, error) {
 	var chosen *value.Field
 	for i, doc := range docs {
 		kind := doc.Value.At("kind").Text
-		if kind != "Cluster" && kind != "Inventory" || !strings.HasPrefix(doc.Value.At("apiVersion").Text, "kubekey.kubesphere.io/") {
+		listsHosts := kind == "Cluster" || kind == "Inventory"
+		isKubeKey := strings.HasPrefix(doc.Value.At("apiVersion").Text, "kubekey.kubesphere.io/")
+		if !listsHosts || !isKubeKey {
 			continue
 		}
 		if chosen != nil {

@@ -12,15 +12,15 @@ import (
 )
 
 // The limits of one inventory. They are far above real use, and exist so that a
-// slip or a hostile file ends in a message and not in an exhausted machine.
+// mistake or a hostile file ends in a message and not in an exhausted machine.
 const (
 	MaxFileSize  = 32 << 20  // bytes in one file
 	MaxTotalSize = 128 << 20 // bytes in all files
-	MaxFiles     = 500_000   // files and folders
+	MaxFiles     = 500_000   // files and directories
 	MaxHosts     = 250_000   // hosts, and also the names that one range may give
 	MaxLine      = 1 << 20   // bytes in a line of an INI file
 	MaxName      = 1024      // bytes in a host's name before ranges are expanded
-	MaxDepth     = 100       // nesting of values, groups and folders
+	MaxDepth     = 100       // nesting of values, groups and directories
 	MaxWidth     = 300_000   // entries in a map or a list and in those around it
 	MaxEntries   = 5_000_000 // values and group members, with aliases, ranges and children expanded
 
@@ -68,7 +68,7 @@ type Reader struct {
 	dropped               bool
 }
 
-// Warnf records a likely slip, once.
+// Warnf records a likely mistake, once.
 func (r *Reader) Warnf(p Pos, format string, args ...any) {
 	if r.dropped {
 		return
@@ -91,7 +91,8 @@ func (r *Reader) Warnings() []string { return r.warnings }
 
 // Spend counts n entries against MaxEntries.
 func (r *Reader) Spend(p Pos, n int) error {
-	if r.entries += n; r.entries > MaxEntries {
+	r.entries += n
+	if r.entries > MaxEntries {
 		return p.Errorf("the inventory passes the limit of %d values and group members once its aliases, ranges and child groups are expanded", MaxEntries)
 	}
 	return nil
@@ -118,11 +119,13 @@ func (r *Reader) Text(path string) (string, error) {
 	if info.Size() > MaxFileSize || data.Len() > MaxFileSize {
 		return "", In(path).Errorf("the file passes the limit of %d MiB", MaxFileSize>>20)
 	}
-	if r.bytes += data.Len(); r.bytes > MaxTotalSize {
+	r.bytes += data.Len()
+	if r.bytes > MaxTotalSize {
 		return "", In(path).Errorf("the inventory's files together pass the limit of %d MiB", MaxTotalSize>>20)
 	}
 	text, err := Decode(In(path), data.Bytes())
-	if r.written += marks(text); r.written > maxWritten {
+	r.written += marks(text)
+	if r.written > maxWritten {
 		return "", In(path).Errorf("the inventory's files pass the limit of %d values as written", maxWritten)
 	}
 	return text, err
@@ -145,7 +148,7 @@ func marks(text string) (n int) {
 }
 
 // Quote quotes a host's name for a message. It leaves out whatever follows "=",
-// since a slip can join a name to the password beside it.
+// since a mistake can join a name to the password beside it.
 func Quote(name string) string {
 	const longest = 80
 	if before, _, found := strings.Cut(name, "="); found {

@@ -9,7 +9,7 @@ import (
 )
 
 // Walk returns the regular files at or below path in name order, following
-// symbolic links. Below path, it takes only the files and folders that keep
+// symbolic links. Below path, it takes only the files and directories that keep
 // accepts.
 func (r *Reader) Walk(path string, keep func(name string, isDir bool) bool) ([]string, error) {
 	w := walker{reader: r, keep: keep}
@@ -24,7 +24,8 @@ type walker struct {
 }
 
 func (w *walker) visit(path string, parents []fs.FileInfo) error {
-	if w.reader.files++; w.reader.files > MaxFiles {
+	w.reader.files++
+	if w.reader.files > MaxFiles {
 		return In(path).Errorf("the inventory passes the limit of %d files", MaxFiles)
 	}
 	info, err := os.Stat(path)
@@ -40,11 +41,11 @@ func (w *walker) visit(path string, parents []fs.FileInfo) error {
 		w.files = append(w.files, path)
 		return nil
 	case !info.IsDir():
-		return In(path).Errorf("this is neither a file nor a folder")
+		return In(path).Errorf("this is neither a file nor a directory")
 	case slices.ContainsFunc(parents, func(p fs.FileInfo) bool { return os.SameFile(p, info) }):
-		return In(path).Errorf("the symbolic link leads back to a folder that holds it")
+		return In(path).Errorf("the symbolic link leads back to a directory that holds it")
 	case len(parents) == MaxDepth:
-		return In(path).Errorf("folders are nested past the limit of %d levels", MaxDepth)
+		return In(path).Errorf("directories are nested past the limit of %d levels", MaxDepth)
 	}
 	entries, err := os.ReadDir(path)
 	if err != nil {

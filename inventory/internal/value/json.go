@@ -85,14 +85,17 @@ func (w *jsonWalker) entries(end byte, depth int) (_ []Field, err error) {
 	for w.peek() != end {
 		f := Field{KeyKind: String, Pos: w.pos}
 		if end == '}' {
-			if f.Key, err = w.quoted(); err != nil {
+			f.Key, err = w.quoted()
+			if err != nil {
 				return nil, err
 			}
 		}
-		if f.Value, err = w.value(depth + 1); err != nil {
+		f.Value, err = w.value(depth + 1)
+		if err != nil {
 			return nil, err
 		}
-		if w.stack = append(w.stack, f); len(w.stack) > source.MaxWidth {
+		w.stack = append(w.stack, f)
+		if len(w.stack) > source.MaxWidth {
 			return nil, tooWide(f.Pos)
 		}
 	}

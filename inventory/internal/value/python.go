@@ -12,7 +12,8 @@ import (
 // Literal types the value of an INI variable: as a Python literal if it is one,
 // and otherwise as the text that it is.
 func Literal(r *source.Reader, pos source.Pos, text string) (Value, error) {
-	if text == "" || text[0] >= '0' && text[0] <= '9' && isAddress(text) {
+	startsWithDigit := text != "" && text[0] >= '0' && text[0] <= '9'
+	if text == "" || startsWithDigit && isAddress(text) {
 		return Text(text), nil
 	}
 	p := python{reader: r, pos: pos, rest: text}
@@ -76,7 +77,8 @@ func (p *python) items(bracket string, depth int) (items []Field, comma, ok bool
 }
 
 func (p *python) value(depth int) (Value, bool) {
-	if p.err = p.reader.Spend(p.pos, min(depth, 1)); p.err != nil {
+	p.err = p.reader.Spend(p.pos, min(depth, 1))
+	if p.err != nil {
 		return Value{}, false
 	}
 	if depth > source.MaxDepth {
@@ -148,7 +150,8 @@ func (p *python) number() (Value, bool) {
 	if !p.eat("+") && p.eat("-") {
 		sign = "-"
 	}
-	if p.eat(""); p.rest == "" || !strings.ContainsAny(p.rest[:1], "0123456789.") {
+	p.eat("")
+	if p.rest == "" || !strings.ContainsAny(p.rest[:1], "0123456789.") {
 		return Value{}, false
 	}
 	token := p.rest[:min(len(p.rest), maxNumber+1)]
@@ -210,7 +213,8 @@ func (p *python) strings() (Value, bool) {
 			case strings.Contains(prefix, "r"):
 				n, _ = b.WriteString(s[:2])
 			default:
-				if n = unescape(&b, s); n == 0 {
+				n = unescape(&b, s)
+				if n == 0 {
 					return Value{}, false
 				}
 			}

@@ -13,8 +13,8 @@ import (
 	"github.com/keelson/keelson/inventory/internal/value"
 )
 
-// warnOfSlips warns of what is valid but probably not meant.
-func warnOfSlips(r *source.Reader, where source.Pos, inv *Inventory, d *dialect) {
+// warnOfMistakes warns of what is valid but probably not meant.
+func warnOfMistakes(r *source.Reader, where source.Pos, inv *Inventory, d *dialect) {
 	warnOfGroups(r, inv, d)
 	for _, h := range inv.declared.Hosts {
 		// Kubespray's bastion, and a lone server, are named like their own group.
@@ -71,19 +71,20 @@ func commonNames(role Role) []string {
 	return nil
 }
 
-func warnOfSpills(r *source.Reader, fields []value.Field) {
+func warnOfSplitValues(r *source.Reader, fields []value.Field) {
 	for i := range fields {
-		if cause := spill(fields, i); cause != "" {
+		if cause := splitValueCause(fields, i); cause != "" {
 			r.Warnf(fields[i].Pos, "%s", cause)
 		}
 	}
 }
 
 func warnOfMisspeltVariable(r *source.Reader, d *dialect, f *value.Field) {
-	const shortest = 7 // "ip" and "port" are one slip away from many proper names
+	const shortest = 7 // "ip" and "port" are one typo away from many proper names
 	for _, names := range d.variables {
 		for _, name := range names {
-			if strings.EqualFold(f.Key, name) || len(name) >= shortest && resembles(f.Key, name) {
+			misspelt := len(name) >= shortest && resembles(f.Key, name)
+			if misspelt || strings.EqualFold(f.Key, name) {
 				r.Warnf(f.Pos, "the variable %+q has no effect; is %s meant?", f.Key, name)
 				return
 			}
@@ -91,9 +92,9 @@ func warnOfMisspeltVariable(r *source.Reader, d *dialect, f *value.Field) {
 	}
 }
 
-// spill says why field i of a YAML map is probably no variable but a piece of a
+// splitValueCause says why field i of a YAML map is probably no variable but a piece of a
 // value, and so perhaps of a password. It returns "" if it is not.
-func spill(fields []value.Field, i int) string {
+func splitValueCause(fields []value.Field, i int) string {
 	switch f := &fields[i]; {
 	case f.Value.Kind != value.Null || f.Value.Text != "":
 	case strings.ContainsAny(f.Key, ":="):
