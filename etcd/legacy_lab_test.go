@@ -3,6 +3,7 @@
 package etcd_test
 
 import (
+	"crypto/tls"
 	"os"
 	"slices"
 	"testing"
@@ -79,7 +80,12 @@ func TestLabLegacyEtcd(t *testing.T) {
 				}
 			}
 
+			admin := c.spec.Certs.Layout.For("node1").Admin
 			c.tls = following(c.hosts[0])
+			c.tls.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
+				pair, err := tls.LoadX509KeyPair(c.hosts[0].Path(admin.Cert), c.hosts[0].Path(admin.Key))
+				return &pair, err
+			}
 			load := c.writeGently(c.hosts...)
 			c.apply(c.planned(etcd.PlanRotateCA(t.Context(), c.tr, c.spec, etcd.RotateOptions{})))
 			load.wantKept(c.hosts...)
