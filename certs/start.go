@@ -5,6 +5,7 @@ import (
 	"path"
 	"slices"
 
+	"github.com/keelson/keelson/internal/service"
 	"github.com/keelson/keelson/transport"
 )
 
@@ -27,10 +28,8 @@ func (h *Host) awaitsStart() bool {
 // wait, as a member is ready only when others are.
 func (h *Host) startEtcd(ctx context.Context, tr transport.Transport) error {
 	if h.unit.Load == "loaded" {
-		for _, args := range [][]string{{"systemctl", "reset-failed", h.layout.Unit}, {"systemctl", "start", "--no-block", h.layout.Unit}} {
-			if err := tr.Run(ctx, h.Name, transport.Cmd{Args: args}); err != nil {
-				return err
-			}
+		if err := service.Systemd(h.layout.Unit).Start(ctx, tr, h.Name); err != nil {
+			return err
 		}
 	}
 	return tr.Write(ctx, h.Name, transport.File{Path: h.startMarker().Path, Kind: transport.Absent})
