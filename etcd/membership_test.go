@@ -19,6 +19,7 @@ import (
 	"github.com/keelson/keelson/certs"
 	"github.com/keelson/keelson/etcd"
 	"github.com/keelson/keelson/etcd/etcdtest"
+	"github.com/keelson/keelson/internal/code"
 	"github.com/keelson/keelson/inventory"
 	"github.com/keelson/keelson/transport"
 	"github.com/keelson/keelson/transport/transporttest"
@@ -310,7 +311,7 @@ func TestRemoveAndReplaceKeepTheQuorum(t *testing.T) {
 		w.refuses(w.replace("h3"), "h3", "unreachable")
 		w.fails(early)
 		w.host("h2").SetDown(true)
-		w.refuses(w.remove("h3"), "only changes with a quorum", "restore a snapshot")
+		w.blockedFor(code.QuorumUnknown, w.remove("h3"))
 		if n := len(w.sim.Cluster().Members); n != 3 {
 			t.Errorf("%d members are left", n)
 		}
