@@ -10,7 +10,6 @@ import (
 
 	"github.com/keelson/keelson"
 	"github.com/keelson/keelson/certs"
-	"github.com/keelson/keelson/etcd"
 	"github.com/keelson/keelson/internal/lab"
 	"github.com/keelson/keelson/inventory"
 )
@@ -49,6 +48,7 @@ func TestLabSystemd(t *testing.T) {
 		{"the address comes late", labLateAddress},
 		{"a queued start is named", labQueuedStart},
 		{"a slow start is given the time", labSlowStart},
+		{"the member is upgraded", labUpgradeOnRHEL7},
 	} {
 		if !t.Run(step.name, func(t *testing.T) { step.do(c.in(t), c.hosts[0]) }) {
 			t.Fatal(c.hosts[0].Journal("etcd"))
@@ -77,13 +77,6 @@ func labRenewOnRHEL7(c *labCluster, h *lab.Host) {
 	}
 }
 
-// restartPlan returns a plan that restarts the member, for a setting that no step
-// has used before.
-func restartPlan(c *labCluster, snapshotCount int) *keelson.Plan {
-	c.spec.Settings = map[string]string{"snapshot-count": fmt.Sprint(snapshotCount)}
-	return c.plan()
-}
-
 // amendUnit adds a drop-in to etcd's unit until the test ends.
 func amendUnit(t testing.TB, h *lab.Host, text string) {
 	const dropIn = "/etc/systemd/system/etcd.service.d/test.conf"
@@ -93,8 +86,8 @@ func amendUnit(t testing.TB, h *lab.Host, text string) {
 }
 
 func labCrashWithoutRestartCount(c *labCluster, h *lab.Host) {
-	// With these, the unit is nearly always seen starting, with no process.
-	amendUnit(c.t, h, "[Service]\nRestartSec=0\nExecStartPre=/bin/sleep 1\n")
+	// With no pause, the unit is hardly ever seen waiting to restart.
+	amendUnit(c.t, h, "[Service]\nRestartSec=0\n")
 	c.spec.Settings = map[string]string{"election-timeout": "1"}
 	_, err := c.try(c.plan())
 	wantText(c.t, fmt.Sprint(err), "etcd exited")
@@ -116,10 +109,11 @@ func labLateAddress(c *labCluster, h *lab.Host) {
 func labQueuedStart(c *labCluster, h *lab.Host) {
 	amendUnit(c.t, h, "[Unit]\nWants=network-online.target\nAfter=network-online.target\n")
 	named := false
-	_, err := restartPlan(c, 5001).Apply(c.t.Context(), keelson.ApplyOptions{OnEvent: func(e keelson.Event) {
+	c.spec.Settings = map[string]string{"snapshot-count": "5000"}
+	_, err := c.plan().Apply(c.t.Context(), keelson.ApplyOptions{OnEvent: func(e keelson.Event) {
 		if e.Kind == keelson.Info && strings.Contains(e.Action, "network-online.target, wait-online.service") {
 			named = true
-			must(c.t, h.Command("touch", "/run/online").Run())
+			_ = h.Command("touch", "/run/online").Run() // if it fails, so does the start
 		}
 	}})
 	if err != nil || !named {
@@ -135,7 +129,11 @@ func labSlowStart(c *labCluster, h *lab.Host) {
 	if !slices.ContainsFunc(result.Notes, func(n keelson.Note) bool { return n.Code == "start-timeout-lifted" }) {
 		c.t.Errorf("the notes are %v", result.Notes)
 	}
-	state, err := etcd.Inspect(c.t.Context(), c.tr, c.spec)
-	must(c.t, err)
-	must(c.t, state.Members[0].Err)
+	c.wantSettled(1, lab.Etcd35)
+}
+
+func labUpgradeOnRHEL7(c *labCluster, _ *lab.Host) {
+	c.spec.Settings = map[string]string{"election-timeout": "1000", "heartbeat-interval": "100"}
+	c.bringTo(lab.Etcd36)
+	c.wantSettled(1, lab.Etcd36)
 }

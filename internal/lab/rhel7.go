@@ -18,13 +18,14 @@ const (
 )
 
 // RHEL7 returns the spec of a host that stands in for RHEL and CentOS 7.3 to 7.9.
-// An SSH login finds a systemctl that answers as their systemd 219 does, and the
-// sync of coreutils 8.22, which takes four seconds. All else is Debian's, and so
-// is what [Host.Run] finds.
+// An SSH login finds bash as sh, a systemctl that answers as their systemd 219
+// does, and the sync of coreutils 8.22, which takes four seconds. All else is
+// Debian's, and so is what [Host.Run] finds.
 func RHEL7(spec Spec) Spec {
 	path := rhel7Bin + ":" + hostPath
 	files := map[string]string{
 		rhel7Bin + "/systemctl": systemctl219,
+		rhel7Bin + "/sh":        "#!/bin/sh\nexec /bin/bash --posix \"$@\"\n",
 		rhel7Bin + "/sync":      sync822,
 		"/etc/sudoers.d/rhel7":  `Defaults secure_path="` + path + "\"\n",
 	}
