@@ -43,7 +43,8 @@ func (g *login) connection(name string, l *lookup) Connection {
 
 func (g *login) isLocal(name string, l *lookup) bool {
 	f := l.pick(connector)
-	switch kind := l.scalar(f, writeIt); strings.TrimPrefix(strings.TrimPrefix(kind, "ansible.builtin."), "ansible.legacy.") {
+	kind := l.scalar(f, writeIt)
+	switch strings.TrimPrefix(strings.TrimPrefix(kind, "ansible.builtin."), "ansible.legacy.") {
 	case "local":
 		return true
 	case "ssh", "smart", "paramiko", "paramiko_ssh":
@@ -104,11 +105,13 @@ func (g *login) setSudo(c *Connection, l *lookup) {
 		return
 	}
 	f := l.pick(becomeMethod)
-	if method := l.scalar(f, writeIt); method != "" && strings.TrimPrefix(method, "ansible.builtin.") != "sudo" {
+	method := l.scalar(f, writeIt)
+	if method != "" && strings.TrimPrefix(method, "ansible.builtin.") != "sudo" {
 		l.cannotUse(f, "%s is %s, but only sudo is supported; log in as root instead", f.Key, source.Quote(method))
 	}
 	f = l.pick(sudoProgram)
-	if program, _, _ := strings.Cut(l.scalar(f, writeIt), " "); program != "" && !strings.HasPrefix(path.Base(program), "sudo") {
+	program, _, _ := strings.Cut(l.scalar(f, writeIt), " ")
+	if program != "" && !strings.HasPrefix(path.Base(program), "sudo") {
 		l.cannotUse(f, "%s is %s, but only sudo is supported; log in as root instead", f.Key, source.Quote(program))
 	}
 	c.SudoUser = cmp.Or(l.checked(l.optional(sudoUser, g.opts.SudoUser != ""), supplyIt, checkUser), g.opts.SudoUser)

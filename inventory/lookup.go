@@ -170,7 +170,8 @@ func (l *lookup) list(which setting, rule func(string) error) (items []string) {
 			return nil
 		}
 		item.Key = f.Key
-		if s := l.checked(&item, writeIt, rule); s != "" {
+		s := l.checked(&item, writeIt, rule)
+		if s != "" {
 			items = append(items, s)
 		}
 	}

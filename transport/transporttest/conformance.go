@@ -13,7 +13,7 @@ import (
 type Target struct {
 	// Host is a name that the Transport reaches.
 	Host string
-	// Dir is a folder on that host, which need not exist yet. The suite writes
+	// Dir is a directory on that host, which need not exist yet. The suite writes
 	// below it and nowhere else.
 	Dir string
 	// Listen returns a listener whose address the Transport can dial from Host.
@@ -34,7 +34,7 @@ func Conformance(t *testing.T, tr transport.Transport, target Target) {
 		{"content", suite.content},
 		{"large files", suite.largeFiles},
 		{"directories", suite.directories},
-		{"a private folder with its files", suite.privateFolders},
+		{"a private directory with its files", suite.privateFolders},
 		{"links", suite.links},
 		{"moving and removing", suite.moving},
 		{"stale writes", suite.staleWrites},
@@ -51,7 +51,7 @@ func Conformance(t *testing.T, tr transport.Transport, target Target) {
 	}
 }
 
-// A suite is one subtest, with a folder of its own.
+// A suite is one subtest, with a directory of its own.
 type suite struct {
 	Target
 	t   *testing.T
@@ -86,7 +86,7 @@ func (s suite) read(want transport.Want, name string) transport.Info {
 	return s.ask(transport.Query{Want: want, Name: s.at(name)})[0]
 }
 
-// holds requires a folder to have exactly the entries "name=content", or
+// holds requires a directory to have exactly the entries "name=content", or
 // "name/" for a directory.
 func (s suite) holds(dir string, want ...string) {
 	s.t.Helper()

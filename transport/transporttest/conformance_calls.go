@@ -116,7 +116,8 @@ func (s suite) dialling() {
 	cancel() // the connection outlives its context
 	var echo []byte
 	if err == nil {
-		if _, err = c.Write([]byte("ping")); err == nil {
+		_, err = c.Write([]byte("ping"))
+		if err == nil {
 			echo, err = io.ReadAll(c)
 		}
 		_ = c.Close()
@@ -126,10 +127,12 @@ func (s suite) dialling() {
 	wg.Wait()
 	// A child that another test has just forked keeps the port open until its exec.
 	for end := time.Now().Add(10 * time.Second); ; time.Sleep(20 * time.Millisecond) {
-		if c, err = s.tr.Dial(s.t.Context(), s.Host, l.Addr().String()); err != nil {
+		c, err = s.tr.Dial(s.t.Context(), s.Host, l.Addr().String())
+		if err != nil {
 			break
 		}
-		if _ = c.Close(); time.Now().After(end) {
+		_ = c.Close()
+		if time.Now().After(end) {
 			break
 		}
 	}

@@ -70,18 +70,18 @@ func (s suite) largeFiles() {
 
 // privateFolders makes one below missing parents, one beside it, and the first again.
 func (s suite) privateFolders() {
-	folder := func(dir string, files ...transport.File) []transport.File {
+	directory := func(dir string, files ...transport.File) []transport.File {
 		return append(files, transport.File{Path: s.at(dir), Kind: transport.Directory, Mode: 0o700})
 	}
 	stale := s.file("a/b/one/f", "0")
 	stale.Replaces = stale.Content.SHA256
-	err := s.tr.Write(s.t.Context(), s.Host, folder("a/b/one", stale)...)
+	err := s.tr.Write(s.t.Context(), s.Host, directory("a/b/one", stale)...)
 	s.require(errors.Is(err, transport.ErrStale), "a stale write gave: %v", err)
 	s.holds(".")
 
-	s.write(folder("a/b/one", s.file("a/b/one/f", "1"), s.file("a/b/one/g", "2"))...)
-	s.write(folder("a/b/two", s.file("a/b/two/f", "3"))...)
-	s.write(folder("a/b/one", s.file("a/b/one/f", "4"))...)
+	s.write(directory("a/b/one", s.file("a/b/one/f", "1"), s.file("a/b/one/g", "2"))...)
+	s.write(directory("a/b/two", s.file("a/b/two/f", "3"))...)
+	s.write(directory("a/b/one", s.file("a/b/one/f", "4"))...)
 	s.holds(".", "a/")
 	s.holds("a/b", "one/", "two/")
 	s.holds("a/b/one", "f=4", "g=2")
@@ -164,9 +164,9 @@ func (s suite) failedWrites() {
 	for _, size := range []int{10, 100_000} {
 		text := strings.Repeat("x", size)
 		for name, spoil := range map[string]func(*transport.File){
-			"another hash": func(f *transport.File) { f.Content.SHA256 = transport.Bytes(nil).SHA256 },
-			"cut content":  func(f *transport.File) { f.Content.Size++ },
-			"long content": func(f *transport.File) { f.Content.Size-- },
+			"another hash":      func(f *transport.File) { f.Content.SHA256 = transport.Bytes(nil).SHA256 },
+			"truncated content": func(f *transport.File) { f.Content.Size++ },
+			"long content":      func(f *transport.File) { f.Content.Size-- },
 			"no content": func(f *transport.File) {
 				f.Content.Open = func() (io.ReadCloser, error) { return nil, fs.ErrNotExist }
 			},

@@ -92,7 +92,8 @@ func (c *conn) SetReadDeadline(t time.Time) error {
 		if b.timer != nil {
 			b.timer.Stop()
 		}
-		if b.deadline = t; !t.IsZero() && !b.readerLeft {
+		b.deadline = t
+		if !t.IsZero() && !b.readerLeft {
 			b.timer = time.AfterFunc(time.Until(t), func() { b.change(func() {}) })
 		}
 	})

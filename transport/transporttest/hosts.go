@@ -23,7 +23,7 @@ import (
 )
 
 // Hosts is a [transport.Transport] to hosts in memory. Commands run as root, in
-// the folder /root.
+// the directory /root.
 type Hosts struct {
 	mu        sync.Mutex
 	byName    map[string]*Host
@@ -128,7 +128,8 @@ func FailBefore(match func(Call) bool) Interceptor {
 // FailAfter lets the calls that match take effect, and loses their replies.
 func FailAfter(match func(Call) bool) Interceptor {
 	return func(call Call, act func() error) error {
-		if err := act(); !match(call) {
+		err := act()
+		if !match(call) {
 			return err
 		}
 		return ErrInjected

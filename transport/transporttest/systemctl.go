@@ -74,11 +74,13 @@ func (h *Host) ignores(verb string, u *unit) bool {
 	var main *mainProcess
 	var ignoresTerm func() bool
 	h.locked(func() {
-		if main = u.main; main != nil {
+		main = u.main
+		if main != nil {
 			ignoresTerm = main.daemon.IgnoresTerm
 		}
 	})
-	if verb != "stop" && verb != "restart" || ignoresTerm == nil || !ignoresTerm() {
+	endsProcess := verb == "stop" || verb == "restart"
+	if !endsProcess || ignoresTerm == nil || !ignoresTerm() {
 		return false
 	}
 	h.locked(func() { main.pending = verb })

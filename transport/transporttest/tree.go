@@ -81,7 +81,8 @@ restart:
 				return nil, path.Join(resolved, part, rest)
 			}
 			if child.link != "" && (followLast || rest != "") {
-				if name = path.Join(child.link, rest); !path.IsAbs(name) {
+				name = path.Join(child.link, rest)
+				if !path.IsAbs(name) {
 					name = path.Join(resolved, name)
 				}
 				continue restart
@@ -164,8 +165,10 @@ func (h *Host) info(name string, hash bool, limit int) transport.Info {
 		return info
 	}
 	info.Exists, info.Mode = true, n.mode
-	if info.Link = n.link; n.link != "" {
-		if n, info.RealPath = h.find(name, true); n == nil {
+	info.Link = n.link
+	if n.link != "" {
+		n, info.RealPath = h.find(name, true)
+		if n == nil {
 			return info
 		}
 	}

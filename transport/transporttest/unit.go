@@ -31,7 +31,7 @@ type Daemon struct {
 // SetDaemon teaches the host what runs when a unit's ExecStart names a file
 // with the base name program. That file must exist and be executable.
 //
-// The host's systemd reads unit files and drop-ins from the usual folders. It
+// The host's systemd reads unit files and drop-ins from the usual directories. It
 // honours Type, ExecStart, Environment, EnvironmentFile, Restart and the limit
 // on starts, and sees a changed unit file only after daemon-reload.
 func (h *Host) SetDaemon(program string, start StartFunc) {
@@ -109,7 +109,8 @@ func (h *Host) start(u *unit) {
 	var start StartFunc
 	if err == nil {
 		main.file, err = h.executable(inv.Args[0])
-		if start = h.daemons[path.Base(inv.Args[0])]; err == nil && start == nil {
+		start = h.daemons[path.Base(inv.Args[0])]
+		if err == nil && start == nil {
 			err = fmt.Errorf("the fake host has no daemon for %s", inv.Args[0])
 		}
 	}

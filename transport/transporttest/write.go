@@ -40,7 +40,8 @@ func (hs *Hosts) Write(ctx context.Context, host string, files ...transport.File
 		tree := h.root
 		h.root = tree.clone()
 		err = h.apply(files, contents)
-		if h.root = tree; err != nil {
+		h.root = tree
+		if err != nil {
 			return fmt.Errorf("writing files: %w", err)
 		}
 		return h.apply(files, contents)
@@ -72,7 +73,7 @@ func readContents(files []transport.File) ([][]byte, error) {
 			return nil, fmt.Errorf("reading the content for %s: %w", f.Path, err)
 		}
 		if got := transport.Bytes(contents[i]); got.Size != f.Content.Size || got.SHA256 != f.Content.SHA256 {
-			return nil, fmt.Errorf("the content for %s arrived cut short or damaged", f.Path)
+			return nil, fmt.Errorf("the content for %s arrived truncated or damaged", f.Path)
 		}
 	}
 	return contents, nil
@@ -86,7 +87,8 @@ func (h *Host) expect(f transport.File) error {
 		}
 	}
 	info := h.info(f.Path, true, 0)
-	if f.Replaces == "" || f.Replaces == info.SHA256 || f.Replaces == transport.Nothing && !info.Exists {
+	absentAsExpected := f.Replaces == transport.Nothing && !info.Exists
+	if f.Replaces == "" || f.Replaces == info.SHA256 || absentAsExpected {
 		return nil
 	}
 	return fmt.Errorf("%s %w; plan again", f.Path, transport.ErrStale)
@@ -103,7 +105,8 @@ func (h *Host) apply(files []transport.File, contents [][]byte) (err error) {
 			n = h.newLink(f.Target)
 			err = h.put(f.Path, n)
 		case transport.Directory:
-			if n, err = h.mkdirAll(f.Path); err == nil {
+			n, err = h.mkdirAll(f.Path)
+			if err == nil {
 				n.mode = fs.ModeDir | f.Mode.Perm()
 			}
 		case transport.Moved:

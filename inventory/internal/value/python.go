@@ -120,7 +120,8 @@ func (p *python) braces(depth int) (Value, bool) {
 			return v, false
 		}
 		f := Field{Key: key.Canonical(), KeyKind: String, Value: key, Pos: p.pos}
-		switch colon := p.eat(":"); {
+		colon := p.eat(":")
+		switch {
 		case colon && v.Kind == Map:
 			f.Value, ok = p.value(depth)
 		case colon || v.Kind == Map && len(v.Fields) > 0:
