@@ -229,6 +229,9 @@ func (c *cluster) twoClusters(h *Host) string {
 // refuseAiling blocks on a host that is unreachable, or whose etcd should serve
 // and does not.
 func (c *cluster) refuseAiling(a *agenda, h *Host) {
+	if c.refuseWrongBinary(a, h) {
+		return
+	}
 	if n, unhealthy := h.diagnose(); unhealthy {
 		a.Block(n.Code, n.Host, n.Text, n.Remedy)
 	}

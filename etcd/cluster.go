@@ -12,6 +12,8 @@ import (
 //
 //   - Where none has etcd, it installs a new cluster.
 //   - It finishes what a cut run left half done.
+//   - It gives a member that is down with a wrong binary the wanted version, if
+//     that is of the data's minor.
 //   - It changes the version, after a snapshot, and the settings. Members restart
 //     one at a time, the leader last. One that does not come back gets its old
 //     program and settings again, and the run stops.
@@ -37,6 +39,8 @@ func PlanCluster(ctx context.Context, tr transport.Transport, spec Spec) (*keels
 		if c.refuseUnchangeable(a); a.blocked() {
 			return c.plan(ctx, a)
 		}
+		c.noticeCrashes(ctx)
+		c.readDataVersion(ctx)
 		newcomers = c.decideChanges(a, c.askAuth(ctx, a))
 		if len(newcomers) > 0 {
 			c.compareData(ctx).refuseUnsoundVoters(a, nil)
@@ -67,6 +71,9 @@ func (c *cluster) askAuth(ctx context.Context, a *agenda) bool {
 func (c *cluster) decideChanges(a *agenda, auth bool) []newcomer {
 	c.assumeLoneMember()
 	if len(c.state.Members) == 0 {
+		if c.decideRepairOfAll(a) {
+			return nil
+		}
 		for _, h := range c.state.Hosts {
 			if h.Err != nil || h.Installed() {
 				c.refuseAiling(a, h)

@@ -20,6 +20,8 @@ func (h *Host) diagnose() (keelson.Note, bool) {
 	case h.Err != nil:
 		return code.Note(code.OfHostError(h.Err), h.Name, h.Err.Error(),
 			"bring the host back, or if it is gone for good, remove it from the cluster and from the inventory"), true
+	case h.Service != Running && h.refusedDataVersion() != "":
+		return h.wrongBinaryNote(h.refusedDataVersion()), true
 	case h.Service != Running:
 		return code.Note(code.MemberDown, h.Name, withLog(fmt.Sprintf("etcd is installed but not running (%s)", h.Service), h.log),
 			"repair and start it, or replace the member"), true

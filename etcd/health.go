@@ -19,6 +19,7 @@ import (
 func (c *cluster) await(ctx context.Context, check func(context.Context) error) error {
 	return job.Wait(ctx, c.spec.Timeouts.Start, func(ctx context.Context) error {
 		c.ask(ctx)
+		c.askWitnesses(ctx)
 		if h := first(c.state.Hosts, func(h *Host) bool { return h.OtherCluster != 0 && h.Name != c.subject }); h != nil {
 			return job.Final(fmt.Errorf("%s: %s", h.Name, c.twoClusters(h)))
 		}
@@ -95,10 +96,11 @@ func (c *cluster) stepDown(ctx context.Context, run *job.Run, m *Member) error {
 }
 
 // awaitUp waits for a host's new process to serve. oldPID is that of the process
-// before, or 0. It gives up as soon as the new one ends.
+// before, or 0. It gives up as soon as the new one ends, and not while it receives data.
 func (c *cluster) awaitUp(ctx context.Context, h *Host, oldPID int, version string) error {
 	startup := c.followStartup(h, oldPID)
-	return job.Wait(ctx, c.spec.Timeouts.Start, func(ctx context.Context) error {
+	received := func(ctx context.Context) (int64, bool) { return c.receivedBytes(ctx, h) }
+	return job.WaitWhileProgressing(ctx, c.spec.Timeouts.Start, received, func(ctx context.Context) error {
 		if err := c.pollService(ctx, h); err != nil {
 			return err
 		}

@@ -40,6 +40,8 @@ type cluster struct {
 	subject string
 	// roster holds the members that the run expects. Any other list stops it.
 	roster []ID
+	// dataVersion is the minor version that members which are down need, if known.
+	dataVersion string
 	// running is the run that holds the lock, once a plan is being applied.
 	running *job.Run
 }

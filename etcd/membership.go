@@ -24,7 +24,8 @@ var errAskAgain = errors.New("the member list does not show the change yet")
 // list before each attempt, and keeps c.roster in step with what it finds.
 func (c *cluster) changeMembers(ctx context.Context, run *job.Run, host string, done func() bool, request func(context.Context, pb.ClusterClient) error) error {
 	var told string
-	return job.Wait(ctx, c.spec.Timeouts.Start, func(ctx context.Context) error {
+	lead := func(context.Context) (int64, bool) { return c.state.learnerLead() }
+	return job.WaitWhileProgressing(ctx, c.spec.Timeouts.Start, lead, func(ctx context.Context) error {
 		c.ask(ctx)
 		leader := c.state.leader()
 		if leader == nil {

@@ -19,6 +19,11 @@ func (c *cluster) decideMending(a *agenda, t triage) {
 		}
 		var steps []keelson.Step
 		for _, h := range t.down {
+			if c.repairsBinary(h) {
+				r, step := c.decideBinaryRepair(a, h, false)
+				t.repairs[h], steps = r, append(steps, step)
+				continue
+			}
 			if why := h.unsafeToRestart(); why != "" {
 				a.block(h.Name, why, "correct its settings")
 			}
@@ -26,6 +31,9 @@ func (c *cluster) decideMending(a *agenda, t triage) {
 		}
 		a.add(func(ctx context.Context, run *job.Run) error {
 			return eachHost(t.down, func(h *Host) error {
+				if r, ok := t.repairs[h]; ok {
+					return c.repairBinary(ctx, run, r)
+				}
 				return run.Change(h.Name, action(h), func() error { return c.revive(ctx, run, h) })
 			})
 		}, steps...)
@@ -39,11 +47,16 @@ func (c *cluster) decideMending(a *agenda, t triage) {
 }
 
 func (c *cluster) decidePromotion(a *agenda, h *Host) {
-	id := h.Member.ID
+	id, catchingUp := h.Member.ID, h.catchingUp()
 	a.add(func(ctx context.Context, run *job.Run) error {
 		return run.Change(h.Name, "promote the learner", func() error {
 			if err := c.enableService(ctx, h); err != nil {
 				return err
+			}
+			if catchingUp {
+				if err := c.awaitLearner(ctx, h); err != nil {
+					return err
+				}
 			}
 			return c.promote(ctx, run, h, id)
 		})

@@ -26,7 +26,7 @@ type record struct {
 	Name       string   `json:"name,omitempty"`
 	PeerURLs   []string `json:"peerURLs,omitempty"`
 	ClientURLs []string `json:"clientURLs,omitempty"`
-	// From is the version that ran before a restart, or that a restore ends with.
+	// From is the version that ran before a restart, or that a restore or a repair ends with.
 	From string `json:"from,omitempty"`
 	// Snapshot is the hash of the file being restored, Token the new cluster's
 	// token, and Stage how far the restore came.
@@ -45,6 +45,7 @@ const (
 	jobInstall = "install" // forming a new cluster
 	jobJoin    = "join"
 	jobRestart = "restart" // with another program or other settings
+	jobRepair  = "repair"  // of a member that is down with a wrong binary
 	jobRemove  = "remove"
 	jobReplace = "replace"
 	jobRestore = "restore"

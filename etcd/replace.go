@@ -62,7 +62,7 @@ func (c *cluster) decideReplace(a *agenda, h *Host, opts ReplaceOptions) []newco
 	case !c.spec.mayChange(h.Name):
 		a.block(h.Name, "it is outside the limit", "widen the limit")
 		return nil
-	case h.Unfinished == jobReplace && serves && m.ID != rec.Member:
+	case h.Unfinished == jobReplace && (serves && m.ID != rec.Member || h.catchingUp()):
 		if m.Learner {
 			c.decidePromotion(a, h)
 		}

@@ -1,6 +1,7 @@
 package etcd
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -16,7 +17,11 @@ import (
 func (c *cluster) restartOrGoBack(ctx context.Context, run *job.Run, h *Host, version string) error {
 	oldPID := h.pid()
 	if err := c.restartService(ctx, h); err != nil {
-		return err
+		if ctx.Err() != nil {
+			return err
+		}
+		_, unknown := c.confirmRestart(ctx, h, version)
+		return cmp.Or(unknown, err)
 	}
 	err := c.awaitUp(ctx, h, oldPID, version)
 	if err == nil {
@@ -24,6 +29,15 @@ func (c *cluster) restartOrGoBack(ctx context.Context, run *job.Run, h *Host, ve
 	}
 	if ctx.Err() != nil {
 		return err // the record stays, and the next run takes it from here
+	}
+	if errors.Is(err, job.ErrTimeout) {
+		serves, unknown := c.confirmRestart(ctx, h, version)
+		if unknown != nil {
+			return unknown
+		}
+		if serves {
+			return c.closeRecord(ctx, h)
+		}
 	}
 	log := c.lastLines(ctx, h)
 	run.Info(h.Name, "it did not come back; putting back what ran before")
@@ -98,11 +112,8 @@ func (c *cluster) mayRun(ctx context.Context, h *Host, version string) error {
 	// A lone member has nobody to ask, and no peer to harm: its old program checks
 	// the data itself, and refuses what is too new.
 	heard := len(c.roster) == 1
-	for _, o := range filter(c.state.Hosts, (*Host).running) {
-		if o == h && len(c.roster) > 1 {
-			continue
-		}
-		answer, err := c.api.clusterVersion(ctx, o.endpoint())
+	for _, at := range c.versionSources(h) {
+		answer, err := c.api.clusterVersion(ctx, at)
 		if err == nil && compareVersions(minorOf(answer), minorOf(version)) > 0 {
 			return fmt.Errorf("the cluster version has risen to %s, which %s cannot join", minorOf(answer), version)
 		}
@@ -112,4 +123,20 @@ func (c *cluster) mayRun(ctx context.Context, h *Host, version string) error {
 		return errors.New("no other member told the cluster version")
 	}
 	return nil
+}
+
+// versionSources returns where to ask for the cluster version on behalf of a host:
+// at the other members that last answered, or at the only one. It does not read the
+// other hosts, which may be restarting at the same time.
+func (c *cluster) versionSources(h *Host) []endpoint {
+	if len(c.roster) == 1 {
+		return []endpoint{h.endpoint()}
+	}
+	var sources []endpoint
+	for _, m := range c.state.Members {
+		if m.Host != h.Name && m.Version != "" {
+			sources = append(sources, m.at)
+		}
+	}
+	return sources
 }

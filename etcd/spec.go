@@ -46,7 +46,8 @@ type Spec struct {
 	// VersionTable holds the rules for upgrades: [DefaultVersionTable] if empty.
 	VersionTable VersionTable
 	// BackupDir is the folder on the controller for the snapshot that precedes
-	// each change of version. If empty, it is "snapshots" in the PKI folder.
+	// each change of version. If empty, it is "snapshots" in the PKI directory;
+	// with neither, a change of version is refused.
 	BackupDir string
 
 	// Settings are etcd's settings for every member, named as flags
@@ -100,7 +101,8 @@ type Timeouts struct {
 	// Request bounds one call to etcd: 10 seconds.
 	Request time.Duration
 	// Start bounds the wait for a member to start and catch up, and for the
-	// cluster to accept a change: 5 minutes. A crash ends it at once.
+	// cluster to accept a change: 5 minutes. A crash ends it at once, and it is
+	// renewed for as long as the member receives data or gains on the leader.
 	Start time.Duration
 }
 
@@ -120,7 +122,9 @@ func (s Spec) complete() (Spec, error) {
 	if s.Certs.Layout.MemberCA == "" && s.Certs.Layout.Name == "" {
 		s.Certs.Layout, _ = certs.LayoutNamed("")
 	}
-	s.BackupDir = cmp.Or(s.BackupDir, filepath.Join(s.Certs.PKI, "snapshots"))
+	if s.BackupDir == "" && s.Certs.PKI != "" {
+		s.BackupDir = filepath.Join(s.Certs.PKI, "snapshots")
+	}
 	s.ClientPort, s.PeerPort = cmp.Or(s.ClientPort, 2379), cmp.Or(s.PeerPort, 2380)
 	s.Paths = Paths{
 		BinDir:   path.Clean(cmp.Or(s.Paths.BinDir, "/usr/local/bin")),

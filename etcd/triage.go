@@ -14,6 +14,8 @@ type triage struct {
 	down    []*Host // of those, the ones that a cut run left not serving
 	learner []*Host // of those, the ones to be promoted
 	joining []*Host // are not members, or have to start over
+	// repairs holds what the members that are down with a wrong binary get.
+	repairs map[*Host]restart
 }
 
 // assumeLoneMember stands in for the member list when the one member that could
@@ -33,7 +35,7 @@ func (c *cluster) assumeLoneMember() {
 }
 
 func (c *cluster) triage(a *agenda) triage {
-	var t triage
+	t := triage{repairs: map[*Host]restart{}}
 	for _, h := range c.state.Hosts {
 		m, allowed := h.Member, c.spec.mayChange(h.Name)
 		// ours says that whatever etcd is there was made, or given up, by a cut run.
@@ -44,6 +46,8 @@ func (c *cluster) triage(a *agenda) triage {
 			a.warn(h.Name, h.Err.Error(), "")
 		case h.Err != nil:
 			c.refuseAiling(a, h)
+		case allowed && h.catchingUp():
+			t.members, t.learner = append(t.members, h), append(t.learner, h)
 		case outside && (ours || h.vacant()) && allowed:
 			t.joining = append(t.joining, h)
 		case outside && (ours || h.vacant()):
@@ -63,7 +67,8 @@ func (c *cluster) triage(a *agenda) triage {
 			t.members, t.learner = append(t.members, h), append(t.learner, h)
 		case m.Err == nil:
 			t.members = append(t.members, h)
-		case allowed && h.Unfinished != "" && h.Unfinished != jobRemove && (h.HasData || !m.started()):
+		case c.repairsBinary(h) && !m.Learner,
+			allowed && h.Unfinished != "" && h.Unfinished != jobRemove && (h.HasData || !m.started()):
 			t.members, t.down = append(t.members, h), append(t.down, h)
 		default:
 			t.members = append(t.members, h)
@@ -73,7 +78,8 @@ func (c *cluster) triage(a *agenda) triage {
 	// then no fault of theirs.
 	excused := len(c.state.voters())-len(t.down) < quorum(len(c.state.voters()))
 	for _, h := range t.members {
-		if h.Member.Err != nil && !slices.Contains(t.down, h) && (!excused || h.RunningVersion == "") {
+		expected := slices.Contains(t.down, h) || slices.Contains(t.learner, h)
+		if h.Member.Err != nil && !expected && (!excused || h.RunningVersion == "") {
 			c.refuseAiling(a, h)
 		}
 		c.remarkOn(a, h)

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/keelson/keelson"
+	"github.com/keelson/keelson/internal/code"
 	"github.com/keelson/keelson/internal/job"
 )
 
@@ -66,16 +67,10 @@ func (c *cluster) versionChange(running []string, target string, auth bool) Vers
 
 // checkVersions returns the hops to a version, or blocks the agenda.
 func (c *cluster) checkVersions(a *agenda, running []string, target string, auth bool) []Hop {
-	path, err := CheckVersions(c.versionChange(running, target, auth))
+	change := c.versionChange(running, target, auth)
+	path, err := CheckVersions(change)
 	if refusal, ok := errors.AsType[*VersionError](err); ok {
-		// The refusal is about the member that is furthest from the target.
-		var host string
-		for _, m := range c.state.Members {
-			if host == "" && m.Version != "" && m.Version != target && strings.Contains(refusal.Reason, m.Version) {
-				host = m.Host
-			}
-		}
-		a.block(host, refusal.Reason, refusal.Remedy)
+		a.Block(code.VersionRefused, c.state.furthestFrom(change), refusal.Reason, refusal.Remedy)
 	} else if err != nil {
 		a.block("", err.Error(), "")
 	}
@@ -92,7 +87,11 @@ func (c *cluster) decideRolls(a *agenda, t triage, auth bool) []*course {
 	var courses []*course
 	var running []string
 	for _, h := range t.members {
-		if k := c.newCourse(h, slices.Contains(t.down, h)); k.running != "" {
+		k := c.newCourse(h, slices.Contains(t.down, h))
+		if r, repaired := t.repairs[h]; repaired {
+			k = &course{host: h, running: r.to, disk: r.to, env: r.env}
+		}
+		if k.running != "" {
 			courses, running = append(courses, k), append(running, k.running)
 		} else {
 			c.refuseAiling(a, h)
@@ -126,6 +125,7 @@ func (c *cluster) decideRolls(a *agenda, t triage, auth bool) []*course {
 		c.refuseDegraded(a, "a restart")
 		a.add(func(ctx context.Context, run *job.Run) error { return c.roll(ctx, run, restarts) }, steps...)
 	}
+	c.checkV2Mix(a, courses, len(hops) > 0)
 	return courses
 }
 
@@ -172,7 +172,7 @@ func (c *cluster) decideHop(a *agenda, courses []*course, hop Hop, firstHop, las
 	var restarts []restart
 	var steps []keelson.Step
 	for _, k := range moving {
-		r, step, _ := c.decideRestart(a, k, hop.To, lastHop)
+		r, step, _ := c.decideRestart(a, k, hop.To, lastHop && !c.defersSettings(hop, courses))
 		restarts, steps = append(restarts, r), append(steps, step)
 	}
 	a.add(func(ctx context.Context, run *job.Run) error {
@@ -196,7 +196,9 @@ func (c *cluster) decideRestart(a *agenda, k *course, version string, configure 
 		after[envUnsupportedArch] = h.Arch
 	}
 	// Within a minor, a spelling that etcd has put up with is no reason to touch it.
-	if minorOf(version) == minorOf(k.running) && len(differences(translated, after)) == 0 {
+	// Whoever left another minor's binary there may have left its settings too.
+	replacesOtherMinor := version == c.spec.Version && minorOf(k.disk) != minorOf(version)
+	if minorOf(version) == minorOf(k.running) && !replacesOtherMinor && len(differences(translated, after)) == 0 {
 		after = before
 	}
 	env := maps.Clone(k.env)
@@ -258,7 +260,7 @@ func (c *cluster) decideRestart(a *agenda, k *course, version string, configure 
 	}
 	voters := len(filter(c.state.Members, func(m *Member) bool { return !m.Learner || m.Err == nil && m.Host != "" }))
 	step.Pause = voters-1 < quorum(voters)
-	if h.Member.Leader && voters > 1 {
+	if voters > 1 && h.Member.Leader {
 		step.Details = append(step.Details, "it leads now; the leader goes last, and hands over first")
 	}
 	*k = course{host: h, running: version, disk: version, env: env}
@@ -268,6 +270,9 @@ func (c *cluster) decideRestart(a *agenda, k *course, version string, configure 
 // decideSnapshot plans the snapshot before a hop. It also waits for the hop before
 // to have run its course, which a cut run may not have seen.
 func (c *cluster) decideSnapshot(a *agenda, hop Hop) {
+	if c.spec.BackupDir == "" {
+		a.Block(code.NoBackupDir, "", "a change of version takes a snapshot first, and there is no PKI directory to keep it in", "set Spec.BackupDir")
+	}
 	name := fmt.Sprintf("etcd-%s-%s-before-%s.db", time.Now().UTC().Format("20060102-150405.000"), hop.From, hop.To)
 	file := filepath.Join(c.spec.BackupDir, name)
 	a.needs(c.snapshotNeed(file))

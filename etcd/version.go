@@ -181,6 +181,9 @@ func (c VersionChange) refuseHops(running []*semver.Version, target *semver.Vers
 			m, _ := c.Table.row(target)
 			return refuse(remedy, "etcd %s needs every member to run %s or later first", m.Name, m.Floor)
 		}
+		if len(hops) == 2 && hops[0].Kind == DowngradeHop && hops[1].Kind == PatchHop {
+			return refuse(remedy, "etcd %s is too old to run beside %s", target.String(), minorOf(from))
+		}
 		return refuse(remedy, "going from %s to %s skips a minor version", from, target.String())
 	}
 	for _, h := range hops {

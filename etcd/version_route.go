@@ -90,14 +90,20 @@ func (c VersionChange) hopDown(running []*semver.Version, target *semver.Version
 	// While one member still runs the older minor the cluster version has not
 	// risen, and going back needs no downgrade API.
 	if !m.CanDowngrade && running[0].Minor() == high.Minor() {
+		remedy := fmt.Sprintf("stay on %s or later, or restore a snapshot taken under %s with that version", m.Name, minorName(target))
+		if m.Name == "3.5" {
+			remedy += "; etcd's own guide describes a downgrade by hand to 3.4.32 or later"
+		}
 		return Hop{}, &VersionError{
-			Reason: fmt.Sprintf("the target %s is lower than the installed %s, and etcd has no downgrade from %s to %s", target, c.highest(), m.Name, minorName(before)),
-			Remedy: fmt.Sprintf("stay on %s or later, or restore a snapshot taken under %s with that version", m.Name, minorName(target)),
+			Reason: fmt.Sprintf("the target %s is lower than the installed %s, and Keelson does no downgrade from %s to %s", target, c.highest(), m.Name, minorName(before)),
+			Remedy: remedy,
 		}
 	}
 	hop := Hop{Kind: DowngradeHop, From: high.String(), To: target.String()}
 	var refusal *VersionError
-	if before.Minor() > target.Minor() {
+	// The floor is what can run beside the newer minor, in either direction.
+	belowFloor := versionBelow(target, m.Floor) && !slices.ContainsFunc(running, target.Equal)
+	if before.Minor() > target.Minor() || belowFloor {
 		hop.To, refusal = c.stopIn(before, m.Floor, running)
 	}
 	return hop, refusal

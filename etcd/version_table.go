@@ -24,7 +24,7 @@ type Minor struct {
 	// LosesData lists the releases that can lose committed writes.
 	LosesData []string
 	// Floor is the lowest release of the minor before that may upgrade to this
-	// one. If empty, any may.
+	// one, or that a downgrade from this one may lead to. If empty, any may.
 	Floor string
 	// NeedsAuthOff says that a rolling upgrade to this minor needs etcd's
 	// authentication to be off.
@@ -40,7 +40,7 @@ type Minor struct {
 // DefaultVersionTable returns the rules for etcd 3.4 to 3.7.
 func DefaultVersionTable() VersionTable {
 	return VersionTable{
-		{Name: "3.4", Via: "3.4.23", Recommended: "3.4.22"},
+		{Name: "3.4", Via: "3.4.45", Recommended: "3.4.22"},
 		{Name: "3.5", Via: "3.5.36", Recommended: "3.5.6", LosesData: []string{"3.5.0", "3.5.1", "3.5.2"}, NeedsAuthOff: true},
 		{Name: "3.6", Via: "3.6.17", Floor: "3.5.32", NeedsNoV2Data: true, CanDowngrade: true},
 		{Name: "3.7", Via: "3.7.4", Floor: "3.6.11", CanDowngrade: true},

@@ -87,6 +87,8 @@ func (a *api) Alarm(_ context.Context, r *pb.AlarmRequest) (*pb.AlarmResponse, e
 	reply := &pb.AlarmResponse{Header: a.header()}
 	switch r.Action {
 	case pb.AlarmRequest_GET:
+		c.index++ // even this goes through raft
+		c.forgetV2Requests()
 		for _, alarm := range c.alarms {
 			if r.Alarm == pb.AlarmType_NONE || alarm.kind == named.kind {
 				reply.Alarms = append(reply.Alarms, alarm.proto())
@@ -156,6 +158,9 @@ func (a *api) Snapshot(_ *pb.SnapshotRequest, stream pb.Maintenance_SnapshotServ
 func (s *server) serveHTTP(w http.ResponseWriter, r *http.Request) {
 	code, body := http.StatusOK, ""
 	err := s.call(r.Context(), "GET "+r.URL.Path, func() error {
+		if r.URL.Path == "/health" {
+			s.probeHealth()
+		}
 		switch c := s.cluster; {
 		case r.URL.Path == "/version" && c.version == 0:
 			body = fmt.Sprintf(`{"etcdserver":%q,"etcdcluster":"not_decided"}`, s.version)

@@ -26,6 +26,8 @@ type cluster struct {
 	version     uint64
 	downgrading bool
 	v2Data      bool
+	// v2Request is the index of the last v2 request that a start would replay, or 0.
+	v2Request uint64
 	// dataVersion is the minor version of the snapshot that it was restored from.
 	dataVersion uint64
 	// unsettled is set when a member starts, and makes the next add fail.

@@ -173,6 +173,8 @@ func (s *server) checkData() error {
 		return fmt.Errorf("server version %s is incompatible with cluster version 3.%d", s.version, data)
 	case minor >= 6 && c.v2Data:
 		return errors.New("illegal v2store content: detected disallowed custom content in v2store")
+	case minor >= 6 && c.v2Request > 0:
+		return errV2Request
 	}
 	return nil
 }

@@ -76,8 +76,8 @@ func (s *Simulator) checkV2(inv transporttest.Invocation, flags settings) error 
 		return err
 	case slices.ContainsFunc(s.servers, func(o *server) bool { return o.host == inv.Host && o.config.walDir == walDir }):
 		return errors.New("fileutil: file already locked")
-	case found && s.clusters[t.Cluster].v2Data:
-		return errors.New("detected custom content in v2store")
+	case found && s.clusters[t.Cluster].v2Verdict() != nil:
+		return s.clusters[t.Cluster].v2Verdict()
 	}
 	fmt.Fprintln(inv.Stdout, "No custom content found in v2store.")
 	return nil

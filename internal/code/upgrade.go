@@ -8,4 +8,10 @@ const (
 	V2APIOn keelson.Code = "v2-api-on"
 	// V2Data means that the v2 store holds keys, users or roles, with which etcd 3.6 does not start.
 	V2Data keelson.Code = "v2-data"
+	// WrongBinary means that a member is down with an etcd binary of another minor version than the cluster's data.
+	WrongBinary keelson.Code = "wrong-binary"
+	// VersionRefused means that the change of version is unsafe, or needs an option that was not given.
+	VersionRefused keelson.Code = "version-refused"
+	// NoBackupDir means that a change of version has no directory for the snapshot that precedes it.
+	NoBackupDir keelson.Code = "no-backup-dir"
 )
