@@ -20,12 +20,25 @@ type installer struct {
 	extra  string
 }
 
+// installers gives each one's own variables. Kubespray's are those of 2.31, which
+// no longer turns the v2 API on.
 func installers() []installer {
+	const (
+		kubespray = `ETCD_PROXY=off
+ETCD_METRICS=basic
+ETCD_MAX_REQUEST_BYTES=1572864
+ETCD_MAX_SNAPSHOTS=5
+ETCD_MAX_WALS=5
+ETCD_EXPERIMENTAL_INITIAL_CORRUPT_CHECK=True
+ETCD_EXPERIMENTAL_WATCH_PROGRESS_NOTIFY_INTERVAL=5s
+`
+		kubekey3 = "ETCD_PROXY=off\nETCD_ENABLE_V2=true\n"
+		kubekey4 = kubekey3 + "ETCD_ENABLE_SYSTEMD_NOTIFY=true\nETCD_SNAPSHOT_COUNT=10000\n"
+	)
 	return []installer{
-		{"Kubespray", "kubespray", func(_ string, n int) string { return fmt.Sprint("etcd", n) },
-			"ETCD_PROXY=off\nETCD_METRICS=basic\nETCD_EXPERIMENTAL_INITIAL_CORRUPT_CHECK=True\nETCD_EXPERIMENTAL_WATCH_PROGRESS_NOTIFY_INTERVAL=5s\n"},
-		{"KubeKey 3", "kubespray", func(host string, _ int) string { return "etcd-" + host }, "ETCD_PROXY=off\nETCD_ENABLE_V2=true\n"},
-		{"KubeKey 4", "kubekey", func(host string, _ int) string { return host }, "ETCD_ENABLE_V2=true\n"},
+		{"Kubespray", "kubespray", func(_ string, n int) string { return fmt.Sprint("etcd", n) }, kubespray},
+		{"KubeKey 3", "kubespray", func(host string, _ int) string { return "etcd-" + host }, kubekey3},
+		{"KubeKey 4", "kubekey", func(host string, _ int) string { return host }, kubekey4},
 	}
 }
 
@@ -45,7 +58,8 @@ RestartSec=10s
 WantedBy=multi-user.target
 `
 
-// env returns the environment file of the nth host, from 0.
+// env returns the environment file of the nth host, from 0. Its data directory, election
+// timeout and GOGC are an operator's, so that keeping them differs from any default.
 func (in installer) env(layout certs.Layout, hosts []inventory.Host, n int) string {
 	var peers []string
 	for i, h := range hosts {
