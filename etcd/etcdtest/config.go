@@ -93,6 +93,9 @@ func readConfig(args, env []string, version *semver.Version, arch string) (confi
 	if quota > 0 {
 		c.quota = quota
 	}
+	if err := s.checkBootstrap(); err != nil {
+		return config{}, err
+	}
 	return c, s.fatal(version.Minor(), arch)
 }
 

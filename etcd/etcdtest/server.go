@@ -132,6 +132,9 @@ func (s *server) call(ctx context.Context, method string, act func() error) erro
 
 // listen reads the CA bundles and opens the ports.
 func (s *server) listen() (err error) {
+	if err := s.config.openFiles(s.host); err != nil {
+		return err
+	}
 	if s.clientTLS, err = loadCredential(s.host, s.config.settings, ""); err != nil {
 		return err
 	}
@@ -140,12 +143,23 @@ func (s *server) listen() (err error) {
 	}
 	g := s.grpcServer()
 	clients := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if strings.HasPrefix(r.Header.Get("Content-Type"), "application/grpc") {
+		switch {
+		case strings.HasPrefix(r.Header.Get("Content-Type"), "application/grpc"):
 			g.ServeHTTP(w, r)
-		} else {
+		case s.config.settings["listen-client-http-urls"] != "":
+			panic(http.ErrAbortHandler) // the client port then speaks gRPC alone, and hangs up
+		default:
 			s.serveHTTP(w, r)
 		}
 	})
+	for _, name := range []string{"listen-client-http-urls", "listen-metrics-urls"} {
+		if s.config.settings[name] == "" {
+			continue
+		}
+		if err := s.serve(s.config.urls(name, ""), s.clientTLS, http.HandlerFunc(s.serveHTTP)); err != nil {
+			return err
+		}
+	}
 	if err := s.serve(s.peerListenURLs(), s.peerTLS, http.HandlerFunc(s.serveHTTP)); err != nil {
 		return err
 	}

@@ -3,6 +3,7 @@ package etcdtest
 import (
 	"crypto/tls"
 	"crypto/x509"
+	"errors"
 	"fmt"
 	"net"
 	"net/netip"
@@ -19,11 +20,22 @@ type credential struct {
 	certFile, keyFile string
 	// trusted was read at start. If it is nil, clients need no certificate.
 	trusted *x509.CertPool
+	// auto is the self-signed certificate of a port with auto-tls, which verifies nobody.
+	auto   *tls.Certificate
+	policy tlsPolicy
+	// clientNames lists the host names for which a client's certificate must be valid.
+	clientNames string
 }
 
 // loadCredential returns nil if the settings with that prefix name no certificate.
 func loadCredential(h *transporttest.Host, s settings, prefix string) (*credential, error) {
-	c := &credential{host: h, certFile: s[prefix+"cert-file"], keyFile: s[prefix+"key-file"]}
+	c := &credential{host: h, certFile: s[prefix+"cert-file"], keyFile: s[prefix+"key-file"], policy: s.tlsPolicy()}
+	c.clientNames = s[prefix+"client-cert-allowed-hostname"]
+	if c.certFile == "" && s.on(prefix+"auto-tls") {
+		var err error
+		c.auto, err = selfSigned()
+		return c, err
+	}
 	if c.certFile == "" {
 		return nil, nil
 	}
@@ -42,6 +54,9 @@ func loadCredential(h *transporttest.Host, s settings, prefix string) (*credenti
 
 // leaf reads the pair from the host, as etcd does for every handshake.
 func (c *credential) leaf() (*tls.Certificate, error) {
+	if c.auto != nil {
+		return c.auto, nil
+	}
 	cert, err := c.host.ReadFile(c.certFile)
 	if err != nil {
 		return nil, err
@@ -60,6 +75,13 @@ func (c *credential) listener(l net.Listener) net.Listener {
 		ClientCAs:      c.trusted, Time: c.host.Now,
 		NextProtos: []string{"h2", "http/1.1"}, SessionTicketsDisabled: true,
 		CurvePreferences: []tls.CurveID{tls.X25519, tls.CurveP256}, // the quickest
+		CipherSuites:     c.policy.suites, MaxVersion: c.policy.maxVersion,
+		VerifyConnection: func(state tls.ConnectionState) error {
+			if len(state.PeerCertificates) > 0 && !allowsHostname(c.clientNames, state.PeerCertificates[0]) {
+				return errors.New("client certificate authentication failed")
+			}
+			return nil
+		},
 	}
 	if c.trusted != nil {
 		config.ClientAuth = tls.RequireAndVerifyClientCert
@@ -70,7 +92,12 @@ func (c *credential) listener(l net.Listener) net.Listener {
 // accepts returns the other's certificate if c trusts it for that use and name.
 func (c *credential) accepts(other *credential, use x509.ExtKeyUsage, name string) *x509.Certificate {
 	pair, err := other.leaf()
-	if err != nil || c.trusted == nil {
+	switch {
+	case err != nil, use == x509.ExtKeyUsageServerAuth && !other.policy.canPresent(pair.Leaf):
+		return nil
+	case c.auto != nil:
+		return pair.Leaf
+	case c.trusted == nil:
 		return nil
 	}
 	opts := x509.VerifyOptions{Roots: c.trusted, Intermediates: x509.NewCertPool(), DNSName: name, CurrentTime: c.host.Now(), KeyUsages: []x509.ExtKeyUsage{use}}
@@ -134,7 +161,7 @@ func (s *server) allowsPeer(cert *x509.Certificate, from *transporttest.Host) bo
 	switch {
 	case names != "" && !slices.Contains(strings.Split(names, ","), cert.Subject.CommonName):
 		return false
-	case hostnames != "" && !slices.ContainsFunc(strings.Split(hostnames, ","), func(h string) bool { return cert.VerifyHostname(h) == nil }):
+	case !allowsHostname(hostnames, cert):
 		return false
 	case s.config.on("peer-skip-client-san-verification"), s.config.on("experimental-peer-skip-client-san-verification"):
 		return true
