@@ -73,6 +73,9 @@ func openFor(ctx context.Context, tr transport.Transport, spec Spec, subject str
 		h.Err = c.inspectHost(ctx, h)
 		return nil
 	})
+	if err := c.followLayout(ctx, given); err != nil {
+		return nil, err
+	}
 	c.followPaths(ctx)
 	c.followPorts(given)
 	c.readNamedPaths(ctx)

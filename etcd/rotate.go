@@ -69,6 +69,7 @@ type RotateOptions struct {
 // ca-key.pem are the new CA, and the old pair lies beside them. The old CA may
 // have expired, and its key or the whole folder may be lost.
 func PlanRotateCA(ctx context.Context, tr transport.Transport, spec Spec, opts RotateOptions) (*keelson.Plan, error) {
+	givenLayout := spec.Certs.Layout
 	spec, err := spec.complete()
 	if err != nil {
 		return nil, err
@@ -85,10 +86,12 @@ func PlanRotateCA(ctx context.Context, tr transport.Transport, spec Spec, opts R
 	if spec.Certs = r.issuing; !r.folder.Rotating() {
 		spec.Certs = r.specForOldCA()
 	}
+	spec.Certs.Layout = givenLayout
 	if r.cluster, err = open(ctx, tr, spec); err != nil {
 		return nil, err
 	}
 	defer r.api.close()
+	r.issuing.Layout = r.spec.Certs.Layout
 	if err := r.decide(ctx, a); err != nil {
 		return nil, err
 	}

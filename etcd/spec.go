@@ -27,7 +27,8 @@ type Spec struct {
 	// read and locked whatever the limit.
 	Limit []string
 	// Certs gives the PKI folder and the layout, and says how certificates are
-	// issued. Its Inventory and Limit are not used.
+	// issued. Its Inventory and Limit are not used. With no layout, the members'
+	// own is detected.
 	Certs certs.Spec
 
 	// Version is the release to run, such as "3.6.17". If it is empty, a running
@@ -119,8 +120,8 @@ func (s Spec) complete() (Spec, error) {
 		return s, errors.New("the inventory has no etcd host")
 	}
 	s.Certs.Inventory, s.Certs.Limit = s.Inventory, s.Limit
-	if s.Certs.Layout.MemberCA == "" && s.Certs.Layout.Name == "" {
-		s.Certs.Layout, _ = certs.LayoutNamed("")
+	if !s.namesLayout() {
+		s.Certs.Layout = defaultLayout(s.Certs.Layout.ClientRoles)
 	}
 	if s.BackupDir == "" && s.Certs.PKI != "" {
 		s.BackupDir = filepath.Join(s.Certs.PKI, "snapshots")

@@ -45,7 +45,7 @@ func (a *app) certsAuditCommand() *cobra.Command {
 		Long: `Report on every certificate and key, the worst first. Nothing is changed,
 and no CA is needed on this machine. The exit status is 3 if a finding is
 a warning or critical.`,
-		Example: "  keelson certs audit -i hosts.ini --layout kubeadm",
+		Example: "  keelson certs audit -i hosts.ini",
 	}
 	flags.registerReading(cmd)
 	flags.registerWindow(cmd)
@@ -68,7 +68,7 @@ func (a *app) certsAdoptCommand() *cobra.Command {
 		Long: `Find the CA's key on whichever host has it, check that this CA signed what
 the members use, and store it in --pki. No host is changed, unless
 --remove-stray-keys is given.`,
-		Example: "  keelson certs adopt -i hosts.ini\n  keelson certs adopt -i hosts.yaml --layout kubekey --ca-key pki/root.key",
+		Example: "  keelson certs adopt -i hosts.ini\n  keelson certs adopt -i hosts.yaml --ca-key pki/root.key",
 	}
 	flags.registerReading(cmd)
 	fileFlag(cmd, &opts.Key, "ca-key", "take the CA's key from `FILE`, not from a host")

@@ -85,9 +85,12 @@ func (c *certFlags) setClientRoles(text string) error {
 func (c *certFlags) spec(t *target) (certs.Spec, error) {
 	spec := c.base
 	spec.Inventory, spec.Limit, spec.PKI, spec.Passphrase = t.inventory, t.limit, t.pki, secret(c.passphrase)
-	var err error
-	if spec.Layout, err = certs.LayoutNamed(t.layout); err != nil {
-		return spec, usageError(err)
+	if t.layout != "" {
+		layout, err := certs.LayoutNamed(t.layout)
+		if err != nil {
+			return spec, usageError(err)
+		}
+		spec.Layout = layout
 	}
 	if c.clientRoles != nil {
 		spec.Layout.ClientRoles = c.clientRoles

@@ -59,7 +59,7 @@ func layoutHelp() string {
 	for _, l := range certs.Layouts() {
 		names = append(names, l.Name)
 	}
-	return names[0] + " (default), " + strings.Join(names[1:], ", ") + "; node commands detect theirs"
+	return strings.Join(names, ", ") + " (default: detected)"
 }
 
 // A target is the cluster that the common flags name.
