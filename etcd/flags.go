@@ -148,3 +148,13 @@ func withHost(url, host string) string {
 	scheme, _, _ := strings.Cut(url, ":")
 	return scheme + strings.TrimPrefix(httpsURL(host, portOf(url)), "https")
 }
+
+// refuseSelfSigned blocks a rotation of a member whose certificate no CA issued.
+func refuseSelfSigned(a *agenda, h *Host) {
+	for _, flag := range config.Unreproducible(h.settings()) {
+		if strings.HasSuffix(flag, "auto-tls") {
+			a.Block(code.FlagNotUnderstood, h.Name, "with "+flag+" it presents a certificate of its own making, which a rotation cannot replace or verify",
+				"give it a certificate and key from the cluster's CA first")
+		}
+	}
+}

@@ -40,7 +40,7 @@ func (w *world) runWith(set map[string]string) {
 	for _, h := range w.hosts.All() {
 		own := map[string]string{}
 		for name, value := range set {
-			own[name] = strings.ReplaceAll(value, "<ip>", h.Addresses()[0].String())
+			own[name] = strings.NewReplacer("<ip>", h.Addresses()[0].String(), "<name>", h.Name()).Replace(value)
 		}
 		w.editEnv(h.Name(), own)
 	}

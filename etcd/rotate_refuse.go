@@ -119,6 +119,7 @@ func (r *rotation) refuseMembers(a *agenda) (down []*Host) {
 		}
 		r.refuseOtherFiles(a, h)
 		r.refuseUnstartable(a, h, h.stored())
+		refuseSelfSigned(a, h)
 	}
 	for _, m := range r.state.Members {
 		if m.Host == "" {
