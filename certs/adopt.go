@@ -153,7 +153,7 @@ func (a *adopter) decide() {
 	if a.opts.RemoveStrayKeys {
 		return
 	}
-	owners := newKeyOwners(a.cluster, a.state, trustIn(a.ca))
+	owners := newKeyOwners(a.cluster, a.state, trustIn(a.ca), a.folder)
 	var holders []string
 	for i, h := range a.state.Hosts {
 		if slices.ContainsFunc(owners.strays(h, a.troves[i]), func(s stray) bool { return s.severity() == Warning }) {

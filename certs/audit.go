@@ -45,7 +45,7 @@ func Audit(ctx context.Context, tr transport.Transport, spec Spec) (*Report, err
 	}
 	j := newJudge(c, t, s)
 	hosts := slices.DeleteFunc(slices.Clone(s.Hosts), func(h *Host) bool { return !c.within(h.Name) })
-	owners := newKeyOwners(c, s, t)
+	owners := newKeyOwners(c, s, t, folder)
 	perHost := make([][]Finding, len(hosts))
 	err = job.Each(len(hosts), c.Parallel, func(i int) error {
 		perHost[i] = j.auditHost(ctx, tr, hosts[i], owners)

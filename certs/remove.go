@@ -34,7 +34,7 @@ func (a *adopter) decideRemovals(ctx context.Context, tr transport.Transport) er
 		a.block("stray keys are removed only when the controller is seen to have the CA's key", "give the key or a signer")
 		return nil
 	}
-	owners := newKeyOwners(a.cluster, a.state, trustIn(a.ca))
+	owners := newKeyOwners(a.cluster, a.state, trustIn(a.ca), a.folder)
 	hosts := a.state.Hosts
 	strays, inUse, errs := make([][]stray, len(hosts)), make([][]string, len(hosts)), make([]error, len(hosts))
 	err := job.Each(len(hosts), a.Parallel, func(i int) error {
@@ -120,6 +120,9 @@ func (a *adopter) removalOn(j *judge, h *Host, strays []stray, inUse []string) r
 			continue
 		}
 		whose := "a key of " + s.owner
+		if s.ofRetiredCA {
+			whose = "the key of a retired CA"
+		}
 		if s.ofCA {
 			// The key of a CA further up is not one that the controller has.
 			if whose = "the CA's key"; !pki.Matches(a.ca.Cert(), s.key) {

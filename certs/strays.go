@@ -104,14 +104,16 @@ func (t *trove) add(path string, in *transport.Info) {
 type keyOwners struct {
 	*cluster
 	trust
+	// retired holds the CAs that rotations have replaced.
+	retired []*pki.CA
 	// byKey maps a public key to a host that holds its certificate as its own.
 	byKey map[string]string
 	// byPath maps each path that has a host's name in it to that host.
 	byPath map[string]string
 }
 
-func newKeyOwners(c *cluster, s *State, t trust) *keyOwners {
-	o := &keyOwners{cluster: c, trust: t, byKey: map[string]string{}, byPath: map[string]string{}}
+func newKeyOwners(c *cluster, s *State, t trust, folder *pki.Folder) *keyOwners {
+	o := &keyOwners{cluster: c, trust: t, retired: folder.Retired(), byKey: map[string]string{}, byPath: map[string]string{}}
 	for _, h := range s.Hosts {
 		for _, p := range h.Pairs {
 			if p.Matches {
@@ -141,12 +143,14 @@ type stray struct {
 	// the host that it belongs to, if that is known.
 	ofCA  bool
 	owner string
+	// ofRetiredCA reports that it is the key of a CA that a rotation has replaced.
+	ofRetiredCA bool
 	// cn is set if it is the key of some other certificate of the cluster's CA.
 	cn string
 }
 
 func (s stray) severity() Severity {
-	if s.ofCA || s.owner != "" {
+	if s.ofCA || s.ofRetiredCA || s.owner != "" {
 		return Warning
 	}
 	return Notice
@@ -156,6 +160,8 @@ func (s stray) String() string {
 	switch {
 	case s.ofCA:
 		return "the CA's key should not be here"
+	case s.ofRetiredCA:
+		return "the key of a retired CA should not be here"
 	case s.owner != "":
 		return "a key of " + s.owner + " should not be here"
 	case s.cn != "":
@@ -185,6 +191,7 @@ func (o *keyOwners) strays(h *Host, t trove) []stray {
 		}
 		public := publicOf(s.key)
 		s.ofCA = slices.ContainsFunc(anchorsOf(o.known), func(c *x509.Certificate) bool { return pki.Matches(c, s.key) })
+		s.ofRetiredCA = !s.ofCA && slices.ContainsFunc(o.retired, func(ca *pki.CA) bool { return pki.Matches(ca.Cert(), s.key) })
 		if !s.ofCA && slices.ContainsFunc(h.Pairs, func(p HeldPair) bool { return p.Key.key != nil && publicOf(p.Key.key) == public }) {
 			continue
 		}

@@ -19,6 +19,8 @@ import (
 type agenda struct {
 	*job.Builder
 	work []work
+	// rolls marks the work that a neighbour's may have to join.
+	rolls []plannedRoll
 	// shipments lists the releases that hosts need before any work starts.
 	shipments []shipment
 	// needed and routes are what the work needs of disks and of the network.
@@ -91,6 +93,7 @@ func (c *cluster) needCerts(ctx context.Context, a *agenda, hosts []*Host, urls 
 // plan turns an agenda into a plan. Its Apply takes the lock, makes sure that the
 // hosts are as they were, and does all that can fail harmlessly before the rest.
 func (c *cluster) plan(ctx context.Context, a *agenda) (*keelson.Plan, error) {
+	c.spareNeighbours(ctx, a)
 	stock := c.newStock(ctx, a)
 	for _, sh := range a.shipments {
 		a.needs(stock.releaseNeed(sh))
@@ -112,7 +115,7 @@ func (c *cluster) plan(ctx context.Context, a *agenda) (*keelson.Plan, error) {
 			return nil
 		}
 		defer stock.close()
-		defer c.api.close()
+		defer closeAll(c.withCarried())
 		return c.locked(ctx, run, a.Job, func(locked context.Context) (err error) {
 			// After the lock is lost, the scratch folders may be another controller's.
 			caller, ctx := ctx, locked
@@ -121,10 +124,12 @@ func (c *cluster) plan(ctx context.Context, a *agenda) (*keelson.Plan, error) {
 			}
 			defer func() {
 				if ctx.Err() == nil || caller.Err() != nil {
-					err = errors.Join(err, c.sweepUp(ctx, err == nil))
+					for _, each := range c.withCarried() {
+						err = errors.Join(err, each.sweepUp(ctx, err == nil))
+					}
 				}
 			}()
-			for _, do := range slices.Concat([]work{c.clearScratch, c.recheck(a.needed...), stock.ship}, a.checks, []work{c.applyCerts(a.syncCerts)}, a.work) {
+			for _, do := range slices.Concat([]work{c.beginCarried, c.clearScratch, c.recheck(a.needed...), stock.ship}, a.checks, []work{c.applyCerts(a.syncCerts)}, a.work) {
 				if err := do(ctx, run); err != nil {
 					return err
 				}

@@ -34,22 +34,41 @@ func PlanCluster(ctx context.Context, tr transport.Transport, spec Spec) (*keels
 		c.refuseUnchangeable(a)
 		newcomers = c.decideInstall(a)
 	} else {
-		c.settle(ctx)
-		c.probeHTTPPorts(ctx)
-		if c.refuseUnchangeable(a); a.blocked() {
+		var changeable bool
+		newcomers, changeable = c.planChanges(ctx, a)
+		if !changeable {
 			return c.plan(ctx, a)
 		}
-		c.noticeCrashes(ctx)
-		c.readDataVersion(ctx)
-		newcomers = c.decideChanges(a, c.askAuth(ctx, a))
-		if len(newcomers) > 0 {
-			c.compareData(ctx).refuseUnsoundVoters(a, nil)
+		c.warnOfBackupJobs(ctx, a)
+		c.adviseOfVersion(a)
+		for _, n := range newcomers {
+			c.remarkOnNeighbours(a, n.host, false)
+		}
+		if err := c.carryThroughUpgrade(ctx, a); err != nil {
+			return nil, err
 		}
 	}
 	if err := c.needCerts(ctx, a, c.state.Hosts, urlsOf(newcomers)); err != nil {
 		return nil, err
 	}
 	return c.plan(ctx, a)
+}
+
+// planChanges reads what a cluster that exists needs, and plans it. It reports
+// false for one that cannot be changed at all.
+func (c *cluster) planChanges(ctx context.Context, a *agenda) (newcomers []newcomer, changeable bool) {
+	c.settle(ctx)
+	c.probeHTTPPorts(ctx)
+	if c.refuseUnchangeable(a); a.blocked() {
+		return nil, false
+	}
+	c.noticeCrashes(ctx)
+	c.readDataVersion(ctx)
+	newcomers = c.decideChanges(a, c.askAuth(ctx, a))
+	if len(newcomers) > 0 {
+		c.compareData(ctx).refuseUnsoundVoters(a, nil)
+	}
+	return newcomers, true
 }
 
 // askAuth finds out whether authentication is on, if a change of minor version

@@ -56,7 +56,7 @@ func (c *cluster) mistakenFor(h, other *Host) string {
 // fixedMemberName returns the name of a host's member, or "" if that depends on
 // the inventory's order.
 func (c *cluster) fixedMemberName(h *Host) string {
-	name := cmp.Or(h.listed.MemberName, c.spec.Certs.Layout.For(h.Name).MemberName)
+	name := cmp.Or(h.listed.MemberName, c.spec.layoutFor(h.Name).MemberName)
 	if strings.Contains(name, "{n}") {
 		return ""
 	}

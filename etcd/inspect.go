@@ -42,6 +42,8 @@ type cluster struct {
 	roster []ID
 	// dataVersion is the minor version that members which are down need, if known.
 	dataVersion string
+	// carried holds the neighbours' clusters that the job takes along.
+	carried []*cluster
 	// running is the run that holds the lock, once a plan is being applied.
 	running *job.Run
 }
@@ -66,6 +68,7 @@ func openFor(ctx context.Context, tr transport.Transport, spec Spec, subject str
 	c.api = &client{tr: tr, timeout: spec.Timeouts.Request, tlsErr: certs.ErrNoCA, links: map[endpoint]*link{}}
 	for _, h := range spec.Inventory.Hosts {
 		if h.Has(inventory.Etcd) || h.Name == subject {
+			h.MemberName = spec.memberName(h.MemberName)
 			c.state.Hosts = append(c.state.Hosts, &Host{Name: h.Name, hostFacts: &hostFacts{listed: h}})
 		}
 	}
@@ -78,6 +81,7 @@ func openFor(ctx context.Context, tr transport.Transport, spec Spec, subject str
 	}
 	c.followPaths(ctx)
 	c.followPorts(given)
+	c.inspectNeighbours(ctx)
 	c.readNamedPaths(ctx)
 	if slices.ContainsFunc(c.state.Hosts, (*Host).running) {
 		_ = c.signIn(ctx) // each member reports the failure as its own

@@ -22,6 +22,8 @@ import (
 // hostFacts is the part of a [Host] that only the workflows need. Settings may
 // hold secrets.
 type hostFacts struct {
+	neighbourFacts
+
 	diskFacts
 
 	listed    inventory.Host
@@ -105,7 +107,8 @@ func (h *Host) access() string { return cmp.Or(h.listed.AccessAddress, h.address
 // where the spec says, and one more for the version on disk.
 func (c *cluster) inspectHost(ctx context.Context, h *Host) error {
 	h.Program, h.DataDir = path.Join(c.spec.Paths.BinDir, "etcd"), c.spec.Paths.DataDir
-	h.EnvFile = c.spec.Certs.Layout.For(h.Name).EnvFile
+	h.EnvFile = c.spec.layoutFor(h.Name).EnvFile
+	h.fileTag = c.spec.fileTag()
 
 	// What is read tells where else to look: the unit names the environment
 	// file, and that names the data folder.

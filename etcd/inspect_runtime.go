@@ -79,7 +79,7 @@ func (c *cluster) learnOtherRuntime(h *Host, a answers) {
 	case inEngine && h.Service != Absent, found != nil && found.Container:
 		h.Runtime, h.frozen = Container, "it runs in a container"
 	case found != nil:
-		h.Runtime, h.frozen = Unmanaged, fmt.Sprintf("it runs as process %d, which is not the main process of %s", found.PID, c.spec.Certs.Layout.Unit)
+		h.Runtime, h.frozen = Unmanaged, fmt.Sprintf("it runs as process %d, which is not the main process of %s", found.PID, c.unitLabel())
 	default:
 		return
 	}
@@ -129,5 +129,5 @@ func processSettings(p transport.Process) map[string]string {
 }
 
 func (c *cluster) manifestPath(h *Host) string {
-	return cmp.Or(c.spec.Certs.Layout.For(h.Name).Manifest, "/etc/kubernetes/manifests/etcd.yaml")
+	return cmp.Or(c.spec.layoutFor(h.Name).Manifest, "/etc/kubernetes/manifests/etcd.yaml")
 }

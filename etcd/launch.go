@@ -57,7 +57,7 @@ func (c *cluster) nameMembers(a *agenda, hosts []*Host, taken []string) map[*Hos
 		return true
 	}
 	numbered := func(h *Host, n int) string {
-		return strings.ReplaceAll(cmp.Or(c.spec.Certs.Layout.For(h.Name).MemberName, h.Name), "{n}", strconv.Itoa(n))
+		return strings.ReplaceAll(cmp.Or(c.spec.layoutFor(h.Name).MemberName, h.Name), "{n}", strconv.Itoa(n))
 	}
 	for _, h := range hosts {
 		if name := h.listed.MemberName; name != "" && !claim(h, name) {

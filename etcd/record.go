@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"path"
 	"time"
 
 	"github.com/keelson/keelson/transport"
@@ -81,7 +80,7 @@ func (r record) unfinished() string {
 	return r.Job
 }
 
-func (c *cluster) recordPath() string { return path.Join(c.spec.Paths.StateDir, "etcd-job.json") }
+func (c *cluster) recordPath() string { return c.spec.recordPath() }
 
 // recordFile returns the file that holds r.
 func (c *cluster) recordFile(r record) transport.File {

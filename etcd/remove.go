@@ -148,6 +148,7 @@ func (c *cluster) decideRemoval(a *agenda, m *Member, reason string) {
 
 // decideUninstall plans to remove a host's member and leave the host vacant.
 func (c *cluster) decideUninstall(a *agenda, h *Host) {
+	c.remarkOnNeighbours(a, h, true)
 	rec := record{Job: jobRemove}
 	if h.Member != nil {
 		rec.Member = h.Member.ID

@@ -45,6 +45,7 @@ func PlanReplace(ctx context.Context, tr transport.Transport, spec Spec, host st
 	c.decideClosingRestore(a)
 	if len(newcomers) > 0 {
 		c.compareData(ctx).refuseUnsoundVoters(a, h.Member)
+		c.remarkOnNeighbours(a, h, false)
 		if err := c.needCerts(ctx, a, []*Host{h}, urlsOf(newcomers)); err != nil {
 			return nil, err
 		}

@@ -56,6 +56,9 @@ func (c *cluster) wantsBack(h *Host) bool {
 
 // goBack restores the programs and settings that ran before a restart.
 func (c *cluster) goBack(ctx context.Context, h *Host) error {
+	if err := c.releaseSharedBinary(ctx, h); err != nil {
+		return err
+	}
 	from, envPath := h.record.From, h.previousEnv()
 	a, err := c.read(ctx, h, []transport.Query{{Want: transport.List, Name: h.previousDir()}, {Want: transport.Contents, Name: envPath}})
 	if err != nil {

@@ -67,7 +67,9 @@ type RotateOptions struct {
 // The phase is kept in the PKI folder, so that the next run finishes a cut one
 // and a certificate sync in between does no harm. At the end ca.pem and
 // ca-key.pem are the new CA, and the old pair lies beside them. The old CA may
-// have expired, and its key or the whole folder may be lost.
+// have expired, and its key may be lost. The PKI directory must exist, if
+// only empty. Other clusters on the hosts that use the same certificates are carried
+// along, and so is the CA's anchor in the system trust store.
 func PlanRotateCA(ctx context.Context, tr transport.Transport, spec Spec, opts RotateOptions) (*keelson.Plan, error) {
 	givenLayout := spec.Certs.Layout
 	spec, err := spec.complete()
@@ -79,6 +81,9 @@ func PlanRotateCA(ctx context.Context, tr transport.Transport, spec Spec, opts R
 		return nil, err
 	}
 	a := newAgenda("certs rotate-ca")
+	if r.refuseMissingPKI(a) {
+		return a.Build(nil, func(context.Context, *job.Run) error { return nil }), nil
+	}
 	if why := r.finishedAlready(); why != "" {
 		a.warn("", why, "to replace the CA once more, use the option to rotate again")
 		return job.Plan(a.Plan, nil, func(context.Context, *job.Run) error { return nil }), nil
@@ -114,6 +119,9 @@ type rotation struct {
 	outage bool
 	// held is what the hosts held when they were last read.
 	held *certs.State
+	// retired holds the CAs of earlier rotations.
+	retired []*pki.CA
+	anchors []anchor
 }
 
 // newRotation checks what the caller brought, and reads the PKI folder.
@@ -216,6 +224,10 @@ func (r *rotation) decide(ctx context.Context, a *agenda) (err error) {
 	if r.opts.Clients == nil {
 		r.opts.Clients = r.usualClients()
 	}
+	if err := r.carryNeighbours(ctx, a); err != nil {
+		return err
+	}
+	r.findCAUsers(ctx, a)
 	clients := r.findClients(ctx)
 	if a.blocked() {
 		return nil

@@ -79,11 +79,24 @@ func (r *rotation) begin(ctx context.Context, run *job.Run) (err error) {
 }
 
 // complete writes a phase's files, has the members load them, and proves it.
-func (r *rotation) complete(ctx context.Context, run *job.Run, phase pki.Phase) (err error) {
+func (r *rotation) complete(ctx context.Context, run *job.Run, phase pki.Phase) error {
 	run.Info("", "phase "+string(phase))
 	if err := r.sync(ctx, run); err != nil {
 		return err
 	}
+	if err := r.load(ctx, run, phase); err != nil {
+		return err
+	}
+	for _, other := range r.carried {
+		if err := r.on(other).load(ctx, run, phase); err != nil {
+			return other.labelError(err)
+		}
+	}
+	return r.updateAnchors(ctx, run, phase)
+}
+
+// load has one cluster's members load a phase's files, and proves it.
+func (r *rotation) load(ctx context.Context, run *job.Run, phase pki.Phase) error {
 	r.api.close()
 	if err := r.signIn(ctx); err != nil {
 		return err

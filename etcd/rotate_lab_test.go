@@ -228,6 +228,7 @@ func TestLabCertificatesExpire(t *testing.T) {
 	t.Run("the CA's key is lost", func(t *testing.T) {
 		c := c.in(t)
 		must(t, os.RemoveAll(spec.PKI))
+		must(t, os.Mkdir(spec.PKI, 0o700))
 		if out := c.runCommand("certs", "rotate-ca", "--yes"); !strings.Contains(out, "etcd serves throughout") || ca().Key == nil {
 			t.Error("that cost a pause, or left no CA")
 		}

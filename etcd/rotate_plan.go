@@ -58,7 +58,7 @@ func (r *rotation) describe(a *agenda, whyOutage string, clients clientsByHost) 
 		if phase == from && proven {
 			due = r.waiting(clients)
 		} else {
-			steps = append(steps, r.phaseSteps(phase, whyOutage)...)
+			steps = slices.Concat(steps, r.phaseSteps(phase, whyOutage), r.neighbourSteps(phase), r.anchorSteps(phase))
 		}
 		if len(absent) > 0 {
 			break
@@ -96,7 +96,7 @@ func (r *rotation) describe(a *agenda, whyOutage string, clients clientsByHost) 
 		}
 		return
 	}
-	a.warn("", "pairs from the old CA that the layout does not name, such as a backup job's, stop working in phase retire",
+	a.warn("", "pairs from the old CA that the layout does not name, such as those on other machines, stop working in phase retire",
 		ifStoppable("stop after the swap to replace them"))
 	r.declareNeeds(a)
 	a.add(r.apply, steps...)
@@ -122,7 +122,7 @@ func (r *rotation) warnOfSideEffects(a *agenda) {
 		a.warn("", "hosts that hold no client pair get one, which can read and write everything unless etcd's authentication is on: "+strings.Join(fresh, ", "),
 			"if they need none, narrow the client roles as for a sync")
 	}
-	if len(keepers) > 0 {
+	if advised := r.adviseOfCA(a); !advised && len(keepers) > 0 {
 		a.warn("", "what the installer keeps of the CA on "+strings.Join(keepers, ", ")+" stays with the old CA, so that installer can no longer issue etcd's certificates",
 			`renew them and add nodes with "certs sync" from now on`)
 	}

@@ -375,8 +375,12 @@ func TestRotatePassesNoPhaseWhileAHostIsUnreachable(t *testing.T) {
 
 func TestRotateWithTheOldKeyLost(t *testing.T) {
 	for name, lose := range map[string]func(*rotating){
-		"the key":    (*rotating).loseKey,
-		"the folder": func(r *rotating) { r.loseKey(); must(r.t, os.RemoveAll(r.spec.Certs.PKI)) },
+		"the key": (*rotating).loseKey,
+		"the folder": func(r *rotating) {
+			r.loseKey()
+			must(r.t, os.RemoveAll(r.spec.Certs.PKI))
+			must(r.t, os.Mkdir(r.spec.Certs.PKI, 0o700))
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			inBubble(t, func(t *testing.T) {

@@ -21,7 +21,7 @@ func (c *cluster) manager() service.Manager {
 	if c.spec.Processes {
 		return service.Process(c.spec.Paths.StateDir, "etcd")
 	}
-	return service.Systemd(c.spec.Certs.Layout.Unit)
+	return service.Systemd(c.spec.unitName())
 }
 
 // unitFile returns the file that makes etcd a service on a host.

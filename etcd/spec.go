@@ -30,6 +30,11 @@ type Spec struct {
 	// issued. Its Inventory and Limit are not used. With no layout, the members'
 	// own is detected.
 	Certs certs.Spec
+	// Unit is the cluster's systemd unit, on hosts that run more than one etcd.
+	// If empty, it is the layout's. Another unit, such as "etcd-events", uses the
+	// layout's certificates, and its new members get /etc/etcd-events.env,
+	// /var/lib/etcd-events, the ports 2383 and 2382, and names ending in "-events".
+	Unit string
 
 	// Version is the release to run, such as "3.6.17". If it is empty, a running
 	// cluster keeps its version.
@@ -126,6 +131,7 @@ func (s Spec) complete() (Spec, error) {
 	if s.BackupDir == "" && s.Certs.PKI != "" {
 		s.BackupDir = filepath.Join(s.Certs.PKI, "snapshots")
 	}
+	s = s.withUnitDefaults()
 	s.ClientPort, s.PeerPort = cmp.Or(s.ClientPort, 2379), cmp.Or(s.PeerPort, 2380)
 	s.Paths = Paths{
 		BinDir:   path.Clean(cmp.Or(s.Paths.BinDir, "/usr/local/bin")),
@@ -137,7 +143,7 @@ func (s Spec) complete() (Spec, error) {
 		Start:   cmp.Or(s.Timeouts.Start, 5*time.Minute),
 	}
 
-	errs := []error{s.checkNames(), s.checkPaths(), checkPorts(s.ClientPort, s.PeerPort)}
+	errs := []error{s.checkNames(), s.checkUnit(), s.checkPaths(), checkPorts(s.ClientPort, s.PeerPort)}
 	if min(s.Timeouts.Request, s.Timeouts.Start) < 0 {
 		errs = append(errs, errors.New("a time-out is negative"))
 	}
@@ -194,7 +200,7 @@ func (s Spec) checkPaths() error {
 			errs = append(errs, fmt.Errorf("the path %q is relative, and systemd needs absolute ones", p))
 		}
 	}
-	if !s.Processes && s.Certs.Layout.Unit == "" {
+	if !s.Processes && s.unitName() == "" {
 		errs = append(errs, errors.New("the layout names no systemd unit; name one, or run etcd as plain processes"))
 	}
 	return errors.Join(errs...)

@@ -29,20 +29,22 @@ func (a *agenda) need(h *Host, version string) {
 
 // stagingDir lies beside the programs, so that it allows running them and
 // putting one in place is a rename.
-func (h *Host) stagingDir() string { return h.tool(".keelson-staged") }
+func (h *Host) stagingDir() string { return h.tool(".keelson-staged" + h.fileTag) }
 
 // staged returns the path of a staged program.
 func (h *Host) staged(version, name string) string { return path.Join(h.stagingDir(), version, name) }
 
 // previousDir keeps the programs and settings that ran before a restart, until
 // the member is back.
-func (h *Host) previousDir() string { return h.tool(".keelson-previous") }
+func (h *Host) previousDir() string { return h.tool(".keelson-previous" + h.fileTag) }
 
 func (h *Host) previous(name string) string { return path.Join(h.previousDir(), name) }
 
 func (h *Host) previousEnv() string { return h.previous("etcd.env") }
 
-func (c *cluster) v2CheckDir() string { return path.Join(c.spec.Paths.StateDir, "etcd-v2-check") }
+func (c *cluster) v2CheckDir() string {
+	return path.Join(c.spec.Paths.StateDir, "etcd-v2-check"+c.spec.fileTag())
+}
 
 func (c *cluster) scratchDirs(h *Host) []string {
 	return append([]string{h.stagingDir(), c.v2CheckDir(), h.previousDir()}, h.restoreDirs()...)
@@ -53,7 +55,9 @@ func (c *cluster) scratchDirs(h *Host) []string {
 func (h *Host) putInPlace(version string) []transport.File {
 	var files []transport.File
 	for _, name := range slices.Backward(programsOf(version)) {
-		files = append(files, moved(h.staged(version, name), h.tool(name)))
+		if name != "etcd" || version != h.sharedVersion {
+			files = append(files, moved(h.staged(version, name), h.tool(name)))
+		}
 	}
 	return files
 }
@@ -118,7 +122,7 @@ func (s *stock) steps() []keelson.Step {
 		var hosts []string
 		for _, sh := range s.shipments {
 			if (build{sh.version, sh.host.Arch}) == b {
-				hosts = append(hosts, sh.host.Name)
+				hosts = appendNew(hosts, sh.host.Name)
 			}
 		}
 		steps = append(steps, keelson.Step{
@@ -150,7 +154,7 @@ func (s *stock) ship(ctx context.Context, run *job.Run) error {
 	}
 	return eachHost(s.c.state.Hosts, func(h *Host) error {
 		for _, sh := range s.shipments {
-			if sh.host != h {
+			if sh.host.Name != h.Name {
 				continue
 			}
 			action := "stage etcd " + sh.version

@@ -17,6 +17,8 @@ import (
 
 // A Report is what [Status] found.
 type Report struct {
+	// Unit is the cluster's systemd unit. It is empty for plain processes.
+	Unit string `json:"unit,omitempty"`
 	// ClusterID is zero if no member answered.
 	ClusterID ID `json:"clusterID"`
 	// Quorum reports that the cluster has a leader and serves.
@@ -31,6 +33,9 @@ type Report struct {
 	Problems []keelson.Note `json:"problems"`
 	// Warnings are worth knowing.
 	Warnings []keelson.Note `json:"warnings"`
+	// Neighbours has a report for each other cluster on these hosts that uses the
+	// same certificates. One that has a problem counts as a problem here too.
+	Neighbours []*Report `json:"neighbours,omitempty"`
 }
 
 // A MemberStatus is one row of a [Report]. What could not be learnt is zero.
@@ -73,12 +78,27 @@ func Status(ctx context.Context, tr transport.Transport, spec Spec) (*Report, er
 	if err != nil {
 		return nil, err
 	}
+	r, err := c.status(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if err := c.reportNeighbours(ctx, r); err != nil {
+		return nil, err
+	}
+	return r, nil
+}
+
+// status reports on one cluster, and closes its connections.
+func (c *cluster) status(ctx context.Context) (*Report, error) {
 	var data comparison
 	if c.state.corrupt() {
 		data = c.compareData(ctx) // Hashing holds writes up, but under the alarm there are none.
 	}
 	c.api.close()
 	r := c.state.report()
+	if !c.spec.Processes {
+		r.Unit = c.unitLabel()
+	}
 	_ = eachHost(c.state.Hosts, func(h *Host) error {
 		if row := &r.Members[slices.Index(c.state.Hosts, h)]; row.CertExpiry.IsZero() && h.Installed() {
 			row.CertExpiry = c.storedCertExpiry(ctx, h)
@@ -194,6 +214,9 @@ func (r *Report) String() string {
 				fmt.Fprintf(&b, "    remedy: %s\n", n.Remedy)
 			}
 		}
+	}
+	for _, n := range r.Neighbours {
+		fmt.Fprintf(&b, "\nAlso on these hosts, %s:\n%s", n.Unit, n)
 	}
 	return b.String()
 }

@@ -113,7 +113,7 @@ func (c *cluster) remarkOn(a *agenda, h *Host) {
 		}
 	}
 	if h.Runtime == Systemd && !h.unit.Enabled && h.Unfinished == "" {
-		a.warn(h.Name, "etcd will not start at boot", "enable "+c.spec.Certs.Layout.Unit)
+		a.warn(h.Name, "etcd will not start at boot", "enable "+c.unitLabel())
 	}
 }
 

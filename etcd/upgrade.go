@@ -123,7 +123,7 @@ func (c *cluster) decideRolls(a *agenda, t triage, auth bool) []*course {
 	}
 	if len(restarts) > 0 {
 		c.refuseDegraded(a, "a restart")
-		a.add(func(ctx context.Context, run *job.Run) error { return c.roll(ctx, run, restarts) }, steps...)
+		c.addRoll(a, "", restarts, steps)
 	}
 	c.checkV2Mix(a, courses, len(hops) > 0)
 	return courses
@@ -175,12 +175,13 @@ func (c *cluster) decideHop(a *agenda, courses []*course, hop Hop, firstHop, las
 		r, step, _ := c.decideRestart(a, k, hop.To, lastHop && !c.defersSettings(hop, courses))
 		restarts, steps = append(restarts, r), append(steps, step)
 	}
+	c.addRoll(a, hop.To, restarts, steps)
+	if hop.Kind == PatchHop || !whole {
+		return
+	}
 	a.add(func(ctx context.Context, run *job.Run) error {
-		if err := c.roll(ctx, run, restarts); err != nil || hop.Kind == PatchHop || !whole {
-			return err
-		}
 		return run.Check("", "wait for the cluster version "+minorOf(hop.To), func() error { return c.awaitClusterVersion(ctx) })
-	}, steps...)
+	})
 }
 
 // decideRestart plans what takes one member to a version and, if configure is set,
@@ -273,7 +274,7 @@ func (c *cluster) decideSnapshot(a *agenda, hop Hop) {
 	if c.spec.BackupDir == "" {
 		a.Block(code.NoBackupDir, "", "a change of version takes a snapshot first, and there is no PKI directory to keep it in", "set Spec.BackupDir")
 	}
-	name := fmt.Sprintf("etcd-%s-%s-before-%s.db", time.Now().UTC().Format("20060102-150405.000"), hop.From, hop.To)
+	name := fmt.Sprintf("%s-%s-%s-before-%s.db", c.spec.snapshotStem(), time.Now().UTC().Format("20060102-150405.000"), hop.From, hop.To)
 	file := filepath.Join(c.spec.BackupDir, name)
 	a.needs(c.snapshotNeed(file))
 	a.add(func(ctx context.Context, run *job.Run) error {

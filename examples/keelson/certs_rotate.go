@@ -48,6 +48,7 @@ that costs a pause.`,
 	fileFlag(cmd, &opts.NewKey, "new-ca-key", "take the new CA's key from `FILE`")
 	f.BoolVar(&opts.AllAtOnce, "all-at-once", false, "write everywhere, then restart all members\ntogether; etcd pauses")
 	f.BoolVar(&opts.Again, "again", false, "rotate again within a day of the last time")
+	f.StringVar(&spec.Unit, "unit", "", "the systemd `UNIT` of etcd (default: the layout's);\nothers with the same certificates are carried along")
 	f.StringVar(&spec.User, "etcd-user", "", "call etcd as the user `NAME` (default: root)")
 	return a.planned(cmd, func(ctx context.Context, t *target, _ []string) (plan *keelson.Plan, err error) {
 		if spec.Certs, err = flags.spec(t); err != nil {
