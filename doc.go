@@ -27,5 +27,6 @@
 // A Plan function returns an error when its input is unusable. What it finds
 // wrong with the hosts goes in the plan, all at once, as blockers.
 //
-// To resume a run that was cut short, plan again.
+// Match a [Note] by its code, and an [Event] to its [Step] by ID. To run several
+// plans under one lease, use [Sequence]. To resume an interrupted run, plan again.
 package keelson

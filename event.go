@@ -19,6 +19,9 @@ type Event struct {
 	Done, Total int64
 	// Err is set in a [Failed] event.
 	Err error
+	// Step is the [Step.ID] of the step that the work belongs to. A step may have
+	// several actions, on several hosts. Only an [Info] event can belong to none.
+	Step string
 }
 
 // An EventKind says what an [Event] reports.

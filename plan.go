@@ -40,6 +40,10 @@ type Plan struct {
 
 // A Step is one change in a [Plan].
 type Step struct {
+	// ID is unique in the plan, and the step's events carry it. Keelson's IDs
+	// give the kind of step, then any host, then a number if that is not yet
+	// unique: "snapshot", "restart/etcd1", "restart/etcd1#2".
+	ID string `json:"id,omitempty"`
 	// Host is empty for a step on the controller or on the cluster as a whole.
 	Host string `json:"host,omitempty"`
 	// Action says what is done, such as "restart etcd".
@@ -52,13 +56,17 @@ type Step struct {
 	Pause bool `json:"pause,omitempty"`
 }
 
-// ApplyOptions say where [Plan.Apply] reports. The zero value is silent.
+// ApplyOptions say where [Plan.Apply] reports, and what it asks. The zero value is silent.
 type ApplyOptions struct {
 	// OnEvent receives progress. Calls never overlap and none follows the
 	// return of Apply. The work waits for it, so it should be quick.
 	OnEvent func(Event)
 	// Logger receives the same events as log entries.
 	Logger *zap.Logger
+	// BeforeStep is called once before each step begins. If it returns an error
+	// the step is not taken, and the run goes on as after that step's failure.
+	// Calls overlap neither with each other nor with those of OnEvent.
+	BeforeStep func(context.Context, Step) error
 }
 
 // NewPlan returns a plan with the given description that, when applied, calls
@@ -71,8 +79,13 @@ func NewPlan(description Plan, apply func(context.Context, ApplyOptions) (*Resul
 	return &p
 }
 
-// Empty reports whether the plan has no steps.
+// Empty reports whether the plan has no steps. A refused plan has none either:
+// see [Plan.UpToDate].
 func (p *Plan) Empty() bool { return len(p.Steps) == 0 }
+
+// UpToDate reports that every host is as wanted: the plan has no step, no blocker
+// and no skipped host.
+func (p *Plan) UpToDate() bool { return p.Empty() && len(p.Blockers) == 0 && len(p.Skipped) == 0 }
 
 // Err returns a [*BlockedError] if the plan has blockers, and otherwise nil.
 func (p *Plan) Err() error {

@@ -17,6 +17,20 @@ type Result struct {
 	Notes []Note `json:"notes"`
 	// Endpoints are the client URLs of etcd's voting members, after a job on etcd.
 	Endpoints []string `json:"endpoints,omitempty"`
+	// Snapshots are those that the job saved, in order.
+	Snapshots []Snapshot `json:"snapshots,omitempty"`
+}
+
+// A Snapshot is a verified snapshot of etcd's data that a job saved.
+type Snapshot struct {
+	// Path is where the file is on the control node.
+	Path string `json:"path"`
+	// Size is in bytes.
+	Size int64 `json:"size"`
+	// SHA256 is the hash of the whole file, as sha256sum prints it.
+	SHA256 string `json:"sha256"`
+	// Revision is that of the last write which it holds.
+	Revision int64 `json:"revision"`
 }
 
 // A HostResult is one host's part of a [Result].

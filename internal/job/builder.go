@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strconv"
+	"strings"
 
 	"github.com/keelson/keelson"
 	"github.com/keelson/keelson/internal/code"
@@ -14,10 +16,39 @@ type Builder struct {
 	keelson.Plan
 	// causes holds the error for which a host was skipped, by host.
 	causes map[string]error
+	// ids counts the steps of each kind and host.
+	ids map[string]int
 }
 
 // NewBuilder returns an empty plan for a job.
 func NewBuilder(job string) *Builder { return &Builder{Plan: keelson.Plan{Job: job}} }
+
+// Identify gives a step an ID that no other step has, made of its kind, such as
+// "restart", and its host. A step that has an ID keeps its kind.
+func (b *Builder) Identify(kind string, s keelson.Step) keelson.Step {
+	if s.ID != "" {
+		kind, _, _ = strings.Cut(strings.ReplaceAll(s.ID, "#", "/"), "/")
+	}
+	s.ID = kind
+	if s.Host != "" {
+		s.ID += "/" + s.Host
+	}
+	if b.ids == nil {
+		b.ids = map[string]int{}
+	}
+	b.ids[s.ID]++
+	if n := b.ids[s.ID]; n > 1 {
+		s.ID += "#" + strconv.Itoa(n)
+	}
+	return s
+}
+
+// Add appends a step of a kind, and returns it with its ID for [Run.For].
+func (b *Builder) Add(kind string, s keelson.Step) keelson.Step {
+	s = b.Identify(kind, s)
+	b.Steps = append(b.Steps, s)
+	return s
+}
 
 // Block adds a reason to refuse the whole plan.
 func (b *Builder) Block(c keelson.Code, host, text, remedy string) {
@@ -54,7 +85,7 @@ func (b *Builder) Build(hosts []string, do func(context.Context, *Run) error) *k
 	steps := slices.Clone(b.Steps)
 	skipped := slices.Clone(b.Skipped)
 	return keelson.NewPlan(b.Plan, func(ctx context.Context, opts keelson.ApplyOptions) (*keelson.Result, error) {
-		r := New(opts, hosts...)
+		r := newRun(ctx, opts, hosts).For(steps...)
 		err := do(ctx, r)
 		if err != nil {
 			r.markNotTried(steps)

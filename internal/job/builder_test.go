@@ -5,11 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 	"testing"
 
 	"github.com/keelson/keelson"
 	"github.com/keelson/keelson/internal/code"
 	"github.com/keelson/keelson/internal/job"
+	"github.com/keelson/keelson/internal/jobtest"
 	"github.com/keelson/keelson/transport"
 )
 
@@ -38,3 +40,37 @@ func TestEachHostGetsItsStatus(t *testing.T) {
 		t.Errorf("the skipped host lost its cause: %v", err)
 	}
 }
+
+func TestEventsNameTheirStep(t *testing.T) {
+	inner := job.NewBuilder("inner")
+	inner.Add("write", keelson.Step{Host: "a", Action: "write"})
+	part := inner.Build(nil, func(_ context.Context, run *job.Run) error { return run.Change("a", "write", succeed) })
+
+	b := job.NewBuilder("job")
+	first := b.Add("write", keelson.Step{Host: "a", Action: "write"})
+	again := b.Add("", part.Steps[0])
+	all := b.Add("start", keelson.Step{Action: "start all"})
+	plan := b.Build(nil, func(ctx context.Context, run *job.Run) error {
+		return errors.Join(run.For(first).Change("a", "write", succeed), run.For(again).Apply(ctx, part), run.For(first, all).Change("b", "start", succeed))
+	})
+	var got []string
+	_, err := jobtest.Apply(t.Context(), t, plan, keelson.ApplyOptions{OnEvent: func(e keelson.Event) { got = append(got, e.Step) }})
+	if want := []string{"write/a", "write/a", "write/a#2", "write/a#2", "start", "start"}; err != nil || !slices.Equal(got, want) {
+		t.Errorf("the events name %q, want %q; error %v", got, want, err)
+	}
+}
+
+func TestAHookKeepsAStepFromBeingTaken(t *testing.T) {
+	b := job.NewBuilder("job")
+	b.Add("write", keelson.Step{Host: "a"})
+	plan := b.Build(nil, func(_ context.Context, run *job.Run) error {
+		return run.Change("a", "write", func() error { t.Error("the step was taken"); return nil })
+	})
+	veto := errors.New("not now")
+	result, err := plan.Apply(t.Context(), keelson.ApplyOptions{BeforeStep: func(context.Context, keelson.Step) error { return veto }})
+	if !errors.Is(err, veto) || result.Hosts[0].Status != keelson.HostNotTried {
+		t.Errorf("result %+v, error %v", result.Hosts, err)
+	}
+}
+
+func succeed() error { return nil }

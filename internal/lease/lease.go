@@ -18,11 +18,13 @@ import (
 	mathrand "math/rand/v2"
 	"os"
 	"path"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/keelson/keelson/internal/job"
+	"github.com/keelson/keelson/internal/keep"
 	"github.com/keelson/keelson/transport"
 )
 
@@ -75,39 +77,89 @@ var errLost = fmt.Errorf("stopped, because the lock could not be renewed on any 
 // for its lease to lapse. The context of work ends if the lease is lost.
 //
 // What was read before Hold may be out of date: work checks it again.
+//
+// Within a [keelson.Sequence], the lease outlasts work, and serves later stages.
 func Hold(ctx context.Context, tr transport.Transport, req Request, work func(context.Context) error) error {
-	name, _ := os.Hostname() // it is only shown to people
-	data, err := json.Marshal(record{
-		Format: 1, Job: req.Job, User: cmp.Or(os.Getenv("USER"), os.Getenv("USERNAME"), fmt.Sprint("uid ", os.Getuid())),
-		Controller: name, PID: os.Getpid(), Since: time.Now().UTC().Truncate(time.Second),
-	})
+	kept := keep.From(ctx)
+	if kept == nil {
+		kept = new(keep.Set)
+		defer kept.Release()
+	}
+	leases, err := cover(ctx, tr, req, kept)
 	if err != nil {
 		return err
 	}
-	l := &lease{Request: req, tr: tr, content: transport.Bytes(append(data, '\n')), lapsed: map[place]bool{}}
-	if err := l.acquire(ctx); err != nil {
-		return err
-	}
-	defer l.release(ctx)
-
 	ctx, lose := context.WithCancelCause(ctx)
 	defer lose(nil)
-	// Renewal outlives a cancellation, as work may still be undoing things.
-	renewing, stop := context.WithCancel(context.WithoutCancel(ctx))
-	var wg sync.WaitGroup
-	defer wg.Wait()
-	defer stop()
-	for _, host := range l.Hosts {
-		wg.Go(func() { l.renew(renewing, host) })
+	for _, l := range leases {
+		if l.lost() {
+			return errLost
+		}
+		defer context.AfterFunc(l.alive, func() { lose(errLost) })()
 	}
-	wg.Go(func() { l.watch(renewing, lose) })
-
 	err = work(ctx)
 	wasLost := errors.Is(context.Cause(ctx), errLost)
 	if err != nil && wasLost && !errors.Is(err, errLost) {
 		return fmt.Errorf("%w: %w", errLost, err)
 	}
 	return err
+}
+
+// cover returns leases for the hosts of a request: those that are kept already,
+// and a new one for the other hosts.
+func cover(ctx context.Context, tr transport.Transport, req Request, kept *keep.Set) ([]*lease, error) {
+	var leases []*lease
+	for _, r := range kept.Held() {
+		l, ok := r.(*lease)
+		if ok && l.Dir == req.Dir && slices.ContainsFunc(req.Hosts, l.covers) {
+			leases = append(leases, l)
+			req.Hosts = slices.DeleteFunc(slices.Clone(req.Hosts), l.covers)
+		}
+	}
+	if len(leases) > 0 && len(req.Hosts) == 0 {
+		return leases, nil
+	}
+	l, err := take(ctx, tr, req)
+	switch {
+	case len(leases) > 0 && errors.Is(err, transport.ErrUnreachable):
+		return leases, nil
+	case err != nil:
+		return nil, err
+	}
+	kept.Add(l)
+	return append(leases, l), nil
+}
+
+// take acquires a lease, and renews it until it is released.
+func take(ctx context.Context, tr transport.Transport, req Request) (*lease, error) {
+	name, _ := os.Hostname() // it is only shown to people
+	data, err := json.Marshal(record{
+		Format: 1, Job: req.Job, User: cmp.Or(os.Getenv("USER"), os.Getenv("USERNAME"), fmt.Sprint("uid ", os.Getuid())),
+		Controller: name, PID: os.Getpid(), Since: time.Now().UTC().Truncate(time.Second),
+	})
+	if err != nil {
+		return nil, err
+	}
+	l := &lease{Request: req, tr: tr, content: transport.Bytes(append(data, '\n')), lapsed: map[place]bool{}}
+	if err := l.acquire(ctx); err != nil {
+		return nil, err
+	}
+	// Renewal outlives a cancellation, as work may still be undoing things.
+	l.alive, l.stop = context.WithCancel(context.WithoutCancel(ctx))
+	for _, host := range l.Hosts {
+		l.renewing.Go(func() { l.renew(l.alive, host) })
+	}
+	l.renewing.Go(l.watch)
+	return l, nil
+}
+
+func (l *lease) covers(host string) bool { return slices.Contains(l.Hosts, host) }
+
+// Release ends the lease.
+func (l *lease) Release() {
+	l.stop()
+	l.renewing.Wait()
+	l.release(l.alive)
 }
 
 type lease struct {
@@ -121,6 +173,10 @@ type lease struct {
 	renewed atomic.Int64
 	// lapsed holds the rivals' files that are known to count for nothing.
 	lapsed map[place]bool
+	// alive ends when the lease is lost or released.
+	alive    context.Context
+	stop     context.CancelFunc
+	renewing sync.WaitGroup
 }
 
 func (l *lease) acquire(ctx context.Context) error {
@@ -195,11 +251,10 @@ func (l *lease) renew(ctx context.Context, host string) {
 
 func (l *lease) lost() bool { return time.Since(time.Unix(0, l.renewed.Load())) > giveUp }
 
-func (l *lease) watch(ctx context.Context, lose context.CancelCauseFunc) {
-	for sleep(ctx, 250*time.Millisecond) == nil {
+func (l *lease) watch() {
+	for sleep(l.alive, 250*time.Millisecond) == nil {
 		if l.lost() {
-			lose(errLost)
-			return
+			l.stop()
 		}
 	}
 }
