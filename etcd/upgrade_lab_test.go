@@ -21,7 +21,7 @@ func TestLabMultiHopAndDowngrade(t *testing.T) {
 	c.bringTo(lab.Etcd34)
 	load := c.writeGently(c.hosts...)
 	// To 3.4 each is a v2 request, though its v2 API is off.
-	stop := c.probeHealth()
+	stop := c.probeHealth(c.hosts...)
 
 	c.spec.MultiHop = true
 	c.bringTo(lab.Etcd37)
