@@ -36,7 +36,7 @@ func (w *world) keyHolders() map[string][]string {
 func (w *world) scenario(plan func(context.Context) (*keelson.Plan, error)) transporttest.Scenario {
 	start := w.keyHolders()
 	var ca []byte
-	return transporttest.Scenario{
+	s := transporttest.Scenario{
 		Hosts: w.Hosts,
 		Run: func(ctx context.Context) error {
 			p, err := plan(ctx)
@@ -77,6 +77,8 @@ func (w *world) scenario(plan func(context.Context) (*keelson.Plan, error)) tran
 			return fmt.Sprint(slices.Sorted(maps.Keys(w.files())), len(folderText(w, w.spec.PKI)), w.Host("etcd1").Unit("etcd.service").Active, problems(w.audit()))
 		},
 	}
+	s.CheckDamaged = s.Check
+	return s
 }
 
 func TestSweep(t *testing.T) {

@@ -20,7 +20,8 @@ import (
 // changesSomething leaves out of a sweep the calls that only ask, which are most,
 // unless KEELSON_SWEEP is "all".
 func changesSomething(c transporttest.Call) bool {
-	return os.Getenv("KEELSON_SWEEP") == "all" || !slices.Contains([]string{"read", "dial", "etcd Status", "etcd Range", "etcd MemberList", "etcd HashKV"}, c.Op)
+	asks := probesDisk(c) || slices.Contains([]string{"read", "dial", "etcd Status", "etcd Range", "etcd MemberList", "etcd HashKV"}, c.Op)
+	return os.Getenv("KEELSON_SWEEP") == "all" || !asks
 }
 
 // The cluster has lost a member's disk, and another member's host is to leave.
@@ -34,7 +35,7 @@ func TestSweepRestore(t *testing.T) {
 			data := map[string]string{"h1": w.database("h1"), "h3": w.database("h3")}
 			pids := map[string]int{"h1": w.host("h1").Unit("etcd.service").Main.PID, "h3": w.host("h3").Unit("etcd.service").Main.PID}
 			var restored uint64
-			return transporttest.Scenario{
+			s := transporttest.Scenario{
 				Hosts: w.hosts,
 				Only:  changesSomething,
 				Run: planAndApply(func(ctx context.Context) (*keelson.Plan, error) {
@@ -68,6 +69,7 @@ func TestSweepRestore(t *testing.T) {
 					return state + fmt.Sprintln("h3:", left.Active, left.Enabled, w.database("h3") != "")
 				},
 			}
+			return w.withDamage(s, s.Check)
 		})
 	})
 }
@@ -76,7 +78,13 @@ func TestSweepDefrag(t *testing.T) {
 	inBubble(t, func(t *testing.T) {
 		transporttest.Sweep(t, func(t testing.TB) transporttest.Scenario {
 			w := newFullCluster(t)
-			return transporttest.Scenario{
+			safe := func() error {
+				if data := w.sim.Cluster().Data; data["kept"] != "safe" || len(data["big"]) != 10_000 {
+					return errors.New("data was lost")
+				}
+				return w.keepsQuorum()
+			}
+			s := transporttest.Scenario{
 				Hosts: w.hosts,
 				Only:  changesSomething,
 				Run: planAndApply(func(ctx context.Context) (*keelson.Plan, error) {
@@ -86,10 +94,7 @@ func TestSweepDefrag(t *testing.T) {
 					if harm := append(w.sim.Outages(), w.sim.Stalls()...); len(harm) > 0 {
 						return fmt.Errorf("writes were held up: %q", harm)
 					}
-					if data := w.sim.Cluster().Data; data["kept"] != "safe" || len(data["big"]) != 10_000 {
-						return errors.New("data was lost")
-					}
-					return nil
+					return safe()
 				},
 				State: func() string {
 					c := w.sim.Cluster()
@@ -100,6 +105,7 @@ func TestSweepDefrag(t *testing.T) {
 					return state
 				},
 			}
+			return w.withDamage(s, safe)
 		})
 	})
 }

@@ -39,7 +39,7 @@ func (r *rotating) sweep(pause bool) transporttest.Scenario {
 		return verified[id]
 	}
 	members := r.spec.Inventory.With(inventory.Etcd)
-	return transporttest.Scenario{
+	s := transporttest.Scenario{
 		Hosts: r.hosts,
 		Only:  sampled(),
 		Run: planAndApply(func(ctx context.Context) (*keelson.Plan, error) {
@@ -77,6 +77,7 @@ func (r *rotating) sweep(pause bool) transporttest.Scenario {
 			return state
 		},
 	}
+	return r.withDamage(s, s.Check)
 }
 
 // sampled chooses a rotation's calls. Nine in ten are polls, and trying them all
@@ -85,7 +86,7 @@ func (r *rotating) sweep(pause bool) transporttest.Scenario {
 func sampled() func(transporttest.Call) bool {
 	changes, others, depth := 0, 0, os.Getenv("KEELSON_SWEEP")
 	return func(c transporttest.Call) bool {
-		if slices.Contains([]string{"write", "run", "hook", "etcd MoveLeader"}, c.Op) {
+		if slices.Contains([]string{"write", "run", "hook", "etcd MoveLeader"}, c.Op) && !probesDisk(c) {
 			changes++
 			return changes%3 == 0 || depth == "changes" || depth == "all"
 		}

@@ -5,6 +5,7 @@
 package etcd_test
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -22,21 +23,32 @@ import (
 func (w *world) scenario(plan func(context.Context) (*keelson.Plan, error)) transporttest.Scenario {
 	w.sim.Forgive()
 	hadData := w.sim.Cluster().Data["kept"] != ""
-	return transporttest.Scenario{
+	safe := func() error {
+		if data := w.sim.Cluster().Data; hadData && data["kept"] != "safe" {
+			return fmt.Errorf("the data is %v", data)
+		}
+		return w.foreignKey()
+	}
+	// Only a change of version keeps three voters throughout, and so can spare a host.
+	members := w.sim.Cluster().Members
+	spare := len(members) == 3 && members[0].Version != "" && members[0].Version != w.spec.Version
+	return w.withDamage(transporttest.Scenario{
 		Hosts: w.hosts,
 		Run:   planAndApply(plan),
 		Check: func() error {
 			if harm := append(w.sim.Outages(), w.sim.Stalls()...); len(harm) > 0 {
 				return fmt.Errorf("writes were held up: %q", harm)
 			}
-			if data := w.sim.Cluster().Data; hadData && data["kept"] != "safe" {
-				return fmt.Errorf("the data is %v", data)
-			}
-			return w.foreignKey()
+			return safe()
 		},
 		State: w.describe,
 		Only:  worthAFault,
-	}
+	}, func() error {
+		if spare {
+			return cmp.Or(w.keepsQuorum(), safe())
+		}
+		return safe()
+	})
 }
 
 // worthAFault chooses the calls that leave a mark on a host or the cluster. With

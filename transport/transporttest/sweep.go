@@ -31,6 +31,13 @@ type Scenario struct {
 	// that polls too much to try them all. It is asked about each call of the run
 	// with no fault, in order.
 	Only func(Call) bool
+	// CheckDamaged, if set, adds two faults: the call's host is powered off, or its
+	// disks are full. Such a fault may break what Check holds through no fault of
+	// the workflow's, so from then on this runs in its place.
+	CheckDamaged func() error
+	// Reserve, if set, adds a fault: the disks of the call's host fill up but for so
+	// many bytes, which its daemons need. Check must go on holding.
+	Reserve int64
 }
 
 // Sweep proves that a workflow survives a fault at any of its calls. It runs
@@ -43,6 +50,9 @@ type Scenario struct {
 //   - the context is cancelled there;
 //   - the call acts and the controller dies, so that every later call fails.
 //
+// [Scenario.CheckDamaged] and [Scenario.Reserve] add faults that lose a host or
+// fill its disks. The host is back, and the space free, for the second run.
+//
 // The test fails if Check ever does, if a second run does, or if a run that
 // reports success leaves another State than the clean run. Sweep logs and
 // returns the number of faults that it placed. A call is known by its host, its
@@ -54,9 +64,8 @@ type Scenario struct {
 func Sweep(t testing.TB, setup func(t testing.TB) Scenario) int {
 	t.Helper()
 	var want string
-	clean := &trial{}
+	clean := &trial{faults: map[point][]fault{}}
 	err := clean.in(t, setup, func(s Scenario) error {
-		clean.only = s.Only
 		err := clean.run(t.Context(), s)
 		want = s.State()
 		return err
@@ -68,7 +77,7 @@ func Sweep(t testing.TB, setup func(t testing.TB) Scenario) int {
 	const maxReports = 10
 	placed, failures := 0, 0
 	for _, at := range clean.points {
-		for _, f := range []fault{failsBefore, failsAfter, cancelled, killed} {
+		for _, f := range clean.faults[at] {
 			tr := &trial{at: at, fault: f}
 			err := tr.in(t, setup, func(s Scenario) error { return tr.try(t.Context(), s, want) })
 			if tr.hit != nil {
@@ -106,11 +115,13 @@ type point struct {
 type trial struct {
 	at    point
 	fault fault
-	only  func(Call) bool
 
 	mu     sync.Mutex
 	counts map[point]int
 	points []point
+	// faults holds those to place at each point. Only the run with no fault has it.
+	faults map[point][]fault
+	repair func() // undoes the damage to a host
 	hit    *Call
 	dead   bool
 	cancel context.CancelFunc
@@ -118,6 +129,7 @@ type trial struct {
 	// checking keeps the calls of Check in turn.
 	checking sync.Mutex
 	broken   error
+	damaged  bool
 }
 
 // in sets a world up, uses it and cleans it up.
@@ -137,7 +149,9 @@ func (tr *trial) in(t testing.TB, setup func(testing.TB) Scenario, use func(Scen
 
 func (tr *trial) try(ctx context.Context, s Scenario, want string) error {
 	first := tr.run(ctx, s)
-	if got := s.State(); first == nil && got != want {
+	tr.undoDamage(s)
+	// A workflow may rightly succeed without a host, and leave that for the next run.
+	if got := s.State(); first == nil && got != want && tr.fault != hostLost {
 		return fmt.Errorf("the run reported success, but left\n%s\nand not\n%s", got, want)
 	}
 	tr.mu.Lock()
@@ -162,7 +176,7 @@ func (tr *trial) run(ctx context.Context, s Scenario) error {
 	tr.cancel = cancel
 	tr.mu.Unlock()
 	s.Hosts.Intercept(func(call Call, act func() error) error {
-		return tr.intercept(call, func() error {
+		return tr.intercept(s, call, func() error {
 			defer tr.check(s, call.String())
 			return act()
 		})
@@ -172,13 +186,14 @@ func (tr *trial) run(ctx context.Context, s Scenario) error {
 	return s.Run(ctx)
 }
 
-func (tr *trial) intercept(call Call, act func() error) error {
+func (tr *trial) intercept(s Scenario, call Call, act func() error) error {
 	p := point{host: call.Host, kind: kindOf(call)}
 	tr.mu.Lock()
 	tr.counts[p]++
 	p.count = tr.counts[p]
-	if tr.only == nil || tr.only(call) {
+	if tr.faults != nil && (s.Only == nil || s.Only(call)) {
 		tr.points = append(tr.points, p)
+		tr.faults[p] = s.faultsAt(call)
 	}
 	dead, here, cancel := tr.dead, p == tr.at && !tr.dead, tr.cancel
 	if here {
@@ -190,6 +205,8 @@ func (tr *trial) intercept(call Call, act func() error) error {
 		return ErrInjected
 	case !here:
 		return act()
+	case tr.fault.damages():
+		return tr.damage(s, call, act)
 	case tr.fault == cancelled:
 		cancel()
 		return context.Canceled
@@ -204,10 +221,14 @@ func (tr *trial) intercept(call Call, act func() error) error {
 func (tr *trial) check(s Scenario, after string) {
 	tr.checking.Lock()
 	defer tr.checking.Unlock()
-	if s.Check == nil || tr.broken != nil {
+	check := s.Check
+	if tr.damaged {
+		check = s.CheckDamaged
+	}
+	if check == nil || tr.broken != nil {
 		return
 	}
-	if err := s.Check(); err != nil {
+	if err := check(); err != nil {
 		tr.broken = fmt.Errorf("after [%s]: %w", after, err)
 	}
 }
