@@ -150,7 +150,7 @@ func TestServingAddresses(t *testing.T) {
 		h.SetAddresses(own, public)
 		k.ExpireServing()
 		h.SetAddresses(own)
-		contains(t, w.plan(node.PlanApprove).String(), "nothing to do", "203.0.113.7 is not an address of the host")
+		contains(t, w.plan(node.PlanApprove).String(), "nothing to do", public.String())
 		w.spec.SANs = map[string][]string{"n1": {public.String()}}
 		w.run(node.PlanApprove)
 		w.clean("n1", k)
@@ -161,6 +161,6 @@ func TestServingAddresses(t *testing.T) {
 		h.SetAddresses(h.Addresses()[0], control.Addresses()[0])
 		control.SetAddresses(control.Addresses()...)
 		k.ExpireServing()
-		contains(t, w.plan(node.PlanApprove).String(), "nothing to do", "10.0.0.1 is not an address of the host")
+		contains(t, w.plan(node.PlanApprove).String(), "nothing to do", `"10.0.0.1"`)
 	})
 }

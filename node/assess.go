@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/keelson/keelson/internal/code"
 	"github.com/keelson/keelson/transport"
 )
 
@@ -31,6 +32,10 @@ type assessment struct {
 	repoint string
 	// newCA reports that the kubelet must be told of another CA.
 	newCA bool
+	// foreignSANs are in the serving certificate, and would be refused in a request for the next.
+	foreignSANs []string
+	// unknown is why the host could not be judged, if so.
+	unknown *obstacle
 }
 
 // assess judges a host. It is a pure function of what was inspected, and of the time.
@@ -39,17 +44,9 @@ func assess(h *Host, info ClusterInfo, spec Spec) *assessment {
 	if h.standalone() {
 		return a
 	}
-	if h.Err != nil {
-		a.add(Unknown, strings.TrimPrefix(h.Err.Error(), h.Name+": "), remedyUnknown(h.Err))
-		return a
-	}
-	if k := kindOf(h.files[h.Layout.Kubeconfig].Data); k != "" && k != "Config" {
-		a.add(Unknown, fmt.Sprintf("%s is a %s, not a kubeconfig", h.Layout.Kubeconfig, k), "name the layout that the host has")
-		return a
-	}
-	if h.elsewhere(info) {
-		a.add(Unknown, fmt.Sprintf("the host seems to belong to another cluster than the one at %s", endpoint{Server: info.Server}.shown()),
-			"use a kubeconfig for the host's cluster, with the CA that signed "+h.Server)
+	a.unknown = h.whyUnknown(info)
+	if a.unknown != nil {
+		a.add(Unknown, strings.TrimPrefix(a.unknown.cause.Error(), h.Name+": "), a.unknown.remedy)
 		return a
 	}
 	a.checkSurroundings(spec)
@@ -80,18 +77,28 @@ func (h *Host) elsewhere(info ClusterInfo) bool {
 
 func (h *Host) owns(addr netip.Addr) bool { return hasAddress(h.addresses, addr) }
 
-func remedyUnknown(err error) string {
-	switch {
+// whyUnknown returns why the host cannot be judged, or nil.
+func (h *Host) whyUnknown(info ClusterInfo) *obstacle {
+	switch err := h.Err; {
 	case errors.Is(err, transport.ErrUnreachable):
-		return "check that the host is up and can be logged in to"
+		return &obstacle{code.HostUnreachable, err, "check that the host is up and can be logged in to"}
 	case errors.Is(err, fs.ErrPermission):
-		return "log in as root, or use sudo"
+		return &obstacle{code.HostUnreadable, err, "log in as root, or use sudo"}
 	case errors.Is(err, errWrongLayout):
-		return "correct the layout, or leave it to be detected"
+		return &obstacle{code.NodeLayoutMismatch, err, "correct the layout, or leave it to be detected"}
 	case errors.Is(err, errNoKubelet), errors.Is(err, errNotJoined):
-		return "name the layout, or leave the host out"
+		return &obstacle{code.NodeLayoutMismatch, err, "name the layout, or leave the host out"}
+	case err != nil:
+		return &obstacle{code.HostUnreadable, err, "fix that and run again"}
 	}
-	return "mend that and run again"
+	if k := kindOf(h.files[h.Layout.Kubeconfig].Data); k != "" && k != "Config" {
+		return refuse(code.NodeLayoutMismatch, "name the layout that the host has", "%s is a %s, not a kubeconfig", h.Layout.Kubeconfig, k)
+	}
+	if h.elsewhere(info) {
+		return refuse(code.NodeOfAnotherCluster, "use a kubeconfig for the host's cluster, with the CA that signed "+h.Server,
+			"the host seems to belong to another cluster than the one at %s", endpoint{Server: info.Server}.shown())
+	}
+	return nil
 }
 
 func (a *assessment) add(p Problem, evidence, remedy string) {
@@ -124,7 +131,7 @@ func (a *assessment) checkSurroundings(spec Spec) {
 			"set the clock; the kubelet judges its certificates by it")
 	}
 	switch p := a.probe; {
-	case p.err != nil && a.endpoint.isLocal() && a.reportsReady():
+	case p.err != nil && a.localProxy && a.reportsReady():
 		// The kubelet gets through. A transport that dials directly has tried the controller's loopback.
 	case p.err != nil:
 		a.add(APIUnreachable, fmt.Sprintf("the host cannot reach %s: %s", a.Server, strings.TrimPrefix(p.err.Error(), a.Name+": ")),
@@ -143,10 +150,10 @@ func (a *assessment) checkClient(info ClusterInfo, spec Spec) {
 		problem = ReplacedCA
 		evidence = fmt.Sprintf("the client certificate in %s is from a CA that the API server no longer trusts", a.client.Path)
 	}
-	// A clone of another node has that one's certificate. Only the caller can say so,
-	// because a cloud provider may give a node a name that the host does not show.
-	if other := a.client.node(); problem == "" && other != "" && other != a.Node && spec.Names[a.Name] == a.ownName() {
-		problem, evidence = ClientMissing, fmt.Sprintf("the client certificate in %s is node %s's", a.client.Path, other)
+	misnamed := a.client.ofAnotherNode(a.Node) && a.Node == a.ownName()
+	if misnamed && (problem == "" || problem == NearExpiry) {
+		problem = ClientMissing
+		evidence = fmt.Sprintf("the client certificate in %s is node %s's", a.client.Path, a.client.node())
 	}
 	if problem != "" {
 		a.need(client, problem, evidence)
@@ -184,8 +191,9 @@ func (a *assessment) checkServing(info ClusterInfo, spec Spec) {
 	// Some clusters sign serving certificates with a CA of their own, so another
 	// issuer is not enough to go by.
 	suspect := a.newCA || a.clientRejected || a.health != nil && strings.Contains(a.health.Error(), "unknown authority")
-	if other := a.serving.node(); problem == "" && a.dead && other != "" && other != a.Node {
-		problem, evidence = ServingMissing, fmt.Sprintf("the serving certificate in %s is node %s's", a.serving.Path, other)
+	if problem == "" && a.dead && a.serving.ofAnotherNode(a.Node) {
+		problem = ServingMissing
+		evidence = fmt.Sprintf("the serving certificate in %s is node %s's", a.serving.Path, a.serving.node())
 	}
 	if problem == "" && suspect && len(info.CA) > 0 && !signedBy(a.serving.chain, info.CA) {
 		problem = ReplacedCA
@@ -203,9 +211,9 @@ func (a *assessment) checkRequests(spec Spec) {
 		a.refusals = append(a.refusals, refusals...)
 		switch {
 		case r == nil || r.Issued:
-		case a.Started.IsZero():
+		case !a.runsOrRestarts():
 			a.refusals = append(a.refusals, Refusal{r.Name, "no kubelet is running that would collect the certificate"})
-		case a.needs[k] == "" && (r.Approved || k == serving && !a.settings.servingCSR || r.Requester != nodeUserPrefix+a.Node):
+		case a.needs[k] == "" && (r.Approved || k == serving && !a.settings.servingCSR || !applicant.isSelf(r.Requester)):
 			if !r.Approved {
 				a.refusals = append(a.refusals, Refusal{r.Name, "the kubelet has no use for it"})
 			}
@@ -216,6 +224,10 @@ func (a *assessment) checkRequests(spec Spec) {
 			a.waiting[k] = r
 			a.add(AwaitingApproval, fmt.Sprintf("the kubelet waits for its %s request %s", k, r.Name), "run node approve")
 		}
+	}
+	// A request that passed shows better than the old certificate what the kubelet asks for.
+	if old := a.serving.leaf(); old != nil && a.serving.node() == a.Node && a.waiting[serving] == nil {
+		a.foreignSANs = applicant.foreignSANs(old.DNSNames, old.IPAddresses)
 	}
 	if len(a.waiting) > 0 && (!a.dead || a.waiting[client] != nil) && a.repoint == "" {
 		for i, f := range a.findings {

@@ -90,11 +90,12 @@ func (w *watch) poll(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	bootstrapper := w.bootstrapper
+	applicant := now.applicant(w.bootstrapper, w.spec.SANs[w.Name], requests)
 	if w.bootstraps() {
-		bootstrapper = w.requester
+		applicant.Bootstrapper = w.requester
+		applicant.User = "" // Its kubeconfig is gone.
 	}
-	r, refusals := pick(requests, w.kind, now.applicant(bootstrapper, w.spec.SANs[w.Name], requests))
+	r, refusals := pick(requests, w.kind, applicant)
 	w.refusals = slices.DeleteFunc(refusals, func(f Refusal) bool {
 		return slices.ContainsFunc(w.assessment.refusals, func(known Refusal) bool { return known.CSR == f.CSR })
 	})

@@ -64,6 +64,8 @@ func (p pair) node() string {
 	return ""
 }
 
+func (p pair) ofAnotherNode(name string) bool { return p.node() != "" && p.node() != name }
+
 // fingerprint tells one certificate from another. It is empty for none.
 func (p pair) fingerprint() string {
 	if p.leaf() == nil {

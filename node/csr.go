@@ -8,6 +8,7 @@ import (
 	"encoding/pem"
 	"errors"
 	"fmt"
+	"net"
 	"net/netip"
 	"slices"
 	"strings"
@@ -26,6 +27,9 @@ type Applicant struct {
 	Node string
 	// Bootstrapper is the user in the host's bootstrap kubeconfig, if any.
 	Bootstrapper string
+	// User is the user in the kubelet's live kubeconfig, if that is not a node. Its
+	// requests count as the node's own. On an OpenShift 3 master it is system:admin.
+	User string
 	// Names and Addresses are the host's own.
 	Names     []string
 	Addresses []netip.Addr
@@ -37,6 +41,11 @@ type Applicant struct {
 	// Blocking says that the kubelet stores its key before it bootstraps, so
 	// that a request from the Bootstrapper must carry PendingKey.
 	Blocking bool
+}
+
+// isSelf reports whether a requester is one that the kubelet logs in as.
+func (a Applicant) isSelf(requester string) bool {
+	return requester == nodeUserPrefix+a.Node || a.User != "" && requester == a.User
 }
 
 // CheckCSR returns nil if the request is one that this kubelet made for its
@@ -141,7 +150,7 @@ func checkExtensions(req *x509.CertificateRequest, k kind) error {
 }
 
 func checkClient(csr CSR, req *x509.CertificateRequest, a Applicant) error {
-	renewal := csr.Requester == nodeUserPrefix+a.Node
+	renewal := a.isSelf(csr.Requester)
 	switch {
 	case !renewal && a.Bootstrapper == "":
 		return fmt.Errorf("it comes from %q, and the host has no working bootstrap credential", csr.Requester)
@@ -156,22 +165,36 @@ func checkClient(csr CSR, req *x509.CertificateRequest, a Applicant) error {
 }
 
 func checkServing(csr CSR, req *x509.CertificateRequest, a Applicant) error {
-	if csr.Requester != nodeUserPrefix+a.Node {
+	if !a.isSelf(csr.Requester) {
 		return fmt.Errorf("it comes from %q, not from the node", csr.Requester)
 	}
-	for _, name := range req.DNSNames {
-		// OpenShift 3 adds an empty name, which matches nothing.
-		if name != "" && !slices.ContainsFunc(a.Names, func(own string) bool { return strings.EqualFold(own, name) }) {
-			return fmt.Errorf("its SAN %q is not a name of the host", name)
-		}
-	}
-	for _, ip := range req.IPAddresses {
-		addr, _ := netip.AddrFromSlice(ip)
-		if !hasAddress(a.Addresses, addr) {
-			return fmt.Errorf("its SAN %s is not an address of the host", ip)
-		}
+	if foreign := a.foreignSANs(req.DNSNames, req.IPAddresses); len(foreign) > 0 {
+		return fmt.Errorf("its SANs %q are not names or addresses of the host", foreign)
 	}
 	return checkAge(csr, a)
+}
+
+// foreignSANs returns those that the kubelet has no right to.
+//
+// OpenShift 3 asks for an empty name, which matches nothing, and for the IPv6
+// link-local address of every pod's interface, which may be gone a moment later
+// and names no server without its link. IPv4's are not exempt: services use them.
+func (a Applicant) foreignSANs(names []string, ips []net.IP) []string {
+	var foreign []string
+	for _, name := range names {
+		own := slices.ContainsFunc(a.Names, func(own string) bool { return strings.EqualFold(own, name) })
+		if name != "" && !own {
+			foreign = append(foreign, name)
+		}
+	}
+	for _, ip := range ips {
+		addr, _ := netip.AddrFromSlice(ip)
+		linkLocal := ip.To4() == nil && ip.IsLinkLocalUnicast()
+		if !linkLocal && !hasAddress(a.Addresses, addr) {
+			foreign = append(foreign, ip.String())
+		}
+	}
+	return foreign
 }
 
 func checkAge(csr CSR, a Applicant) error {

@@ -63,6 +63,9 @@ func TestCheckCSR(t *testing.T) {
 			d.template.DNSNames = []string{"", "n1.example"}
 			d.template.IPAddresses = append(d.template.IPAddresses, net.ParseIP("172.17.0.1"), net.ParseIP("fe80::1"))
 		}, ""},
+		{"with the link-local address of a pod that has gone", serving, func(d *draft) {
+			d.template.IPAddresses = append(d.template.IPAddresses, net.ParseIP("fe80::dead"))
+		}, ""},
 
 		{"not PEM", both, func(d *draft) { d.mangle = func([]byte) []byte { return []byte("x") } }, "exactly one PEM"},
 		{"two blocks", both, func(d *draft) { d.mangle = func(b []byte) []byte { return slices.Concat(b, b) } }, "exactly one PEM"},
@@ -102,8 +105,9 @@ func TestCheckCSR(t *testing.T) {
 
 		{"from the bootstrap user", serving, func(d *draft) { d.csr.Requester = d.applicant.Bootstrapper }, "not from the node"},
 		{"a foreign name", serving, func(d *draft) { d.template.DNSNames = []string{"n1", "kubernetes"} }, `"kubernetes"`},
-		{"a wildcard", serving, func(d *draft) { d.template.DNSNames = []string{"*.example"} }, "not a name of the host"},
+		{"a wildcard", serving, func(d *draft) { d.template.DNSNames = []string{"*.example"} }, "*.example"},
 		{"a foreign address", serving, func(d *draft) { d.template.IPAddresses[0] = net.ParseIP("10.0.0.11") }, "10.0.0.11"},
+		{"a foreign link-local address of IPv4", serving, func(d *draft) { d.template.IPAddresses[0] = net.ParseIP("169.254.7.7") }, "169.254.7.7"},
 		{"an e-mail address", serving, func(d *draft) { d.template.EmailAddresses = []string{"a@n1"} }, "neither"},
 		{"a URI", serving, func(d *draft) { d.template.URIs = []*url.URL{{Scheme: "spiffe", Host: "n1"}} }, "neither"},
 	} {

@@ -2,10 +2,7 @@ package node
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
-
-	"github.com/keelson/keelson"
 )
 
 // A cure is what will be done for one node. Each field adds work; the smallest
@@ -115,8 +112,8 @@ func chooseApproval(a *assessment) *cure {
 	}
 	// A kubelet that has just got its client certificate asks for the other next.
 	// One that answers has its certificate in memory, and will not ask.
-	soon := a.settings.servingCSR && !a.serving.usable(a.now()) && !a.Started.IsZero() &&
-		(len(c.await) > 0 || !a.dead && a.serving.leaf() == nil && a.health != nil)
+	soon := a.settings.servingCSR && !a.serving.usable(a.now()) && a.runsOrRestarts() &&
+		(len(c.await) > 0 || !a.dead && a.serving.leaf() == nil && a.health != nil && !a.Started.IsZero())
 	if r := a.waiting[serving]; r != nil {
 		c.reason, c.await = cmp.Or(c.reason, "the kubelet waits for "+r.Name), append(c.await, serving)
 	} else if soon {
@@ -126,56 +123,4 @@ func chooseApproval(a *assessment) *cure {
 		return nil
 	}
 	return c
-}
-
-// obstacle returns why the cure must not be tried, or nil.
-func (c *cure) obstacle() *keelson.Note {
-	refuse := func(remedy, format string, args ...any) *keelson.Note {
-		return &keelson.Note{Host: c.Name, Text: fmt.Sprintf(format, args...), Remedy: remedy}
-	}
-	// A cloned host carries the certificate, and so the name, of its original.
-	if own := c.Status.Addresses; c.Status.Ready && len(own) > 0 && !slices.ContainsFunc(own, c.owns) {
-		return refuse("give the node's name", "node %s is Ready at %v, which is not this host", c.Node, own)
-	}
-	if !c.restarts() {
-		return nil
-	}
-	if f := c.find(KubeletDown); f != nil && !c.marker.present() {
-		return refuse(f.Remedy, "%s", f.Evidence)
-	}
-	if f := c.find(ClockSkew); f != nil {
-		return refuse(f.Remedy, "%s", f.Evidence)
-	}
-	// A worker's local proxy is a static pod, which a kubelet that cannot start does not run.
-	if f := c.find(APIUnreachable); f != nil && (c.controlPlane || !c.endpoint.isLocal() || c.working()) {
-		if c.controlPlane {
-			return refuse("bring its API server back, or give the kubelet a kubeconfig made with the CA's key",
-				"this control-plane host cannot bootstrap itself: %s", f.Evidence)
-		}
-		return refuse(f.Remedy, "%s", f.Evidence)
-	}
-	l, flags := c.Layout, c.settings.flags
-	switch {
-	case c.unit.Load != "loaded":
-		return refuse("mend or unmask the unit", "the unit %s is %s", l.Unit, c.unit.Load)
-	case c.endpoint.Server == "":
-		return refuse("restore the kubelet's kubeconfig", "nothing says where the API server is")
-	case !c.endpoint.Insecure && (len(certificates(c.ca)) == 0 || c.probe.distrusts(c.ca)):
-		return refuse("check that the kubeconfig in use is this cluster's, with its CA",
-			"neither the host's CA nor the cluster's has signed the certificate of %s", c.Server)
-	case c.clientCA != nil && c.controlPlane:
-		return refuse("replace the CA on this host with the tool that built the control plane",
-			"this control-plane host cannot bootstrap itself: %s is not the cluster's CA, and its control plane uses that file too", l.ClientCA)
-	case flags.amend(l) != l:
-		return refuse("correct the layout, or leave it to be detected", "the kubelet's flags name other paths than the layout %s does", l.Name)
-	case l.Kubeconfig == l.AdminKubeconfig || l.Bootstrap == l.AdminKubeconfig && c.bootstraps():
-		return refuse("give the kubelet kubeconfigs of its own", "this host cannot bootstrap itself: its kubelet uses %s, which must stay", l.AdminKubeconfig)
-	case !c.bootstraps():
-		return nil
-	case flags["kubeconfig"] != "" && flags["bootstrap-kubeconfig"] == "":
-		return refuse("add --bootstrap-kubeconfig="+l.Bootstrap+" to its unit", "the kubelet cannot bootstrap: it is started with no --bootstrap-kubeconfig")
-	case kindOf(c.files[l.Bootstrap].Data) != "" && kindOf(c.files[l.Bootstrap].Data) != "Config":
-		return refuse("name the layout that the host has", "%s is not a kubeconfig", l.Bootstrap)
-	}
-	return nil
 }

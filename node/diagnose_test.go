@@ -124,7 +124,7 @@ n2:
     remedy: the kubelet has asked for a new one
   - the kubelet waits for its serving request csr-N
     remedy: run node approve
-  - CSR foreign-san stays pending: its SAN "kubernetes.default" is not a name of the host
+  - CSR foreign-san stays pending: its SANs ["kubernetes.default"] are not names or addresses of the host
 `)
 		contains(t, string(must(json.Marshal(r))), `{"cluster":[],"hostsOnly":false,"nodes":[{"host":"n1","node":"n1","layout":"kubeadm","client":{`,
 			`"findings":[]`, `"problem":"serving-expired"`, `"refusals":[{"csr":"foreign-san"`)

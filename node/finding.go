@@ -1,5 +1,10 @@
 package node
 
+import (
+	"github.com/keelson/keelson"
+	"github.com/keelson/keelson/internal/code"
+)
+
 // A Finding is one thing that is wrong with a node.
 type Finding struct {
 	// Problem says which kind of thing.
@@ -55,6 +60,29 @@ const (
 	// Unknown is a host that could not be inspected.
 	Unknown Problem = "unknown"
 )
+
+// code returns the code of a plan's note about the problem.
+func (p Problem) code() keelson.Code {
+	switch p {
+	case AwaitingApproval:
+		return code.CSRAwaitingApproval
+	case AwaitingSigner:
+		return code.CSRAwaitingSigner
+	case Unfinished:
+		return code.NodeRepairUnfinished
+	case ClockSkew:
+		return code.ClockSkew
+	case APIUnreachable:
+		return code.APIUnreachable
+	case APIExpired:
+		return code.APIExpired
+	case KubeletDown:
+		return code.KubeletDown
+	case NotReady:
+		return code.NodeNotReady
+	}
+	return code.KubeletCredentials
+}
 
 const (
 	remedyRebootstrap = "run node rebootstrap"

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"path"
 	"slices"
 	"strings"
@@ -83,7 +84,7 @@ func (h *Host) read(ctx context.Context, tr transport.Transport, spec Spec) erro
 	}
 	qs := []transport.Query{{Want: transport.Clock}, {Want: transport.Machine}, {Want: transport.Addresses}, {Want: transport.Contents, Name: markerPath}}
 	for _, l := range candidates {
-		for _, q := range []transport.Query{{Want: transport.UnitState, Name: l.Unit}, {Want: transport.Contents, Name: l.Config}} {
+		for _, q := range []transport.Query{{Want: transport.UnitState, Name: l.Unit}, {Want: transport.Contents, Name: l.Config}, {Want: transport.Contents, Name: l.firstConfig()}} {
 			if q.Name != "" && !slices.Contains(qs, q) {
 				qs = append(qs, q)
 			}
@@ -117,6 +118,9 @@ func (h *Host) read(ctx context.Context, tr transport.Transport, spec Spec) erro
 		return err
 	}
 	flags := flagsOf(h.unit, h.files)
+	if flags["kubeconfig"] == "" {
+		maps.Copy(flags, nodeConfigFlags(layout.Config, h.files[layout.Config].Data))
+	}
 	if spec.detects() {
 		h.Layout = flags.amend(layout)
 	}
@@ -138,7 +142,7 @@ func (h *Host) read(ctx context.Context, tr transport.Transport, spec Spec) erro
 	}
 	h.judgeCredentials()
 
-	h.Node = cmp.Or(spec.Names[h.Name], h.settings.name, h.client.node(), h.marker.Node, strings.ToLower(h.hostname))
+	h.Node = cmp.Or(spec.Names[h.Name], h.likelyName())
 	if !nodeName.MatchString(h.Node) {
 		return fmt.Errorf("%s: %q cannot be a node's name; give the node's name", h.Name, h.Node)
 	}
@@ -156,6 +160,9 @@ func detect(candidates []Layout, units map[string]transport.Unit, f files) (Layo
 		}
 		if load := units[l.Unit].Load; load == "" || load == "not-found" {
 			continue
+		}
+		if !f[l.Config].Exists && f[l.firstConfig()].Exists {
+			l.Config = l.firstConfig()
 		}
 		found = &l
 		// One installer's configuration file is another's kubeconfig.
@@ -175,6 +182,12 @@ func (h *Host) setUnit(u transport.Unit) {
 	if u.Main != nil && u.Active != "deactivating" {
 		h.Started = u.Main.Started
 	}
+}
+
+// runsOrRestarts reports that a kubelet runs, or that systemd is between two runs of it.
+// A blocking bootstrap outlasts its unit's start time-out, and then ignores SIGTERM.
+func (h *Host) runsOrRestarts() bool {
+	return !h.Started.IsZero() || h.unit.Active == "deactivating" || h.unit.Sub == "auto-restart"
 }
 
 // readCredentials reads the layout's files, and those that its kubeconfigs name.

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/keelson/keelson/internal/job"
@@ -78,11 +77,15 @@ type observed struct {
 	endpoint endpoint
 	trust    []byte
 	probe    probe
+	// localProxy reports that the probe failed at an address on the host itself.
+	localProxy bool
 	// lastLog is the kubelet's last complaint, where that is wanted as evidence.
 	lastLog string
 
 	// asked reports that the API server was asked for what follows.
 	asked bool
+	// renamed reports that the running kubelet would come back under another name.
+	renamed bool
 	// health is nil if the kubelet answered through the proxy.
 	health error
 	// clientRejected reports that the API server refuses a certificate that looks fine.
@@ -156,10 +159,10 @@ func (h *Host) inspect(ctx context.Context, tr transport.Transport, spec Spec, s
 		h.lastLog = lastComplaint(ctx, tr, h)
 	}
 	if s.ClusterErr == nil {
-		h.requests = requests[h.Node]
 		if err := h.ask(ctx, spec, s.info); err != nil {
 			return fmt.Errorf("%s: asking the API server about node %s: %w", h.Name, h.Node, err)
 		}
+		h.requests = requests[h.Node]
 	}
 	return nil
 }
@@ -176,10 +179,20 @@ func (h *Host) findServer(ctx context.Context, tr transport.Transport, spec Spec
 		h.Server = h.endpoint.shown()
 	}
 	h.probe = probeServer(ctx, tr, h.Name, h.endpoint, spec.RequestTimeout)
+	if h.probe.err != nil {
+		// The table only excuses a failure, so one that cannot be read counts as empty.
+		_ = h.files.load(ctx, tr, h.Name, hostsFile)
+		h.localProxy = h.isSelf(h.endpoint.hostname())
+	}
 }
 
 // ask fills in what only the API server knows.
 func (h *Host) ask(ctx context.Context, spec Spec, info ClusterInfo) (err error) {
+	if spec.Names[h.Name] == "" {
+		if err := h.checkRenamed(ctx, spec.Cluster); err != nil {
+			return err
+		}
+	}
 	if h.Status, err = spec.Cluster.Node(ctx, h.Node); err != nil {
 		return err
 	}
@@ -232,9 +245,6 @@ func (s *State) clusterFinding() Finding {
 
 // standalone reports a control-plane host with no kubelet, which is no fault.
 func (h *Host) standalone() bool { return errors.Is(h.Err, errNoKubelet) && !h.worker }
-
-// ownName returns the name that the kubelet gives itself, unless a cloud provider gives it another.
-func (h *Host) ownName() string { return cmp.Or(h.settings.name, strings.ToLower(h.hostname)) }
 
 // reportsReady reports that the node is Ready on the word of the kubelet that runs now.
 func (h *Host) reportsReady() bool {

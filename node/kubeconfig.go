@@ -99,11 +99,17 @@ func parseKubeconfig(file string, data []byte) kubeconfig {
 		}
 	}
 	for _, p := range []*string{&k.CAFile, &k.TokenFile, &k.CertFile, &k.KeyFile} {
-		if *p != "" && !path.IsAbs(*p) {
-			*p = path.Join(path.Dir(file), *p)
-		}
+		*p = beside(file, *p)
 	}
 	return k
+}
+
+// beside resolves a path that a file names, relative to that file's directory.
+func beside(file, name string) string {
+	if name == "" || path.IsAbs(name) {
+		return name
+	}
+	return path.Join(path.Dir(file), name)
 }
 
 // paths lists the files to which the kubeconfig refers, with "" for those it does not.

@@ -214,6 +214,49 @@ func actions(p *keelson.Plan) []string {
 	return list
 }
 
+func codes(notes []keelson.Note) []keelson.Code {
+	var list []keelson.Code
+	for _, n := range notes {
+		list = append(list, n.Code)
+	}
+	return list
+}
+
+func hasCode(t testing.TB, notes []keelson.Note, want keelson.Code) {
+	t.Helper()
+	if !slices.Contains(codes(notes), want) {
+		t.Errorf("no note has the code %s: %+v", want, notes)
+	}
+}
+
+// skips requires a plan that skips one host for the given reason, and a run that leaves it as it is.
+func (w *world) skips(host string, want keelson.Code) keelson.Note {
+	w.t.Helper()
+	before := w.files(host)
+	p := w.plan(node.PlanRebootstrap)
+	i := slices.IndexFunc(p.Skipped, func(n keelson.Note) bool { return n.Host == host })
+	if i < 0 {
+		w.t.Fatalf("%s is not skipped:\n%v", host, p)
+	}
+	same(w.t, "the code", p.Skipped[i].Code, want)
+	result, err := w.apply(w.t.Context(), p)
+	if err == nil {
+		w.t.Error("no error")
+	}
+	same(w.t, "the status", statuses(result)[host], keelson.HostSkipped)
+	same(w.t, "files", w.files(host), before)
+	same(w.t, "changes", w.calls(host+": write", host+": run systemctl", "cordon "+host), nil)
+	return p.Skipped[i]
+}
+
+func statuses(r *keelson.Result) map[string]keelson.HostStatus {
+	byHost := make(map[string]keelson.HostStatus)
+	for _, h := range r.Hosts {
+		byHost[h.Host] = h.Status
+	}
+	return byHost
+}
+
 func problems(r *node.Report, host string) []node.Problem {
 	var list []node.Problem
 	for _, d := range r.Nodes {

@@ -4,10 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/keelson/keelson"
+	"github.com/keelson/keelson/internal/code"
 	"github.com/keelson/keelson/internal/job"
 	"github.com/keelson/keelson/transport"
 )
@@ -53,21 +53,21 @@ func plan(ctx context.Context, tr transport.Transport, spec Spec, name string) (
 	if spec.Credential != (Credential{}) && s.ClusterErr == nil && name == rebootstrap {
 		// A token that was made a moment ago may not be known yet.
 		if _, err := prove(ctx, spec, spec.Credential, spec.RequestTimeout/5); err != nil {
-			d.Blockers = append(d.Blockers, keelson.Note{Text: "the bootstrap credential that was given does not work: " + err.Error(), Remedy: "give another, or none"})
+			d.Block(code.BootstrapCredentialRejected, "", "the bootstrap credential that was given does not work: "+err.Error(), "give another, or none")
 		}
 	}
 	names := make([]string, len(hosts))
 	for i, h := range hosts {
 		names[i] = h.Name
 	}
-	return job.Plan(d.Plan, names, func(ctx context.Context, run *job.Run) error {
+	return d.Build(names, func(ctx context.Context, run *job.Run) error {
 		return (&session{tr: tr, spec: spec, run: run, csrs: listing{cluster: spec.Cluster}}).apply(ctx, d)
 	}), nil
 }
 
 // A decision is a plan's description with the work behind it.
 type decision struct {
-	keelson.Plan
+	*job.Builder
 	// together holds the cures that take nothing out of service, and inTurn the others.
 	together, inTurn []*cure
 	// tokens lists the hosts that get no cure and for which a token is left.
@@ -75,9 +75,10 @@ type decision struct {
 }
 
 func decide(s *State, spec Spec, name string) *decision {
-	d := &decision{Plan: keelson.Plan{Job: name}}
+	d := &decision{Builder: job.NewBuilder(name)}
 	if s.ClusterErr != nil {
-		d.Blockers = append(d.Blockers, s.clusterFinding().note(""))
+		f := s.clusterFinding()
+		d.Block(f.Problem.code(), "", f.Evidence, f.Remedy)
 		return d
 	}
 	hostsOf := make(map[string][]string)
@@ -106,12 +107,12 @@ func (d *decision) consider(a *assessment, info ClusterInfo, spec Spec, namesake
 	if a.standalone() {
 		return false
 	}
-	if f := a.find(Unknown); f != nil {
-		d.Skipped = append(d.Skipped, f.note(a.Name))
+	if o := a.unknown; o != nil {
+		d.Skip(o.code, a.Name, o.cause, o.remedy)
 		return false
 	}
 	if f := a.find(APIExpired); f != nil {
-		d.Blockers = append(d.Blockers, f.note(a.Name))
+		d.Block(code.APIExpired, a.Name, f.Evidence, f.Remedy)
 		return false
 	}
 	c := chooseApproval(a)
@@ -119,22 +120,18 @@ func (d *decision) consider(a *assessment, info ClusterInfo, spec Spec, namesake
 		c = chooseRebootstrap(a, info, spec)
 	}
 	for _, line := range describeRefusals(a.refusals) {
-		d.Warnings = append(d.Warnings, keelson.Note{Host: a.Name, Text: line})
+		d.Warn(code.CSRRefused, a.Name, line, "")
 	}
 	if c == nil {
 		for _, f := range a.findings {
 			if f.Problem != Unfinished || d.Job == approve {
-				d.Warnings = append(d.Warnings, f.note(a.Name))
+				d.Warn(f.Problem.code(), a.Name, f.Evidence, f.Remedy)
 			}
 		}
 		return false
 	}
-	obstacle := c.obstacle()
-	if obstacle == nil && len(namesakes) > 1 && !a.working() {
-		obstacle = &keelson.Note{Host: a.Name, Text: fmt.Sprintf("%s all claim to be node %s", strings.Join(namesakes, ", "), a.Node), Remedy: "give each node's name"}
-	}
-	if obstacle != nil {
-		d.Skipped = append(d.Skipped, *obstacle)
+	if o := c.obstacle(namesakes); o != nil {
+		d.Skip(o.code, a.Name, o.cause, o.remedy)
 		return false
 	}
 	if c.restarts() && c.working() {
@@ -142,25 +139,28 @@ func (d *decision) consider(a *assessment, info ClusterInfo, spec Spec, namesake
 	} else {
 		d.together = append(d.together, c)
 	}
-	if c.bootstraps() && a.Status.Cordoned && !a.Status.Marked {
-		d.Warnings = append(d.Warnings, keelson.Note{Host: a.Name, Text: "someone else has cordoned node " + a.Node + ", and it stays cordoned"})
-	}
-	if c.bootstraps() && !a.Status.Registered {
-		d.Warnings = append(d.Warnings, keelson.Note{
-			Host: a.Name, Text: "the cluster has no node " + a.Node + ", so the host will join as a new one", Remedy: "check the name, and that the node was not removed on purpose",
-		})
-	}
-	if c.restarts() && c.fromMemory {
-		d.Warnings = append(d.Warnings, keelson.Note{Host: a.Name, Text: "the kubelet works with a certificate that it holds only in memory, so after the restart no backup can bring it back"})
-	}
-	if f := a.find(APIUnreachable); f != nil {
-		d.Warnings = append(d.Warnings, keelson.Note{Host: a.Name, Text: f.Evidence, Remedy: "a proxy in a static pod will come back with the kubelet"})
-	}
+	d.warnAbout(c)
 	return true
 }
 
-func (f Finding) note(host string) keelson.Note {
-	return keelson.Note{Host: host, Text: f.Evidence, Remedy: f.Remedy}
+func (d *decision) warnAbout(c *cure) {
+	if c.bootstraps() && c.Status.Cordoned && !c.Status.Marked {
+		d.Warn(code.NodeStaysCordoned, c.Name, "someone else has cordoned node "+c.Node+", and it stays cordoned", "")
+	}
+	if c.bootstraps() && !c.Status.Registered {
+		d.Warn(code.NodeJoinsAsNew, c.Name, "the cluster has no node "+c.Node+", so the host will join as a new one", "check the name, and that the node was not removed on purpose")
+	}
+	if c.restarts() && c.fromMemory {
+		d.Warn(code.KubeletCertificateInMemory, c.Name, "the kubelet works with a certificate that it holds only in memory, so after the restart no backup can bring it back", "")
+	}
+	if f := c.find(APIUnreachable); f != nil && c.localProxy {
+		d.Warn(code.NodeLocalProxyDown, c.Name, f.Evidence, "a proxy in a static pod will come back with the kubelet")
+	} else if f != nil {
+		d.Warn(code.APIUnreachable, c.Name, f.Evidence, f.Remedy)
+	}
+	if o := c.sanObstacle(); o != nil {
+		d.Warn(o.code, c.Name, o.cause.Error(), o.remedy)
+	}
 }
 
 // prove returns the credential's user once it may create CSRs.

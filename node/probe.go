@@ -9,6 +9,8 @@ import (
 	"net"
 	"net/netip"
 	"net/url"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/keelson/keelson/transport"
@@ -56,14 +58,31 @@ func (p probe) covers(addr netip.Addr) bool {
 // distrusts reports whether the API server is known to be outside the CA bundle.
 func (p probe) distrusts(bundle []byte) bool { return len(p.chain) > 0 && !signedBy(p.chain, bundle) }
 
-// isLocal reports whether the endpoint is on the host itself, as a proxy in a static pod is.
-func (e endpoint) isLocal() bool {
+const hostsFile = "/etc/hosts"
+
+// isSelf reports whether a name or address leads to the host itself, as that of a proxy in a static pod does.
+func (h *Host) isSelf(name string) bool {
+	local := func(text string) bool {
+		addr, err := netip.ParseAddr(text)
+		return err == nil && (addr.IsLoopback() || h.owns(addr))
+	}
+	for line := range strings.Lines(strings.ToLower(string(h.files[hostsFile].Data))) {
+		entry, _, _ := strings.Cut(line, "#")
+		fields := strings.Fields(entry)
+		if len(fields) > 1 && slices.Contains(fields[1:], name) {
+			return local(fields[0])
+		}
+	}
+	return name == "localhost" || local(name)
+}
+
+// hostname returns the server's name or address, in lower case.
+func (e endpoint) hostname() string {
 	u, err := url.Parse(e.Server)
 	if err != nil {
-		return false
+		return ""
 	}
-	addr, err := netip.ParseAddr(u.Hostname())
-	return u.Hostname() == "localhost" || err == nil && addr.IsLoopback()
+	return strings.ToLower(u.Hostname())
 }
 
 // shown returns the server's URL without any password.

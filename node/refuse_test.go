@@ -95,17 +95,6 @@ func TestControlPlaneHostThatCanBootstrapIsRepaired(t *testing.T) {
 	})
 }
 
-func TestWorkerBehindALocalProxyIsTried(t *testing.T) {
-	simulate(t, func(t *testing.T, w *world) {
-		k := w.join("n1", nodetest.Options{})
-		w.edit("n1", liveConfig, "10.0.0.1", "localhost")
-		k.Expire()
-		p := w.plan(node.PlanRebootstrap)
-		same(t, "skipped", p.Skipped, nil)
-		contains(t, p.String(), "bootstrap the kubelet again", "static pod")
-	})
-}
-
 func TestKubeletThatLogsInWithATokenIsLeftAlone(t *testing.T) {
 	simulate(t, func(t *testing.T, w *world) {
 		w.join("n1", nodetest.Options{SelfSigned: true})

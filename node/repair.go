@@ -247,18 +247,24 @@ func (r *repair) restart(ctx context.Context) error {
 	if err := r.stop(ctx); err != nil {
 		return err
 	}
-	csrs, err := r.spec.Cluster.CSRs(ctx)
-	if err != nil {
+	if err := r.persist(ctx, r.noteEarlier); err != nil {
 		return err
-	}
-	r.earlier = make(map[string]bool, len(csrs))
-	for _, csr := range csrs {
-		r.earlier[csr.UID] = true
 	}
 	if err := r.tr.Write(ctx, r.Name, changes...); err != nil {
 		return err
 	}
 	return r.start(ctx)
+}
+
+// noteEarlier records the requests that the stopped kubelet has left. The list is
+// shared, so it can fail for the time-out of another node's wait.
+func (r *repair) noteEarlier(ctx context.Context) error {
+	requests, err := r.csrs.of(ctx, r.Node)
+	r.earlier = make(map[string]bool)
+	for _, request := range requests {
+		r.earlier[request.UID] = true
+	}
+	return err
 }
 
 // recover sees the kubelet through its requests and back to health.

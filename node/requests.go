@@ -103,6 +103,9 @@ func (h *Host) applicant(bootstrapper string, extraSANs []string, requests []req
 		Names:        []string{h.Node, h.hostname},
 		Blocking:     h.settings.rotationOff || h.unit.Type == "notify" && h.unit.Active == "activating",
 	}
+	if h.named.node() == "" {
+		a.User = h.named.Subject
+	}
 	for _, addr := range h.addresses {
 		// kube-proxy in IPVS mode puts the API server's service address on every
 		// host. A certificate for it would let the holder pose as the API server.

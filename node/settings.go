@@ -87,6 +87,10 @@ func (f flags) amend(l Layout) Layout {
 type settings struct {
 	// name overrides the host's name.
 	name string
+	// nameHidden reports that the kubelet may get another name than the host shows.
+	nameHidden bool
+	// cloud reports that a cloud provider gives the node its addresses.
+	cloud bool
 	// clientCA is the file by which the kubelet recognises the API server.
 	clientCA string
 	// servingCSR reports that the serving certificate comes from the cluster.
@@ -120,7 +124,13 @@ func readSettings(l Layout, f flags, config []byte) settings {
 	if name := f.value("hostname-override"); name != "" {
 		c.NodeName = name
 	}
+	provider := f["cloud-provider"]
+	namedByCloud := provider != "" && provider != "external"
+	unexpanded := f["hostname-override"] != f.value("hostname-override")
+	flagsUnknown := f["kubeconfig"] == "" && c.NodeName == ""
 	return settings{
+		nameHidden:  namedByCloud || unexpanded || flagsUnknown,
+		cloud:       provider != "",
 		name:        strings.ToLower(strings.TrimSpace(c.NodeName)),
 		clientCA:    cmp.Or(f.value("client-ca-file"), c.Auth.X509.ClientCA),
 		servingCSR:  l.ServingCSR || c.Serving,

@@ -48,6 +48,24 @@ func TestSettings(t *testing.T) {
 	}
 }
 
+func TestFlagsOfAnOpenShift3KubeletThatIsDown(t *testing.T) {
+	got := nodeConfigFlags("/etc/origin/node/node-config.yaml", []byte(`kind: NodeConfig
+masterKubeConfig: node.kubeconfig
+servingInfo: {clientCA: /etc/origin/ca.crt}
+kubeletArguments:
+  cert-dir: [/old, /new]
+  cloud-provider: [aws]
+  rotate-certificates: [true]
+`))
+	want := flags{
+		"kubeconfig": "/etc/origin/node/node.kubeconfig", "client-ca-file": "/etc/origin/ca.crt",
+		"cert-dir": "/new", "cloud-provider": "aws", "rotate-certificates": "true",
+	}
+	if diff := cmp.Diff(want, got); diff != "" {
+		t.Errorf("(-want +got):\n%s", diff)
+	}
+}
+
 func TestKubeconfigKeepsItsEndpoint(t *testing.T) {
 	k := parseKubeconfig("/etc/origin/node/node.kubeconfig", []byte(`
 clusters:

@@ -44,8 +44,11 @@ func (c *Cluster) Drain(ctx context.Context, name string, opts node.DrainOptions
 	}
 	list, errs := helper.GetPodsForDeletion(name)
 	if len(errs) > 0 {
-		// The helper's advice names kubectl's flags.
-		advice := strings.NewReplacer("use --force to override", "allow evicting unmanaged pods", "use --delete-emptydir-data to override", "allow evicting local data")
+		// The helper's advice names kubectl's flags, and one of its reasons repeats the verb.
+		advice := strings.NewReplacer(
+			"use --force to override", "allow evicting unmanaged pods",
+			"use --delete-emptydir-data to override", "allow evicting local data",
+			"cannot delete cannot delete", "cannot delete")
 		return fmt.Errorf("no pod was evicted: %s", advice.Replace(errors.Join(errs...).Error()))
 	}
 	pods := list.Pods()

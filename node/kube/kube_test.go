@@ -161,6 +161,9 @@ func TestDrain(t *testing.T) {
 		})
 		wantError(t, c.Drain(t.Context(), "n", node.DrainOptions{EvictUnmanaged: true}), "allow evicting local data")
 		wantError(t, c.Drain(t.Context(), "n", node.DrainOptions{EvictLocalData: true}), "allow evicting unmanaged pods")
+		if said := fmt.Sprint(c.Drain(t.Context(), "n", node.DrainOptions{EvictLocalData: true})); strings.Count(said, "cannot ") != 1 {
+			t.Errorf("the refusal repeats itself: %s", said)
+		}
 		err := c.Drain(t.Context(), "n", all)
 		if err != nil || len(s.writes) != 1 || !strings.Contains(s.writes[0], `"policy/`+version+`"`) || strings.Contains(s.writes[0], "gracePeriod") {
 			t.Errorf("%s: %v, with writes %q", version, err, s.writes)

@@ -3,9 +3,11 @@ package nodetest
 import (
 	"cmp"
 	"crypto/x509"
+	"crypto/x509/pkix"
 	"encoding/base64"
 	"errors"
 	"fmt"
+	"net/netip"
 	"slices"
 	"strings"
 	"time"
@@ -26,6 +28,9 @@ type Options struct {
 	Blocking bool
 	// SelfSigned makes it serve with a certificate of its own, and ask for none.
 	SelfSigned bool
+	// CloudAddresses are addresses that a cloud provider gives the node, and that no
+	// interface of the host has. The kubelet puts them in its serving certificate.
+	CloudAddresses []netip.Addr
 	// Pods run on the node.
 	Pods []Pod
 }
@@ -78,6 +83,9 @@ func (c *Cluster) Join(host string, opts Options) *Kubelet {
 	if opts.Name != "" {
 		flags += " --hostname-override=" + opts.Name
 	}
+	if len(opts.CloudAddresses) > 0 {
+		flags += " --cloud-provider=external"
+	}
 	if l.Config != "" {
 		flags += " --config=" + l.Config
 		h.WriteFile(l.Config, fmt.Appendf(nil, "kind: KubeletConfiguration\nrotateCertificates: %t\nserverTLSBootstrap: %t\n", !opts.Blocking, !opts.SelfSigned), 0o644)
@@ -108,8 +116,12 @@ func (k *Kubelet) fresh() kubeconfig {
 
 func (k *Kubelet) issue(notAfter time.Time, files ...string) {
 	for _, file := range files {
+		template := &x509.Certificate{Subject: k.subject()}
+		if file == servingFile {
+			template.DNSNames, template.IPAddresses = k.sans()
+		}
 		if file == clientFile || !k.opts.SelfSigned {
-			k.store(file, k.cluster.ca.issue(&x509.Certificate{Subject: k.subject()}, notAfter))
+			k.store(file, k.cluster.ca.issue(template, notAfter))
 		}
 	}
 }
@@ -147,11 +159,19 @@ func (k *Kubelet) ExpireServing() {
 // StaleKubeconfig restarts the kubelet with an expired certificate inside its
 // kubeconfig, beside the valid one in its store. kubeadm before 1.17 left
 // control-plane hosts so after a year.
-func (k *Kubelet) StaleKubeconfig() {
+func (k *Kubelet) StaleKubeconfig() { k.inlineCertificate(k.subject(), time.Now().AddDate(0, 0, -1)) }
+
+// LogInAs restarts the kubelet with a valid certificate of another user inside its
+// kubeconfig. With rotation on, a certificate in its store still wins.
+func (k *Kubelet) LogInAs(user string) {
+	k.inlineCertificate(pkix.Name{CommonName: user}, time.Now().AddDate(1, 0, 0))
+}
+
+func (k *Kubelet) inlineCertificate(subject pkix.Name, notAfter time.Time) {
 	k.restartWith(func() {
-		old := k.cluster.ca.issue(&x509.Certificate{Subject: k.subject()}, time.Now().AddDate(0, 0, -1))
+		p := k.cluster.ca.issue(&x509.Certificate{Subject: subject}, notAfter)
 		encode := base64.StdEncoding.EncodeToString
-		k.fresh().write(k.host, k.layout.Kubeconfig, fmt.Sprintf("client-certificate-data: %s, client-key-data: %s", encode(old.certPEM()), encode(old.keyPEM())))
+		k.fresh().write(k.host, k.layout.Kubeconfig, fmt.Sprintf("client-certificate-data: %s, client-key-data: %s", encode(p.certPEM()), encode(p.keyPEM())))
 	})
 }
 

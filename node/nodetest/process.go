@@ -11,8 +11,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"path"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/keelson/keelson/node"
@@ -38,6 +40,9 @@ type process struct {
 	asking map[string]*application
 	// posted reports that it has posted its status, and complained that it has logged a refusal.
 	posted, complained bool
+	// terminated reports a SIGTERM, which a blocking bootstrap obeys only when it ends.
+	terminated bool
+	exit       func(error)
 }
 
 type application struct {
@@ -45,8 +50,8 @@ type application struct {
 	csr *csr
 }
 
-func (k *Kubelet) start(inv transporttest.Invocation, _ func(error)) (transporttest.Daemon, error) {
-	p := &process{log: inv.Stderr, asking: make(map[string]*application)}
+func (k *Kubelet) start(inv transporttest.Invocation, exit func(error)) (transporttest.Daemon, error) {
+	p := &process{log: inv.Stderr, exit: exit, asking: make(map[string]*application)}
 	var err error
 	k.cluster.change(func() {
 		if err = k.load(p, inv.Args); err == nil {
@@ -61,9 +66,12 @@ func (k *Kubelet) start(inv transporttest.Invocation, _ func(error)) (transportt
 		return is
 	}
 	return transporttest.Daemon{
-		Ready:       func() bool { return !blocked() },
-		IgnoresTerm: blocked,
-		Stop:        func() { k.cluster.change(func() { k.process = nil }) },
+		Ready: func() bool { return !blocked() },
+		IgnoresTerm: func() bool {
+			k.cluster.change(func() { p.terminated = k.opts.Blocking && p.bootstrapping })
+			return blocked()
+		},
+		Stop: func() { k.cluster.change(func() { k.process = nil }) },
 	}, nil
 }
 
@@ -126,6 +134,15 @@ func (k *Kubelet) subject() pkix.Name {
 	return pkix.Name{CommonName: "system:node:" + k.name, Organization: []string{"system:nodes"}}
 }
 
+// sans returns what the kubelet wants in its serving certificate.
+func (k *Kubelet) sans() ([]string, []net.IP) {
+	addresses := ips(k.host)
+	for _, addr := range k.opts.CloudAddresses {
+		addresses = append(addresses, addr.AsSlice())
+	}
+	return []string{k.name}, addresses
+}
+
 // connected reports that the kubelet reaches the API server, and trusts it.
 func (k *Kubelet) connected() bool {
 	c, p := k.cluster, k.process
@@ -134,6 +151,12 @@ func (k *Kubelet) connected() bool {
 
 func (k *Kubelet) loggedIn() bool {
 	return k.connected() && !k.process.bootstrapping && k.cluster.ca.accepts(k.process.client)
+}
+
+// misnamed reports a certificate of another node, with which it may not post its status.
+func (k *Kubelet) misnamed() bool {
+	user := k.process.client.Subject.CommonName
+	return strings.HasPrefix(user, "system:node:") && user != k.subject().CommonName
 }
 
 // step does whatever the kubelet would do next.
@@ -147,23 +170,25 @@ func (k *Kubelet) step() {
 			fmt.Fprintln(p.log, "E0101 00:00:00.000000 cannot create certificate signing request: Unauthorized")
 		}
 	}
-	if !k.loggedIn() {
+	if !k.loggedIn() || k.misnamed() {
 		if k.status.Registered && time.Since(k.seen) > gracePeriod {
 			k.status.Ready, k.status.Message = false, "Kubelet stopped posting node status."
 		}
 		return
 	}
-	now, self := k.host.Now(), k.subject().CommonName
+	now := k.host.Now()
+	requester := p.client.Subject.CommonName
 	if k.seen = time.Now(); !p.posted || !k.status.Ready {
 		p.posted = true
 		k.status.Registered, k.status.Ready, k.status.Message = true, true, "kubelet is posting ready status"
 		k.status.Heartbeat, k.status.Addresses = now.Truncate(time.Second), k.host.Addresses()[:1]
 	}
-	if !k.opts.Blocking && p.client.due(now) {
-		k.ask(clientFile, self, &p.client)
+	// With rotation on, a kubelet replaces at once a certificate that is not its node's.
+	if !k.opts.Blocking && (p.client.due(now) || requester != k.subject().CommonName) {
+		k.ask(clientFile, requester, &p.client)
 	}
 	if !k.opts.SelfSigned && (!p.serving.valid(now) || p.serving.due(now)) {
-		k.ask(servingFile, self, &p.serving)
+		k.ask(servingFile, requester, &p.serving)
 	}
 }
 
@@ -186,6 +211,10 @@ func (k *Kubelet) ask(file, requester string, into *pair) {
 		k.host.Remove(k.pendingKey())
 		k.writeLive(p.config)
 	}
+	if p.terminated {
+		k.process = nil
+		p.exit(nil)
+	}
 	k.cluster.serial++
 }
 
@@ -195,7 +224,7 @@ func (k *Kubelet) apply(file, requester string, blocking bool) *application {
 	template := &x509.CertificateRequest{Subject: k.subject()}
 	if file == servingFile {
 		in.Signer, in.Usages[1] = "kubernetes.io/kubelet-serving", "server auth"
-		template.DNSNames, template.IPAddresses = []string{k.name}, ips(k.host)
+		template.DNSNames, template.IPAddresses = k.sans()
 	}
 	if k.opts.Blocking {
 		in.Signer, in.Usages = "", append(in.Usages, "key encipherment")
