@@ -23,26 +23,21 @@ import (
 
 // The steps share one cluster, and each leaves it healthy.
 func TestLab(t *testing.T) {
-	type step struct {
-		name string
-		do   func(*testing.T, *site)
-	}
+	t.Parallel()
 	common := []step{
 		{"expired", labExpired}, {"approve only", labApprove}, {"stale kubeconfig", labStaleKubeconfig},
 		{"budget", labBudget}, {"drain", labDrain}, {"signer stopped", labSignerStopped},
 	}
 	for version, steps := range map[string][]step{
-		lab.Kube134: slices.Concat(common, []step{{"cordon", labCordon}, {"token request", labTokenRequest}, {"killed", labKilled}, {"replaced CA", labReplacedCA}}),
+		lab.Kube134: slices.Concat(common, []step{
+			{"cordon", labCordon}, {"token request", labTokenRequest}, {"wrong name", labWrongName}, {"local proxy", labLocalProxy},
+			{"killed", labKilled}, {"replaced CA", labReplacedCA}, {"cloud address", labCloudAddress},
+		}),
 		lab.Kube117: slices.Concat(common, []step{{"replaced CA", labReplacedCA}}),
 	} {
 		t.Run(version, func(t *testing.T) {
 			t.Parallel()
-			s := newSite(t, version, 2)
-			for _, step := range steps {
-				if !t.Run(step.name, func(t *testing.T) { step.do(t, s) }) {
-					t.Fatal(s.nodes[0].Journal(s.nodes[0].Unit))
-				}
-			}
+			newSite(t, version, 2).run(t, steps)
 		})
 	}
 }
@@ -53,7 +48,7 @@ func labExpired(t *testing.T, s *site) {
 	n1.Expire(t)
 	n2.Expire(t)
 	layout, state, evidence := "kubeadm", "failed", "bootstrap-kubelet.conf"
-	if s.version == lab.Kube117 {
+	if s.version != lab.Kube134 {
 		layout, state, evidence = "openshift3", "activating", "bootstrap-rejected"
 	}
 	eventually(t, func() bool {
@@ -112,16 +107,13 @@ func (s *site) submitStrays(t *testing.T, n *lab.Kubelet) (names []string) {
 func labApprove(t *testing.T, s *site) {
 	n := s.nodes[0]
 	n.Stop(t)
-	if s.version == lab.Kube117 {
+	if s.version != lab.Kube134 {
 		n.Issue(t, time.Now().AddDate(0, 0, -1))
 	} else {
 		n.Run(t, "rm", n.CertDir+"/kubelet-server-current.pem")
 	}
 	n.Start(t)
-	spec := s.spec(t)
-	eventually(t, func() bool {
-		return slices.Contains(problems(must(node.Diagnose(t.Context(), s.tr, spec)), n.Name), node.AwaitingApproval)
-	})
+	eventually(t, func() bool { return slices.Contains(s.problems(t, n), node.AwaitingApproval) })
 	pid, backups := n.MainPID(t, n.Unit), n.Files(t, stateDir)
 	contains(t, s.keelson(t, 0, "node", "approve", "--yes"), "approve the serving CSR", "1 changed")
 	same(t, "the kubelet's process", n.MainPID(t, n.Unit), pid)
@@ -134,7 +126,7 @@ func labStaleKubeconfig(t *testing.T, s *site) {
 	n.Stop(t)
 	old := base64.StdEncoding.EncodeToString([]byte(n.Pair(t, false, time.Now().AddDate(0, 0, -1))))
 	n.WriteFile(t, n.Kubeconfig, n.KubeconfigText(t, fmt.Sprintf("client-certificate-data: %s, client-key-data: %[1]s", old)))
-	if s.version == lab.Kube117 {
+	if s.version != lab.Kube134 {
 		n.WriteFile(t, n.Bootstrap, n.KubeconfigText(t, "token: "+lab.StaleToken))
 	}
 	n.Start(t)
@@ -160,7 +152,7 @@ spec:
 
 func labBudget(t *testing.T, s *site) {
 	n := s.nodes[0]
-	policy := map[string]string{lab.Kube134: "v1", lab.Kube117: "v1beta1"}[s.version]
+	policy := map[string]string{lab.Kube134: "v1", lab.Kube117: "v1beta1", lab.Kube19: "v1beta1"}[s.version]
 	spec := s.spec(t)
 	spec.Limit, spec.IncludeHealthy = []string{n.Name}, true
 	spec.Drain = node.DrainOptions{Timeout: 3 * time.Second, EvictUnmanaged: true}

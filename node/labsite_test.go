@@ -11,6 +11,7 @@ import (
 
 	"github.com/keelson/keelson/internal/lab"
 	"github.com/keelson/keelson/inventory"
+	"github.com/keelson/keelson/node"
 	"github.com/keelson/keelson/transport"
 )
 
@@ -38,6 +39,26 @@ func newSite(t testing.TB, version string, workers int) *site {
 	}
 	s.tr = s.lab.Transport(t)
 	return s
+}
+
+// A step is a test that leaves its site healthy for the next.
+type step struct {
+	name string
+	do   func(*testing.T, *site)
+}
+
+func (s *site) run(t *testing.T, steps []step) {
+	for _, step := range steps {
+		if !t.Run(step.name, func(t *testing.T) { step.do(t, s) }) {
+			t.Fatal(s.nodes[0].Journal(s.nodes[0].Unit))
+		}
+	}
+}
+
+func (s *site) problems(t *testing.T, n *lab.Kubelet) []node.Problem {
+	spec := s.spec(t)
+	spec.Limit = []string{n.Name}
+	return problems(must(node.Diagnose(t.Context(), s.tr, spec)), n.Name)
 }
 
 // keelson runs the command, requires an exit status, and returns all that it printed.

@@ -18,6 +18,9 @@ import (
 const (
 	Kube134 = "1.34.3"
 	Kube117 = "1.17.5"
+	// Kube19 is only a control plane. Its kubelet cannot talk to today's
+	// containerd, so kubelets and kubectl are those of Kube117.
+	Kube19 = "1.9.8"
 )
 
 // Places on a control-plane host.
@@ -29,9 +32,10 @@ const (
 	ControllerManagerUnit = "kube-controller-manager"
 
 	kubePKI = "/etc/kubernetes/pki"
-	// kubeBin holds the programs of the version under test. The newest kubeadm serves all versions.
-	kubeBin = "/opt/k8s/bin/"
-	kubeadm = "/opt/kubeadm/bin/kubeadm"
+	// serverBin holds the control plane's binaries, and kubeBin the others. The newest kubeadm serves all versions.
+	serverBin = "/opt/k8s-server/bin/"
+	kubeBin   = "/opt/k8s/bin/"
+	kubeadm   = "/opt/kubeadm/bin/kubeadm"
 )
 
 // KubeOptions shape a control plane.
@@ -62,8 +66,13 @@ type Kube struct {
 // [StartKube] and [Kube.Join] need such a host.
 func KubeSpec(t testing.TB, version string, spec Spec) Spec {
 	t.Helper()
+	nodeVersion := version
+	if version == Kube19 {
+		nodeVersion = Kube117
+	}
 	spec.ReadOnlyBinds = append([]string{
-		kubeDir(t, version) + ":/opt/k8s",
+		kubeDir(t, nodeVersion) + ":/opt/k8s",
+		kubeDir(t, version) + ":/opt/k8s-server",
 		kubeDir(t, Kube134) + ":/opt/kubeadm",
 		EtcdProgram(t, Etcd35, "etcd") + ":/opt/kube-etcd",
 	}, spec.ReadOnlyBinds...)
@@ -147,26 +156,33 @@ func (k *Kube) services() string {
 
 func (k *Kube) units() map[string][]string {
 	api := []string{
-		kubeBin + "kube-apiserver", "--advertise-address=" + k.Host.Address, "--secure-port=6443",
+		serverBin + "kube-apiserver", "--advertise-address=" + k.Host.Address, "--secure-port=6443",
 		"--service-cluster-ip-range=" + k.services(), "--client-ca-file=" + kubePKI + "/ca.crt",
 		"--tls-cert-file=" + kubePKI + "/apiserver.crt", "--tls-private-key-file=" + kubePKI + "/apiserver.key",
 		"--service-account-key-file=" + kubePKI + "/sa.pub", "--enable-bootstrap-token-auth",
-		"--authorization-mode=Node,RBAC", "--enable-admission-plugins=NodeRestriction",
+		"--authorization-mode=Node,RBAC",
 		"--kubelet-certificate-authority=" + kubePKI + "/ca.crt", "--kubelet-preferred-address-types=InternalIP",
 		"--kubelet-client-certificate=" + kubePKI + "/apiserver-kubelet-client.crt",
 		"--kubelet-client-key=" + kubePKI + "/apiserver-kubelet-client.key",
 	}
 	manager := []string{
-		kubeBin + "kube-controller-manager", "--kubeconfig=/etc/kubernetes/super-admin.conf", "--leader-elect=false", "--secure-port=0",
+		serverBin + "kube-controller-manager", "--kubeconfig=/etc/kubernetes/super-admin.conf", "--leader-elect=false",
 		"--cluster-signing-cert-file=" + kubePKI + "/ca.crt", "--cluster-signing-key-file=" + kubePKI + "/ca.key",
 		"--service-account-private-key-file=" + kubePKI + "/sa.key", "--root-ca-file=" + kubePKI + "/ca.crt",
-		"--controllers=csrsigning,csrapproving,nodelifecycle,disruption,serviceaccount,serviceaccount-token",
 	}
-	if k.opts.Version == Kube117 {
-		api = append(api, "--insecure-port=0")
-		manager = append(manager, "--port=0")
-	} else {
-		api = append(api, "--service-account-issuer=https://kubernetes.default.svc", "--service-account-signing-key-file="+kubePKI+"/sa.key")
+	const controllers = "--controllers=csrsigning,csrapproving,disruption,serviceaccount,serviceaccount-token"
+	switch k.opts.Version {
+	case Kube19:
+		// Its node controller knows no leases, and would take the newer kubelets for dead.
+		api = append(api, "--admission-control=NodeRestriction", "--insecure-port=0")
+		manager = append(manager, controllers)
+	case Kube117:
+		api = append(api, "--enable-admission-plugins=NodeRestriction", "--insecure-port=0")
+		manager = append(manager, controllers+",nodelifecycle", "--secure-port=0", "--port=0")
+	default:
+		api = append(api, "--enable-admission-plugins=NodeRestriction",
+			"--service-account-issuer=https://kubernetes.default.svc", "--service-account-signing-key-file="+kubePKI+"/sa.key")
+		manager = append(manager, controllers+",nodelifecycle", "--secure-port=0")
 	}
 	units := make(map[string][]string)
 	if len(k.opts.EtcdServers) == 0 {
@@ -204,7 +220,11 @@ subjects: [%s]
 `, name, role, subjects)
 	}
 	bind("lab-bootstrap", "system:node-bootstrapper", tokens+", {kind: ServiceAccount, name: node-bootstrapper, namespace: openshift-infra}")
-	bind("lab-kubelet-client", "system:kubelet-api-admin", "{kind: User, name: kube-apiserver-kubelet-client}")
+	kubeletAdmin := "system:kubelet-api-admin"
+	if k.opts.Version == Kube19 {
+		kubeletAdmin = "cluster-admin" // It has no narrower role for this.
+	}
+	bind("lab-kubelet-client", kubeletAdmin, "{kind: User, name: kube-apiserver-kubelet-client}")
 	if k.opts.AutoApprove {
 		bind("lab-approve", "system:certificates.k8s.io:certificatesigningrequests:nodeclient", tokens)
 	}

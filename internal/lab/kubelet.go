@@ -23,9 +23,9 @@ import (
 // A Kubelet is a real kubelet, with containerd, on a host. It becomes Ready, but
 // no pod can start on it.
 //
-// On 1.34 it is in kubeadm's layout and bootstraps in the background. On 1.17 it
-// stands in for OpenShift 3: it has that layout, a notify unit, and rotation
-// off, so that it bootstraps the blocking way.
+// On 1.34 it is in kubeadm's layout and bootstraps in the background. On older
+// versions it stands in for OpenShift 3: it has that layout, unit and launcher,
+// and bootstraps the blocking way.
 type Kubelet struct {
 	// Host runs it.
 	*Host
@@ -47,14 +47,18 @@ func (k *Kube) Join(t testing.TB, h *Host) *Kubelet {
 		Host: h, kube: k, Unit: "kubelet", Config: "/var/lib/kubelet/config.yaml", CertDir: "/var/lib/kubelet/pki",
 		Kubeconfig: "/etc/kubernetes/kubelet.conf", Bootstrap: "/etc/kubernetes/bootstrap-kubelet.conf", ClientCA: kubePKI + "/ca.crt",
 	}
-	if k.opts.Version == Kube117 {
-		const dir = "/etc/origin/node/"
+	files := n.kubeadmFiles
+	if k.opts.Version != Kube134 {
+		const dir = openshiftDir
+		files = n.openshiftFiles
 		n.Unit, n.Config, n.CertDir = "atomic-openshift-node", dir+"node-config.yaml", dir+"certificates"
 		n.Kubeconfig, n.Bootstrap, n.ClientCA = dir+"node.kubeconfig", dir+"bootstrap.kubeconfig", dir+"client-ca.crt"
 		n.writePrivate(t, n.Bootstrap, n.KubeconfigText(t, "token: "+StaleToken))
 	}
-	for name, text := range n.files() {
-		h.WriteFile(t, name, text)
+	for _, set := range []map[string]string{runtimeFiles(), files()} {
+		for name, text := range set {
+			h.WriteFile(t, name, text)
+		}
 	}
 	h.WriteFile(t, n.ClientCA, k.Host.ReadFile(t, kubePKI+"/ca.crt"))
 	current := n.CertDir + "/kubelet-client-current.pem"
@@ -64,7 +68,7 @@ func (k *Kube) Join(t testing.TB, h *Host) *Kubelet {
 	return n
 }
 
-func (n *Kubelet) files() map[string]string {
+func (n *Kubelet) kubeadmFiles() map[string]string {
 	config := fmt.Sprintf(`apiVersion: kubelet.config.k8s.io/v1beta1
 kind: KubeletConfiguration
 authentication: {x509: {clientCAFile: %s}}
@@ -75,30 +79,29 @@ makeIPTablesUtilChains: false
 evictionHard: {memory.available: 1Mi}
 imageGCHighThresholdPercent: 100
 serverTLSBootstrap: true
+rotateCertificates: true
+localStorageCapacityIsolation: false
+featureGates: {KubeletInUserNamespace: true}
 `, n.ClientCA)
-	service := "Type=simple"
 	args := "--container-runtime-endpoint=unix:///run/containerd/containerd.sock --resolv-conf= --node-ip=" + n.Address
-	if n.kube.opts.Version == Kube117 {
-		// Its first status is NotReady, so the second should follow soon.
-		config += "rotateCertificates: false\nnodeStatusUpdateFrequency: 1s\n"
-		service = "Type=notify\nTimeoutStartSec=300\nEnvironment=AWS_EC2_METADATA_DISABLED=true"
-		args += " --container-runtime=remote --feature-gates=LocalStorageCapacityIsolation=false --cert-dir=" + n.CertDir
-	} else {
-		config += "rotateCertificates: true\nlocalStorageCapacityIsolation: false\nfeatureGates: {KubeletInUserNamespace: true}\n"
-	}
 	return map[string]string{
 		n.Config: config,
 		"/etc/systemd/system/" + n.Unit + ".service": fmt.Sprintf(`[Unit]
 StartLimitIntervalSec=600
 StartLimitBurst=4
 [Service]
-%s
 ExecStart=%skubelet $KUBELET_KUBECONFIG_ARGS --config=%s %s
 Restart=always
 RestartSec=200ms
-`, service, kubeBin, n.Config, args),
+`, kubeBin, n.Config, args),
 		"/etc/systemd/system/" + n.Unit + ".service.d/10-credentials.conf": fmt.Sprintf(
 			"[Service]\nEnvironment=\"KUBELET_KUBECONFIG_ARGS=--bootstrap-kubeconfig=%s --kubeconfig=%s\"\n", n.Bootstrap, n.Kubeconfig),
+	}
+}
+
+// runtimeFiles returns what a kubelet needs of its host.
+func runtimeFiles() map[string]string {
+	return map[string]string{
 		"/etc/systemd/system/containerd.service": "[Service]\nType=notify\nExecStart=/usr/bin/containerd\n",
 		"/etc/containerd/config.toml": `version = 2
 [plugins."io.containerd.grpc.v1.cri".containerd]
