@@ -1,6 +1,7 @@
 package etcd
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -39,8 +40,12 @@ func (c *cluster) margin(h *Host) []need {
 	for _, m := range c.state.Members {
 		inUse = max(inUse, m.DBSizeInUse)
 	}
+	wal := h.walPath()
+	if !h.running() {
+		wal = cmp.Or(h.nextWAL.dir, wal)
+	}
 	return []need{
-		h.space(h.walPath(), walSegment, "etcd's next WAL segment"),
+		h.space(wal, walSegment, "etcd's next WAL segment"),
 		h.space(h.DataDir, dbGrowthStep+inUse/10, "the database to grow"),
 	}
 }

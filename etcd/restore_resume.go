@@ -72,6 +72,7 @@ func (r *restore) decideRefitting(a *agenda, m *restoredMember) {
 		return
 	}
 	step := keelson.Step{Host: h.Name, Action: "correct etcd's files", Reason: "it is down, and they differ from this run's", Details: describeChanges(h.file.values(), file.values(), nil)}
+	a.needs(h.envNeeds()...)
 	files := []transport.File{h.envUpdate(file)}
 	if otherBinary {
 		a.need(h, r.version)
