@@ -223,6 +223,14 @@ subjects: [%s]
 	kubeletAdmin := "system:kubelet-api-admin"
 	if k.opts.Version == Kube19 {
 		kubeletAdmin = "cluster-admin" // It has no narrower role for this.
+		// Its role for nodes does not let them patch a pod's status, as 1.17's kubelet does.
+		text += `---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: lab-pod-status}
+rules: [{apiGroups: [""], resources: [pods/status], verbs: [patch]}]
+`
+		bind("lab-pod-status", "lab-pod-status", `{kind: Group, name: "system:nodes"}`)
 	}
 	bind("lab-kubelet-client", kubeletAdmin, "{kind: User, name: kube-apiserver-kubelet-client}")
 	if k.opts.AutoApprove {
