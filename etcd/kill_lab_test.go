@@ -4,6 +4,8 @@ package etcd_test
 
 import (
 	"bufio"
+	"os/exec"
+	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
@@ -15,7 +17,11 @@ import (
 // if it is set, and sends SIGKILL.
 func (c *labCluster) killWhen(pattern string, meanwhile func(), args ...string) {
 	c.t.Helper()
-	cmd := c.lab.Keelson(c.t, args...)
+	c.kill(c.lab.Keelson(c.t, args...), pattern, meanwhile)
+}
+
+func (c *labCluster) kill(cmd *exec.Cmd, pattern string, meanwhile func()) {
+	c.t.Helper()
 	progress, err := cmd.StderrPipe()
 	must(c.t, err)
 	must(c.t, cmd.Start())
@@ -59,20 +65,47 @@ func TestLabKilledUpgrade(t *testing.T) {
 	load.wantKept(c.hosts...)
 }
 
-func TestLabKilledGrowth(t *testing.T) {
+// The released command builds the cluster and is killed in each job that leaves
+// a record. Today's must finish them all.
+func TestLabJobsOfTheReleaseAreFinished(t *testing.T) {
 	t.Parallel()
 	c := bootCluster(t, 3, lab.Options{})
-	c.list("node1")
-	c.bringTo(lab.Etcd36)
-	c.list()
-	load := c.writeGently(c.hosts[0])
-	args := []string{"etcd", "apply", "--yes", "--artifacts", c.spec.Artifacts.Dir}
+	c.spec.Settings = nil
+	released := func(args ...string) {
+		t.Helper()
+		if out, err := c.lab.ReleasedKeelson(t, args...).CombinedOutput(); err != nil {
+			t.Fatalf("%v:\n%s", err, out)
+		}
+	}
+	interrupt := func(pattern string, args ...string) {
+		t.Helper()
+		c.kill(c.lab.ReleasedKeelson(t, args...), pattern, nil)
+		for _, h := range c.hosts {
+			h.Run(t, "rm", "-rf", "/run/keelson-etcd.lock") // or each job would wait for the lease to lapse
+		}
+		c.finish(args...)
+	}
+	etcd := func(args ...string) []string {
+		return append(append([]string{"etcd"}, args...), "--yes", "--artifacts", c.spec.Artifacts.Dir)
+	}
 
+	released(etcd("apply", "--version", lab.Etcd36, "-i", c.lab.InventoryFile(t, "node1"))...)
+	load := c.writeGently(c.hosts[0])
 	// The first learner is on the member list, and has not been started.
-	c.killWhen("add a learner: done", nil, args...)
-	c.finish(args...)
-	c.wantSettled(3, lab.Etcd36)
+	interrupt("add a learner: done", etcd("apply")...)
+	interrupt("handing the leadership", etcd("apply", "--version", lab.Etcd37)...)
+	interrupt("move its data aside: done", etcd("replace", "node3")...)
 	load.wantKept(c.hosts...)
+	load.stop()
+
+	interrupt("restart etcd: done", "certs", "rotate-ca", "--yes")
+	file := filepath.Join(t.TempDir(), "snapshot.db")
+	released("etcd", "snapshot", file)
+	interrupt("put the restored data in place: done", etcd("restore", file)...)
+	c.wantSettled(3, lab.Etcd37)
+	if out := c.etcdctl("node2", "get --prefix --keys-only "+load.prefix); !strings.Contains(out, load.acked[len(load.acked)-1]) {
+		t.Error("the restored cluster lacks the last write")
+	}
 }
 
 func TestLabSecondController(t *testing.T) {

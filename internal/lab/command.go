@@ -45,6 +45,19 @@ func (l *Lab) Keelson(t testing.TB, args ...string) *exec.Cmd {
 	t.Helper()
 	program, err := buildKeelson()
 	check(t, err)
+	return l.keelson(t, program, args)
+}
+
+// ReleasedKeelson is [Lab.Keelson] with the command as it was released.
+func (l *Lab) ReleasedKeelson(t testing.TB, args ...string) *exec.Cmd {
+	t.Helper()
+	program, err := buildReleased()
+	check(t, err)
+	return l.keelson(t, program, args)
+}
+
+func (l *Lab) keelson(t testing.TB, program string, args []string) *exec.Cmd {
+	t.Helper()
 	args = slices.Clone(args)
 	if !slices.Contains(args, "-i") {
 		args = append(args, "-i", l.InventoryFile(t))
@@ -58,13 +71,29 @@ func (l *Lab) Keelson(t testing.TB, args ...string) *exec.Cmd {
 	return l.Command(t, program, args...)
 }
 
-// buildKeelson builds into the cache, apart for each checkout, so that the tests
-// of several packages link the command only once.
 var buildKeelson = sync.OnceValues(func() (string, error) {
 	checkout, err := output(exec.Command("go", "list", "-m", "-f", "{{.Dir}}"))
 	if err != nil {
 		return "", err
 	}
+	return buildCommand(checkout)
+})
+
+var buildReleased = sync.OnceValues(func() (string, error) {
+	script, err := output(exec.Command("go", "list", "-m", "-f", "{{.Dir}}/scripts/released"))
+	if err != nil {
+		return "", err
+	}
+	source, err := output(exec.Command(strings.TrimSpace(script)))
+	if err != nil {
+		return "", err
+	}
+	return buildCommand(source)
+})
+
+// buildCommand builds into the cache, apart for each checkout, so that the tests
+// of several packages link the command only once.
+func buildCommand(checkout string) (string, error) {
 	dir, err := cacheDir(fmt.Sprintf("build-%.6x", sha256.Sum256([]byte(checkout))))
 	if err != nil {
 		return "", err
@@ -79,7 +108,7 @@ var buildKeelson = sync.OnceValues(func() (string, error) {
 	build.Dir = strings.TrimSpace(checkout)
 	_, err = output(build)
 	return program, err
-})
+}
 
 // cacheDir makes a folder in the lab's part of the user's cache.
 func cacheDir(name string) (string, error) {
