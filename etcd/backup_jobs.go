@@ -82,8 +82,9 @@ func sourcesOf(s *inquiry, file, text string) []jobSource {
 			if !script || !info.Mode.IsRegular() || info.Size > transport.MaxEntryContent {
 				continue
 			}
-			// etcd's own tools are named where they are run.
-			if content := s.text(name); !strings.ContainsRune(content, 0) && !namesTool.MatchString(path.Base(name)) || path.Ext(name) == ".sh" {
+			content := s.text(name)
+			binary := strings.ContainsRune(content, 0)
+			if !binary {
 				follow(name, content, depth+1)
 			}
 		}

@@ -156,8 +156,11 @@ func findNeighbours(s *inquiry, h *Host, own string) []neighbour {
 		}
 		unit := s.about(transport.UnitState, name+".service").Unit
 		n := unitNeighbour(s, name, unit)
+		runsOwnMember := n.pid != 0 && n.pid == h.pid()
+		// A stopped unit with the running member's settings is one that it once ran under.
+		superseded := n.pid == 0 && h.running() && sameMember(n.settings, h.settings())
 		switch {
-		case unit.Load != "loaded" || unit.Type == "oneshot" || n.pid != 0 && n.pid == h.pid():
+		case unit.Load != "loaded" || unit.Type == "oneshot" || runsOwnMember || superseded:
 		case path.Base(firstOf(unit.ExecStart)) == "etcd":
 			found = append(found, n)
 		case n.settings[envListenClient] != "":

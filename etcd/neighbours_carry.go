@@ -89,7 +89,7 @@ func (c *cluster) carry(a *agenda, other *cluster, its *agenda, shared string) {
 	blockers := other.labelNotes(its.Blockers, a.Blockers)
 	if len(blockers) > 0 {
 		a.Block(code.NeighbourNotCarried, "", text+", and cannot be carried along",
-			"repair it first, with a job that names its unit; if it is no longer wanted, remove or mask that unit")
+			"repair it first, naming that unit; if it is no longer wanted, delete or mask it")
 	} else {
 		a.Warn(code.NeighbourCarried, "", text+", so it is carried along and its members are restarted too", "")
 	}

@@ -2,9 +2,12 @@ package etcd
 
 import (
 	"context"
+	"fmt"
 	"strings"
 
 	"github.com/keelson/keelson"
+	"github.com/keelson/keelson/etcd/internal/config"
+	"github.com/keelson/keelson/internal/code"
 	"github.com/keelson/keelson/internal/pki"
 )
 
@@ -34,6 +37,8 @@ func (r *rotation) carryNeighbours(ctx context.Context, a *agenda) error {
 			other.settle(ctx)
 		}
 		its := newAgenda(a.Job)
+		r.refuseOtherConstraints(its, other)
+		r.on(other).refuseStaleCertificates(its)
 		down := r.on(other).refuseMembers(its)
 		other.decideMending(its, triage{down: down})
 		other.decideTidying(its, triage{members: other.state.Hosts})
@@ -45,6 +50,20 @@ func (r *rotation) carryNeighbours(ctx context.Context, a *agenda) error {
 		a.Steps = append(a.Steps, other.labelSteps(its.Steps)...)
 	}
 	return nil
+}
+
+// refuseOtherConstraints blocks on a neighbour that asks more of the certificates
+// than the cluster's own member does, as they are issued to fit only that.
+func (r *rotation) refuseOtherConstraints(a *agenda, other *cluster) {
+	for _, h := range other.reachable() {
+		own, theirs := r.state.host(h.Name).stored(), h.stored()
+		for _, name := range differences(own, theirs) {
+			if theirs[name] != "" && config.MeaningOf(name) == config.Constraint {
+				a.Block(code.NeighbourNotCarried, h.Name, fmt.Sprintf("its %s differs from that of %s, so the new certificates may not suit it", name, r.unitLabel()),
+					"give both the same value")
+			}
+		}
+	}
 }
 
 // neighbourSteps returns the steps that make the carried clusters load the CA file.

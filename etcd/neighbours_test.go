@@ -234,12 +234,15 @@ func TestAFailedRestartRollsBothMembersBack(t *testing.T) {
 					}
 					return false
 				}))
-				before, _ := w.host("h2").ReadFile(eventsEnvFile)
 				w.fails(w.plan())
 				w.wantBothOn(v35)
-				if after, _ := w.host("h2").ReadFile(eventsEnvFile); !bytes.Equal(before, after) {
-					t.Errorf("the events member's settings are now:\n%s", after)
+				for i, h := range w.hosts.All() {
+					if env, _ := h.ReadFile(eventsEnvFile); string(env) != eventsEnv(w.spec.Inventory.Hosts, i) {
+						t.Errorf("the settings of %s's events member are now:\n%s", h.Name(), env)
+					}
 				}
+				w.apply(w.plan())
+				w.wantBothOn(v36)
 			})
 		})
 	}
@@ -288,6 +291,14 @@ func TestANeighbourThatCannotBeCarriedIsNamed(t *testing.T) {
 			w.refusesFor(w.planNewCA, code.NeighbourNotCarried, "etcd-events.service")
 		})
 	})
+	t.Run("stricter TLS settings", func(t *testing.T) {
+		inBubble(t, func(t *testing.T) {
+			w := withEvents(t)
+			env := eventsEnv(w.spec.Inventory.Hosts, 0) + "ETCD_CIPHER_SUITES=TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256\n"
+			w.host("h1").WriteFile(eventsEnvFile, []byte(env), 0o640)
+			w.refusesFor(w.planNewCA, code.NeighbourNotCarried, "etcd-events.service")
+		})
+	})
 	t.Run("a stopped unit of another name", func(t *testing.T) {
 		inBubble(t, func(t *testing.T) {
 			w := leftBy(t, installers()[0], foreignUnit)
@@ -311,6 +322,8 @@ func TestAnEtcdThatSharesNothingIsLeftAlone(t *testing.T) {
 	inBubble(t, func(t *testing.T) {
 		w := leftBy(t, installers()[0], foreignUnit)
 		w.host("h1").WriteFile("/etc/systemd/system/etcd-other.service", []byte("[Service]\nExecStart=/opt/other/etcd --data-dir=/opt/other/data\n"), 0o644)
+		// A unit under which the member once ran is no other etcd.
+		w.host("h1").WriteFile("/etc/systemd/system/etcd-old.service", []byte(foreignUnit), 0o644)
 		// A unit that only reads the member's settings is no etcd.
 		w.host("h1").WriteFile("/etc/systemd/system/etcd-report.service", []byte("[Service]\nEnvironmentFile=/etc/etcd.env\nExecStart=/opt/report\n"), 0o644)
 		w.spec.Version = v36

@@ -1,6 +1,7 @@
 package etcd_test
 
 import (
+	"fmt"
 	"path/filepath"
 	"slices"
 	"testing"
@@ -194,4 +195,24 @@ func TestAWrongSharedBinaryIsRepairedOnce(t *testing.T) {
 			})
 		})
 	}
+}
+
+// A member is down in a restart whose neighbour has come through, and asks for the old version.
+func TestARollbackNeverTakesTheBinaryFromANeighbour(t *testing.T) {
+	inBubble(t, func(t *testing.T) {
+		w := withEvents(t)
+		w.spec.Version = v36
+		w.spec.Limit = []string{"h2"}
+		w.apply(w.plan())
+		id := w.aimedAt("etcd-events").status().Members[1].ID
+		h := w.host("h2")
+		must(t, h.Systemctl("stop", "etcd-events"))
+		h.WriteFile("/usr/local/bin/.keelson-previous.etcd-events/etcd", etcdtest.Release{Version: v35}.Program("etcd"), 0o755)
+		h.WriteFile("/var/lib/keelson/etcd-job.etcd-events.json", fmt.Appendf(nil, `{"format":1,"job":"restart","member":"%s","from":"%s"}`, id, v35), 0o600)
+
+		events := w.aimedAt("etcd-events")
+		events.spec.Version = v35
+		events.spec.Downgrade = true
+		w.sparing("etcd.service", func() { w.fails(events.plan(), "etcd.service") })
+	})
 }
