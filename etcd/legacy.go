@@ -63,6 +63,14 @@ func (c *cluster) askLegacyAlarms(ctx context.Context) {
 	}
 }
 
+// defragRemedy says how to defragment, which [PlanDefrag] does not do before 3.4.
+func (s *State) defragRemedy() string {
+	if slices.ContainsFunc(s.Members, func(m *Member) bool { return legacy(m.Version) }) {
+		return "compact, defragment each member and disarm any alarm with etcdctl"
+	}
+	return "run etcd defrag"
+}
+
 // refuseLegacy blocks on hosts whose member is older than 3.4, unless the caller's
 // version table has a row for it.
 func (c *cluster) refuseLegacy(a *agenda, hosts []*Host) {

@@ -41,7 +41,7 @@ func (r *Report) judge(s *State, data comparison, now time.Time) {
 		r.Problems = append(r.Problems, s.quorumNote("restore a snapshot, taken from a member that answers if there is one"))
 	}
 	if slices.Contains(s.Alarms, alarmNoSpace) {
-		problem("", "the alarm NOSPACE is raised, so the cluster takes no writes", "run etcd defrag")
+		problem("", "the alarm NOSPACE is raised, so the cluster takes no writes", s.defragRemedy())
 	}
 	r.Problems = append(r.Problems, s.hostProblems()...)
 	for _, h := range s.Hosts {
@@ -71,7 +71,7 @@ func (r *Report) judge(s *State, data comparison, now time.Time) {
 			problem(who, fmt.Sprintf("it is %d entries behind", m.RaftLag), "check its disk and its network")
 		}
 		if m.Quota > 0 && m.DBSize*100/m.Quota >= quotaAlertPercent {
-			problem(who, "its database takes "+m.quotaText(), "run etcd defrag, or raise quota-backend-bytes")
+			problem(who, "its database takes "+m.quotaText(), s.defragRemedy()+", or raise quota-backend-bytes")
 		}
 		switch end := m.CertExpiry.UTC().Format(time.DateTime + " MST"); {
 		case m.CertExpiry.IsZero():

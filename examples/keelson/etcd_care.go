@@ -75,7 +75,7 @@ named with --gone.`,
 	flags.registerVersion(cmd, "what the hosts have, else a release that fits the snapshot")
 	f := cmd.Flags()
 	f.StringSliceVar(&opts.Gone, "gone", nil, "`NAMES` of old members that will never run again")
-	f.BoolVar(&opts.Again, "again", false, "repeat a restore that ended within the hour")
+	f.BoolVar(&opts.Again, "again", false, "repeat a restore, though that discards what its cluster has taken")
 	f.Int64Var(&opts.RevisionBump, "revision-bump", 0, "start `N` revisions ahead (default 1000000000)")
 	return cmd
 }

@@ -34,6 +34,8 @@ func remedies() []remedy {
 		{"needs a version", "version"},
 		{"one multi-hop run", "multi-hop"},
 		{"or trust on first use", "trust-on-first-use"},
+		{"set Again", "again"},
+		{"set AllAtOnce", "all-at-once"},
 		{"sudo wants a password, and none was given", "ask-sudo-password"},
 		{"the option to remove stray keys", "remove-stray-keys"},
 		{"the option to rotate again", "again"},

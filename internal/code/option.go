@@ -8,7 +8,11 @@ import (
 )
 
 // option returns the field that overrides a note or supplies what it misses.
-func option(keelson.Code) string { return "" }
+func option(c keelson.Code) string {
+	return map[keelson.Code]string{
+		RestoredClusterStarted: "etcd.RestoreOptions.Again",
+	}[c]
+}
 
 // OfHostError returns the code for an error from inspecting a host.
 func OfHostError(err error) keelson.Code {
