@@ -104,7 +104,7 @@ func TestLabWayOutAfterAProbeCrashedTheUpgradedMembers(t *testing.T) {
 	c.spec.Version = lab.Etcd36
 	c.awaitWrongBinary("node1", "node2")
 
-	c.repairTo(lab.Etcd35)
+	c.bringTo(lab.Etcd35)
 	c.wantSettled(3, lab.Etcd35)
 	c.bringTo(lab.Etcd36)
 	c.wantSettled(3, lab.Etcd36)

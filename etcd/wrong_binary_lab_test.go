@@ -11,7 +11,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/keelson/keelson"
 	"github.com/keelson/keelson/etcd"
 	"github.com/keelson/keelson/internal/code"
 	"github.com/keelson/keelson/internal/job"
@@ -55,22 +54,6 @@ func (c *labCluster) awaitWrongBinary(hosts ...string) {
 	})
 }
 
-// repairTo brings members that keep crashing to a version. A plan that sees one in the
-// moment between its start and its crash may be refused, and is made again.
-func (c *labCluster) repairTo(version string) {
-	c.t.Helper()
-	c.spec.Version = version
-	var plan *keelson.Plan
-	c.eventually(func() error {
-		plan = c.plan()
-		if plan.Err() != nil {
-			c.t.Logf("\n%s", plan)
-		}
-		return plan.Err()
-	})
-	c.apply(plan)
-}
-
 func memberIDs(state *etcd.State) string {
 	var ids []string
 	for _, m := range state.Members {
@@ -96,7 +79,7 @@ func TestLabWrongBinaries(t *testing.T) {
 			c.installerPuts(old, c.hosts...)
 			c.spec.Version = ""
 			c.awaitWrongBinary(hosts...)
-			c.repairTo(data)
+			c.bringTo(data)
 			if after := memberIDs(c.wantSettled(len(hosts), data)); after != members {
 				t.Errorf("the members were %s and are %s", members, after)
 			}
