@@ -56,16 +56,18 @@ func TestLabGates(t *testing.T) {
 	}
 	c.hosts[0].Run(t, "cp", "/usr/local/bin/etcdctl", "/root/etcdctl")
 
-	// No listing of the v2 API shows a key that starts with an underscore.
-	v2("set /_flannel/config old")
 	c.spec.Version, c.spec.MultiHop = lab.Etcd36, true
-	c.unchangedBy(func() {
-		result, err := c.try(c.plan())
-		if err == nil || len(result.Notes) != 1 || result.Notes[0].Code != code.V2Data {
-			t.Fatalf("with a v2 key the run ended with %v and the notes %v", err, result.Notes)
-		}
-	})
-	v2("rm --recursive /_flannel")
+	// etcd's own check overlooks a key that starts with an underscore.
+	for _, dir := range []string{"/flannel", "/_fleet"} {
+		v2("set " + dir + "/config old")
+		c.unchangedBy(func() {
+			result, err := c.try(c.plan())
+			if err == nil || hostsWithCode(result.Notes, code.V2Data) == nil {
+				t.Fatalf("with keys in %s the run ended with %v and the notes %v", dir, err, result.Notes)
+			}
+		})
+		v2("rm --recursive " + dir)
+	}
 
 	for _, args := range []string{"user add root:secret", "user grant-role root root", "user add keeper:secret", "user grant-role keeper root", "auth enable"} {
 		c.etcdctl("node1", args)

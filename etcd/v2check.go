@@ -67,7 +67,7 @@ func (c *cluster) decideV2Check(a *agenda, courses []*course, firstHop bool) {
 // it cannot open those in use. It deletes the copy at once.
 func (c *cluster) checkV2(ctx context.Context, h *Host, etcdutl string) error {
 	h.leftovers = true
-	verdict := c.checkV2Copy(ctx, h, etcdutl)
+	verdict := c.addHiddenV2Keys(ctx, h, c.checkV2Copy(ctx, h, etcdutl))
 	if ctx.Err() != nil {
 		return cmp.Or(verdict, context.Cause(ctx)) // The end of the run deletes the copy, if it still has the lock.
 	}

@@ -54,7 +54,7 @@ func (c *cluster) verifyV2(ctx context.Context, run *job.Run, hosts []*Host, etc
 			}
 			switch {
 			case isAny(found, errV2Data, errV2Both):
-				const remedy = "with enable-v2 on, copy what you need and delete the v2 keys, users and roles"
+				const remedy = "with enable-v2 on, copy what you need and delete the v2 keys (also those that start with an underscore), users and roles"
 				run.Note(code.Note(code.V2Data, h.Name, "the v2 store holds data", remedy))
 				return fmt.Errorf("%w; %s", found, remedy)
 			case errors.Is(found, errV2Requests) && !final:
