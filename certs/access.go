@@ -82,7 +82,7 @@ func (h *Host) mayOwn(f *File, mode fs.FileMode) bool {
 
 func (h *Host) readByEtcd(f *File) bool {
 	server, peer := h.pairFor(Server), h.pairFor(Peer)
-	return slices.Contains([]*File{&h.CAs[0], &server.Cert, &server.Key, &peer.Cert, &peer.Key}, f)
+	return slices.Contains([]*File{h.caFile(), &server.Cert, &server.Key, &peer.Cert, &peer.Key}, f)
 }
 
 func isRoot(user string) bool { return user == "root" || user == "0" }

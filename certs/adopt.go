@@ -10,7 +10,9 @@ import (
 	"slices"
 
 	"github.com/keelson/keelson"
+	"github.com/keelson/keelson/internal/code"
 	"github.com/keelson/keelson/internal/job"
+	"github.com/keelson/keelson/internal/leaf"
 	"github.com/keelson/keelson/internal/pki"
 	"github.com/keelson/keelson/transport"
 )
@@ -38,38 +40,42 @@ func PlanAdopt(ctx context.Context, tr transport.Transport, spec Spec, opts Adop
 	if err != nil {
 		return nil, err
 	}
-	a := &adopter{cluster: c, opts: opts, plan: keelson.Plan{Job: "certs adopt"}}
+	a := &adopter{cluster: c, opts: opts, Builder: job.NewBuilder("certs adopt")}
 	if err := a.load(); err != nil {
 		return nil, err
 	}
-	if a.state, err = c.inspect(ctx, tr); err != nil {
+	a.state, err = c.inspect(ctx, tr)
+	if err != nil {
 		return nil, err
 	}
 	hosts := a.state.Hosts
-	a.troves = make([]trove, len(hosts))
+	a.found = make([]foundKeys, len(hosts))
 	err = job.Each(len(hosts), c.Parallel, func(i int) error {
 		if h := hosts[i]; h.Err == nil {
-			a.troves[i], h.Err = h.search(ctx, tr)
+			a.found[i], h.Err = h.search(ctx, tr)
 		}
 		return nil
 	})
-	if err = cmp.Or(context.Cause(ctx), err); err != nil {
+	err = cmp.Or(context.Cause(ctx), err)
+	if err != nil {
 		return nil, err
 	}
-	if a.decide(); opts.RemoveStrayKeys && len(a.plan.Blockers) == 0 {
+	a.decide()
+	if opts.RemoveStrayKeys && !a.Blocked() {
 		if err := a.decideRemovals(ctx, tr); err != nil {
 			return nil, err
 		}
 	}
-	if len(a.plan.Blockers) > 0 {
-		a.plan.Steps = nil
+	if a.Blocked() {
+		a.Steps = nil
 	}
-	return job.Plan(a.plan, c.covered(a.state), func(ctx context.Context, r *job.Run) error { return a.apply(ctx, tr, r) }), nil
+	return a.Build(c.covered(a.state), func(ctx context.Context, r *job.Run) error { return a.apply(ctx, tr, r) }), nil
 }
 
 // An adopter decides one adoption, and then applies it.
 type adopter struct {
 	*cluster
+	*job.Builder
 	opts   AdoptOptions
 	folder *pki.Folder
 	// givenCerts and givenKey are what the caller brought, if anything.
@@ -77,12 +83,11 @@ type adopter struct {
 	givenKey   crypto.Signer
 
 	state *State
-	// troves has one for each of state.Hosts.
-	troves []trove
+	// found has one for each of state.Hosts.
+	found []foundKeys
 
 	ca       *pki.CA
 	stores   bool
-	plan     keelson.Plan
 	removals []removal
 }
 
@@ -90,65 +95,62 @@ func (a *adopter) load() (err error) {
 	if a.PKI == "" {
 		return errors.New("no PKI folder is named; the CA needs one in which to be kept")
 	}
-	if a.folder, err = a.openFolder(); err != nil {
+	a.folder, err = a.openFolder()
+	if err != nil {
 		return err
 	}
 	if a.folder.CA != nil && a.folder.CA.KeyErr != nil {
 		return a.folder.CA.KeyErr
 	}
 	if a.CACert != nil {
-		if a.givenCerts, err = pki.ParseCerts(a.CACert); err != nil {
+		a.givenCerts, err = pki.ParseCerts(a.CACert)
+		if err != nil {
 			return fmt.Errorf("the given CA certificate: %w", err)
 		}
 	}
 	if a.opts.Key != nil {
-		if a.givenKey, err = pki.ParseKey(a.opts.Key, string(a.Passphrase)); err != nil {
+		a.givenKey, err = pki.ParseKey(a.opts.Key, string(a.Passphrase))
+		if err != nil {
 			return fmt.Errorf("the given CA key: %w", err)
 		}
 	}
 	return nil
 }
 
-func (a *adopter) block(text, remedy string) {
-	a.plan.Blockers = append(a.plan.Blockers, keelson.Note{Text: text, Remedy: remedy})
-}
-
 func (a *adopter) decide() {
+	a.state.refuseMisplaced(a.Builder)
 	for _, h := range a.state.Hosts {
-		if note, ok := a.state.misplaced(h); ok {
-			a.plan.Blockers = append(a.plan.Blockers, note)
-		}
 		// An adoption alone asks nothing of a host, so one that is down fails nothing.
 		if h.Err != nil && a.opts.RemoveStrayKeys && a.within(h.Name) {
-			a.plan.Skipped = append(a.plan.Skipped, keelson.Note{Host: h.Name, Text: h.Err.Error()})
+			skip(a.Builder, h.Name, h.Err)
 		} else if h.Err != nil {
-			a.plan.Warnings = append(a.plan.Warnings, keelson.Note{Host: h.Name, Text: h.Err.Error()})
+			a.Warn(code.OfHostError(h.Err), h.Name, h.Err.Error(), "")
 		}
 	}
 	if a.folder.Rotating() {
-		a.block("a rotation of the CA is under way", `finish it with "certs rotate-ca"`)
+		a.Block(code.CARotating, "", "a rotation of the CA is under way", "finish the rotation")
 	}
-	if len(a.plan.Blockers) > 0 {
+	if a.Blocked() {
 		return
 	}
 	source := a.findCA()
-	if a.ca == nil || !a.checkInUse() {
+	if a.Blocked() || !a.checkInUse() {
 		return
 	}
 	name := pki.Describe(a.ca.Cert())
 	held := a.folder.CA
 	switch {
-	case held != nil && !pki.SameKey(held.Cert(), a.ca.Cert()), a.folder.LoneKey != nil && !pki.Matches(a.ca.Cert(), a.folder.LoneKey):
-		a.block(fmt.Sprintf("%s holds another CA than the cluster's, which is %s", a.PKI, name), "adopt into an empty folder")
+	case a.folder.HoldsAnother(a.ca):
+		a.Block(code.CAMismatch, "", fmt.Sprintf("%s holds another CA than the cluster's, which is %s", a.PKI, name), "adopt into an empty folder")
 		return
 	case held == nil || held.Key == nil && a.ca.Key != nil:
 		a.stores = true
 		_, to := a.ca.Dates()
-		a.plan.Steps = append(a.plan.Steps, keelson.Step{Action: storeCA, Reason: "it signed what the members use", Details: []string{
-			fmt.Sprintf("%s: %s, valid until %s", a.folder.Path(pki.CertFile), name, stamp(to)), source}})
+		a.Steps = append(a.Steps, keelson.Step{Action: storeCA, Reason: "it signed what the members use", Details: []string{
+			fmt.Sprintf("%s: %s, valid until %s", a.folder.Path(pki.CertFile), name, leaf.Stamp(to)), source}})
 	}
 	if _, to := a.ca.Dates(); a.now.After(to) {
-		a.plan.Warnings = append(a.plan.Warnings, keelson.Note{Text: fmt.Sprintf("the CA %s expired on %s", name, stamp(to)), Remedy: `replace it with "certs rotate-ca"`})
+		a.Warn(code.CAExpired, "", fmt.Sprintf("the CA %s expired on %s", name, leaf.Stamp(to)), rotateRemedy)
 	}
 	if a.opts.RemoveStrayKeys {
 		return
@@ -156,29 +158,28 @@ func (a *adopter) decide() {
 	owners := newKeyOwners(a.cluster, a.state, trustIn(a.ca), a.folder)
 	var holders []string
 	for i, h := range a.state.Hosts {
-		if slices.ContainsFunc(owners.strays(h, a.troves[i]), func(s stray) bool { return s.severity() == Warning }) {
+		if slices.ContainsFunc(owners.strays(h, a.found[i]), func(s stray) bool { return s.severity() == Warning }) {
 			holders = append(holders, h.Name)
 		}
 	}
 	if len(holders) > 0 {
-		a.plan.Warnings = append(a.plan.Warnings, keelson.Note{Text: "the CA's key or other hosts' keys stay on " + list(holders),
-			Remedy: `"certs audit" lists them, and adopting with the option to remove stray keys removes them`})
+		a.Warn(code.StrayKeys, "", "the CA's key or other hosts' keys stay on "+list(holders),
+			"an audit lists them, and adopting with the option to remove stray keys removes them")
 	}
 }
 
-// findCA sets a.ca, or a blocker, and returns a line that says where its key is from.
+// findCA sets a.ca or adds a blocker, and returns a line that says where its key is from.
 func (a *adopter) findCA() (source string) {
 	inUse := prevailingCA(a.state.witnesses())
 	if inUse == nil {
-		a.block("no etcd host that was reached holds a CA certificate in the "+a.Layout.Name+" layout", `check the layout; a new cluster needs "certs sync" instead`)
+		a.Block(code.CANotOnHosts, "", "no etcd host that was reached holds a CA certificate in the "+a.Layout.Name+" layout", "check the layout; a new cluster needs a sync instead")
 		return ""
 	}
 	a.ca = inUse
 	if a.givenCerts != nil {
 		given, err := pki.NewCA(a.givenCerts, a.givenKey)
 		if err != nil {
-			a.ca = nil
-			a.block("the given CA: "+err.Error(), "")
+			a.Block(code.CAInvalid, "", "the given CA: "+err.Error(), "")
 			return ""
 		}
 		// The hosts may know more of its chain.
@@ -187,8 +188,7 @@ func (a *adopter) findCA() (source string) {
 	cert, keyFile := a.ca.Cert(), a.folder.Path(pki.KeyFile)
 	switch {
 	case a.givenKey != nil && !pki.Matches(cert, a.givenKey):
-		a.ca = nil
-		a.block("the given key is not that of the cluster's CA, "+pki.Describe(cert), "")
+		a.Block(code.CAKeyMismatch, "", "the given key is not that of the cluster's CA, "+pki.Describe(cert), "")
 		return ""
 	case a.givenKey != nil:
 		a.ca.Key = a.givenKey
@@ -200,21 +200,17 @@ func (a *adopter) findCA() (source string) {
 		a.ca.Key = a.folder.CA.Key
 		return keyFile + ": there already"
 	case a.Signer != nil && !pki.Matches(cert, a.Signer):
-		a.ca = nil
-		a.block("the signer's key is not that of the cluster's CA, "+pki.Describe(cert), "")
+		a.Block(code.CAKeyMismatch, "", "the signer's key is not that of the cluster's CA, "+pki.Describe(cert), "")
 		return ""
 	case a.Signer != nil || a.Issue != nil:
 		return "its key stays where it is"
 	}
 	var locked []string
 	for i, h := range a.state.Hosts {
-		for _, k := range a.troves[i].keys {
-			key := k.key
-			if key == nil {
-				var err error
-				if key, err = pki.ParseKey(k.data, string(a.Passphrase)); errors.Is(err, pki.ErrPassphrase) {
-					locked = append(locked, k.path+" on "+h.Name)
-				}
+		for _, k := range a.found[i].keys {
+			key, err := k.open(a.Passphrase)
+			if errors.Is(err, pki.ErrPassphrase) {
+				locked = append(locked, k.path+" on "+h.Name)
 			}
 			if pki.Matches(cert, key) {
 				a.ca.Key = key
@@ -225,13 +221,12 @@ func (a *adopter) findCA() (source string) {
 	if a.Supply != nil {
 		return "its key stays where it is"
 	}
-	a.ca = nil
 	if len(locked) > 0 {
-		a.block(fmt.Sprintf("the key of the CA %s may be %s, which is encrypted", pki.Describe(cert), list(locked)), "give the passphrase that opens it")
+		a.Block(code.CAKeyEncrypted, "", fmt.Sprintf("the key of the CA %s may be %s, which is encrypted", pki.Describe(cert), list(locked)), "give the passphrase that opens it")
 		return ""
 	}
-	a.block(fmt.Sprintf("no host that was reached holds the key of the CA %s", pki.Describe(cert)),
-		`give the key as a file (KubeKey 4 keeps it as root.key where it was run); if it is lost, use "certs rotate-ca"`)
+	a.Block(code.CAKeyMissing, "", fmt.Sprintf("no host that was reached holds the key of the CA %s", pki.Describe(cert)),
+		"give the key as a file (KubeKey 4 keeps it as root.key where it was run); if it is lost, rotate the CA")
 	return ""
 }
 
@@ -239,7 +234,7 @@ func (a *adopter) findCA() (source string) {
 func (a *adopter) checkInUse() bool {
 	var signed, not []string
 	for _, h := range a.state.witnesses() {
-		switch certs := h.Pairs[0].Cert.Certs; {
+		switch certs := h.mainPair().Cert.Certs; {
 		case pki.Path(certs, a.ca.Chain) != nil:
 			signed = append(signed, h.Name)
 		case certs != nil:
@@ -249,13 +244,13 @@ func (a *adopter) checkInUse() bool {
 	name := pki.Describe(a.ca.Cert())
 	switch {
 	case len(signed) == 0 && len(not) == 0:
-		a.block("no etcd host that was reached holds a certificate, so nothing shows that the CA "+name+" is in use", "check the layout, and the hosts' inventory names")
+		a.Block(code.CANotOnHosts, "", "no etcd host that was reached holds a certificate, so nothing shows that the CA "+name+" is in use", "check the layout, and the hosts' inventory names")
 	case len(signed) < len(not):
-		a.block(fmt.Sprintf("the CA %s did not sign the certificates on %s", name, list(not)), "give the CA that did")
+		a.Block(code.CAMismatch, "", fmt.Sprintf("the CA %s did not sign the certificates on %s", name, list(not)), "give the CA that did")
 	case len(not) > 0:
-		a.plan.Warnings = append(a.plan.Warnings, keelson.Note{Text: fmt.Sprintf("the CA %s did not sign the certificates on %s", name, list(not)), Remedy: "the next sync replaces them"})
+		a.Warn(code.CertsFromOtherCA, "", fmt.Sprintf("the CA %s did not sign the certificates on %s", name, list(not)), "the next sync replaces them")
 	}
-	return len(a.plan.Blockers) == 0
+	return !a.Blocked()
 }
 
 func (a *adopter) apply(ctx context.Context, tr transport.Transport, run *job.Run) error {
@@ -263,7 +258,7 @@ func (a *adopter) apply(ctx context.Context, tr transport.Transport, run *job.Ru
 		if err := run.Change("", storeCA, func() error { return a.folder.Store(ctx, a.ca) }); err != nil {
 			return err
 		}
-		run.Note(keelson.Note{Text: "the CA is in " + a.PKI, Remedy: "back that folder up, and keep it private"})
+		run.Note(code.Note(code.CAStored, "", "the CA is in "+a.PKI, "back that folder up, and keep it private"))
 	}
 	return a.applyRemovals(ctx, tr, run)
 }

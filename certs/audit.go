@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/keelson/keelson/internal/job"
+	"github.com/keelson/keelson/internal/leaf"
 	"github.com/keelson/keelson/internal/pki"
 	"github.com/keelson/keelson/transport"
 )
@@ -38,7 +39,7 @@ func Audit(ctx context.Context, tr transport.Transport, spec Spec) (*Report, err
 	report := &Report{Time: c.now.UTC().Truncate(time.Second), Layout: c.Layout.Name, Findings: []Finding{}}
 	p := t.poll(s)
 	if t.issuer != nil {
-		report.Findings = append(report.Findings, c.auditController(folder, t, p))
+		report.Findings = append(report.Findings, c.auditControlNode(folder, t, p))
 	}
 	if t.issuer == nil || len(p.rivals) > len(p.ours) {
 		t = trustIn(cmp.Or(prevailingCA(s.witnesses()), prevailingCA(s.Hosts)))
@@ -51,7 +52,8 @@ func Audit(ctx context.Context, tr transport.Transport, spec Spec) (*Report, err
 		perHost[i] = j.auditHost(ctx, tr, hosts[i], owners)
 		return nil
 	})
-	if err = cmp.Or(context.Cause(ctx), err); err != nil {
+	err = cmp.Or(context.Cause(ctx), err)
+	if err != nil {
 		return nil, err
 	}
 	report.Findings = append(report.Findings, slices.Concat(perHost...)...)
@@ -77,7 +79,8 @@ func prevailingCA(hosts []*Host) *pki.CA {
 			continue
 		}
 		id := pki.KeyID(ca.Cert())
-		if votes[id]++; best == nil || votes[id] > votes[pki.KeyID(best.Cert())] {
+		votes[id]++
+		if best == nil || votes[id] > votes[pki.KeyID(best.Cert())] {
 			best = ca
 		}
 	}
@@ -86,7 +89,7 @@ func prevailingCA(hosts []*Host) *pki.CA {
 
 // caInUse returns the CA, among those that a host trusts, that signed its pairs.
 func (h *Host) caInUse() *pki.CA {
-	bundle := h.CAs[0].Certs
+	bundle := h.caFile().Certs
 	if len(bundle) == 0 {
 		return nil
 	}
@@ -98,7 +101,7 @@ func (h *Host) caInUse() *pki.CA {
 	return &pki.CA{Chain: pki.Chain(bundle[0], bundle)}
 }
 
-func (c *cluster) auditController(folder *pki.Folder, t trust, p poll) Finding {
+func (c *cluster) auditControlNode(folder *pki.Folder, t trust, p poll) Finding {
 	f := Finding{Severity: Sound, Remarks: []string{}, Cert: c.summary(t.issuer.Cert())}
 	if folder.CA != nil && t.phase == "" {
 		f.Path = folder.Path(pki.CertFile)
@@ -108,7 +111,7 @@ func (c *cluster) auditController(folder *pki.Folder, t trust, p poll) Finding {
 		f.remark(Critical, fmt.Sprintf("not the cluster's CA: that on %s is %s, by which the hosts are judged", list(p.rivals), p.rival))
 	}
 	if t.phase != "" {
-		f.remark(Warning, fmt.Sprintf(`a rotation is in phase %s; finish it with "certs rotate-ca"`, t.phase))
+		f.remark(Warning, fmt.Sprintf("a rotation is in phase %s; finish it", t.phase))
 	}
 	switch {
 	case t.issuer.KeyErr != nil:
@@ -123,11 +126,11 @@ func (c *cluster) auditController(folder *pki.Folder, t trust, p poll) Finding {
 func (c *cluster) auditDates(f *Finding, chain []*x509.Certificate) {
 	switch from, to := pki.Dates(chain); {
 	case c.now.After(to):
-		f.remark(Critical, "the CA expired on "+stamp(to))
+		f.remark(Critical, "the CA expired on "+leaf.Stamp(to))
 	case c.now.Before(from):
-		f.remark(Critical, "the CA is not valid before "+stamp(from))
-	case to.Sub(c.now) < c.window(chain[0]):
-		f.remark(Warning, "the CA expires on "+stamp(to))
+		f.remark(Critical, "the CA is not valid before "+leaf.Stamp(from))
+	case c.expiresSoon(chain...):
+		f.remark(Warning, "the CA expires on "+leaf.Stamp(to))
 	}
 }
 
@@ -162,8 +165,13 @@ func (j *judge) auditHost(ctx context.Context, tr transport.Transport, h *Host, 
 		j.auditServed(ctx, tr, h, &h.Pairs[i], &f)
 		findings = append(findings, f)
 	}
+	for _, named := range h.namedFiles {
+		if named.isLeaf() {
+			findings = append(findings, j.auditUnmanaged(named))
+		}
+	}
 	for _, b := range h.borrowed {
-		if why, s := j.outworn(b); s != Sound {
+		if why, s := j.reasonToRelink(b); s != Sound {
 			about(b.Cert, s, "the API server reads this copy of another host's pair: "+why)
 		}
 	}
@@ -222,46 +230,46 @@ func (j *judge) auditPair(h *Host, p *HeldPair) Finding {
 	}
 	v := j.pair(h, p, needed)
 	f.remark(Critical, v.faults...)
-	if leaf := p.leaf(); leaf != nil && len(v.faults) == 0 && j.checkClock(h, leaf.NotBefore, leaf.NotAfter) != nil {
+	cert := p.leaf()
+	if len(v.faults) == 0 && j.checkClock(h, cert.NotBefore, cert.NotAfter) != nil {
 		f.remark(Critical, "not valid by the host's clock")
 	}
 	if v.due {
-		f.remark(Warning, "due for renewal: it expires on "+stamp(v.ends))
+		f.remark(Warning, "due for renewal: it expires on "+leaf.Stamp(v.ends))
 	}
 	if _, fault := h.accessFor(&p.Key, true); fault != "" {
 		f.remark(Warning, p.Key.Path+": "+fault)
 	}
-	f.remark(Warning, hazards(p.leaf())...)
+	if cert != nil {
+		f.remark(Warning, leaf.Hazards(cert)...)
+	}
+	if separate := j.rulesFor(h, p).separateCA; separate != nil {
+		f.remark(Notice, "a sync does not renew it, as it is verified by "+separate.String())
+	}
 	f.remark(Notice, v.quirks...)
 	return f
 }
 
-// hazards says what is unsafe about a certificate that may well work. It may be nil.
-func hazards(leaf *x509.Certificate) []string {
-	if leaf == nil {
-		return nil
+// auditUnmanaged judges the dates of a certificate outside the layout.
+func (j *judge) auditUnmanaged(named namedFile) Finding {
+	f := Finding{Severity: Sound, Host: named.host, Path: named.path, Cert: j.summary(named.certs[0])}
+	f.remark(Notice, "it is etcd's "+named.flag+", which a sync does not renew")
+	f.remark(Critical, leaf.DateFault(named.certs, j.now))
+	if f.Severity != Critical && j.expiresSoon(named.certs...) {
+		f.remark(Warning, "due for renewal: it expires on "+leaf.Stamp(named.certs[0].NotAfter))
 	}
-	var found []string
-	if leaf.IsCA && pki.CanSign(leaf) {
-		found = append(found, "it is marked as a CA, so its key can sign for any host; only rotating the CA takes that back")
-	}
-	if a := leaf.SignatureAlgorithm; a == x509.SHA1WithRSA || a == x509.ECDSAWithSHA1 {
-		found = append(found, "it is signed with SHA-1, which programs built with Go 1.18 or later reject; renew it")
-	}
-	if err := weakness(leaf); err != nil {
-		found = append(found, err.Error()+"; renew it")
-	}
-	return found
+	return f
 }
 
 func (c *cluster) summary(cert *x509.Certificate) *CertSummary {
 	s := &CertSummary{
 		Subject: cert.Subject.String(), Issuer: cert.Issuer.String(), KeyID: pki.KeyID(cert),
-		NotBefore: cert.NotBefore, NotAfter: cert.NotAfter, SecondsLeft: cert.NotAfter.Unix() - c.now.Unix(), SANs: sansOf(cert),
+		NotBefore: cert.NotBefore, NotAfter: cert.NotAfter, SecondsLeft: cert.NotAfter.Unix() - c.now.Unix(), SANs: leaf.SANs(cert),
 	}
-	if !cert.IsCA {
-		lacking := missingUsages(cert.ExtKeyUsage, cert.UnknownExtKeyUsage != nil, Peer)
-		s.Usages = slices.DeleteFunc([]string{serverAuth, clientAuth}, func(u string) bool { return slices.Contains(lacking, u) })
+	for _, u := range []leaf.Usage{leaf.ServerAuth, leaf.ClientAuth} {
+		if !cert.IsCA && leaf.Allows(cert, u) {
+			s.Usages = append(s.Usages, string(u))
+		}
 	}
 	return s
 }

@@ -143,7 +143,8 @@ func TestClientTLS(t *testing.T) {
 		return string(must(io.ReadAll(conn))(t))
 	}
 	before := folderText(t, w.spec.PKI)
-	equal(t, "calls", w.ops(func() { equal(t, "user", userSeen("root"), "root") }), map[string]string{"etcd3": "dial"})
+	equal(t, "calls", w.ops(func() { equal(t, "user", userSeen("root"), "root") }), map[string]string{"etcd1": "read", "etcd2": "read", "etcd3": "read dial"})
+	must(certs.ClientTLS(t.Context(), nil, w.spec, ""))(t)
 	equal(t, "the folder", folderText(t, w.spec.PKI), before)
 
 	w.expire("etcd1")

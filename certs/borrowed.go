@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/keelson/keelson/internal/code"
+	"github.com/keelson/keelson/internal/leaf"
 	"github.com/keelson/keelson/internal/pki"
 	"github.com/keelson/keelson/transport"
 )
@@ -29,7 +31,7 @@ var apiCertFlag = regexp.MustCompile(`(?m)^[^#\n]*--etcd-certfile[= ]([^\s"',]+)
 
 // askBorrowed adds the questions that fill h.apiCerts and h.borrowed. An answer
 // that fails leaves the API server's setting unknown, and no more.
-func (h *Host) askBorrowed(q *questionnaire, controlPlanes []Pair) {
+func (h *Host) askBorrowed(q *batch, controlPlanes []Pair) {
 	note := func(text string) {
 		for _, m := range apiCertFlag.FindAllStringSubmatch(text, -1) {
 			h.apiCerts = append(h.apiCerts, m[1])
@@ -60,17 +62,17 @@ func (h *Host) askBorrowed(q *questionnaire, controlPlanes []Pair) {
 	}
 }
 
-// outworn says why a borrowed pair should go, if it should, and how much that matters.
-func (j *judge) outworn(b borrowed) (why string, s Severity) {
+// reasonToRelink says why a borrowed pair should go, if it should, and how much that matters.
+func (j *judge) reasonToRelink(b borrowed) (why string, s Severity) {
 	way := pki.Path(b.certs, anchorsOf(j.known))
 	switch _, ends := pki.Dates(way); {
 	case way == nil:
 		return fmt.Sprintf("wrong CA: signed by another %q", b.certs[0].Issuer.CommonName), Critical
 	case j.now.After(ends):
-		return "expired on " + stamp(ends), Critical
+		return "expired on " + leaf.Stamp(ends), Critical
 	case pki.Path(b.certs, anchorsOf(j.accepted)) == nil:
 		return fmt.Sprintf("signed by the CA that is not in force in phase %s", j.phase), Critical
-	case ends.Sub(j.now) < j.window(b.certs[0]):
+	case j.expiresSoon(way...):
 		return "it expires in " + span(ends.Sub(j.now)), Warning
 	case j.Renew || j.Rekey:
 		return "renewal was asked for", Sound
@@ -78,18 +80,20 @@ func (j *judge) outworn(b borrowed) (why string, s Severity) {
 	return "", Sound
 }
 
-// relink adds the edits for outworn borrowed pairs. They follow those of the
+// relink adds the edits for borrowed pairs that should go. They follow those of the
 // host's own pair, and the certificate goes last, so that a cut run is repeated.
 func (y *syncer) relink(r *repair) {
 	h := r.host
 	for _, b := range h.borrowed {
 		own := h.pairFor(Client)
-		why, _ := y.outworn(b)
+		why, _ := y.reasonToRelink(b)
 		// Without the old CA's key, the host's own pair may not work before the swap.
-		if why == "" || own.Cert.info.Link != "" || own.Key.info.Link != "" || y.phase == pki.Trust && !y.canIssue() {
+		awaitsSwap := y.phase == pki.Trust && !y.canIssue()
+		ownIsLink := own.Cert.info.Link != "" || own.Key.info.Link != ""
+		if why == "" || ownIsLink || awaitsSwap {
 			continue
 		}
-		y.warn(h.Name, fmt.Sprintf("its API server will call etcd with the host's own pair, and no longer as %q", b.certs[0].Subject.CommonName),
+		y.Warn(code.ClientUserChanges, h.Name, fmt.Sprintf("its API server will call etcd with the host's own pair, and no longer as %q", b.certs[0].Subject.CommonName),
 			"if etcd's authentication is on, give both users the same roles")
 		cert := link(b.Cert, own.Cert.Path)
 		cert.Replaces = b.sha256

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/keelson/keelson/internal/leaf"
 	"github.com/keelson/keelson/internal/pki"
 	"github.com/keelson/keelson/inventory"
 )
@@ -72,11 +73,16 @@ func newCluster(spec Spec) (*cluster, error) {
 		if !known[name] {
 			return nil, fmt.Errorf("SANs are given for %q, which is not in the inventory", name)
 		}
-		if _, err := parseSANs(sans); err != nil {
+		if _, err := leaf.ParseSANs(sans); err != nil {
 			return nil, fmt.Errorf("%s: %w", name, err)
 		}
 	}
-	if _, err := parseSANs(c.Layout.For("host").SANs); err != nil {
+	for name := range spec.Flags {
+		if !known[name] {
+			return nil, fmt.Errorf("flags are given for %q, which is not in the inventory", name)
+		}
+	}
+	if _, err := leaf.ParseSANs(c.Layout.For("host").SANs); err != nil {
 		return nil, fmt.Errorf("layout %q: %w", c.Layout.Name, err)
 	}
 	return c, nil
@@ -128,9 +134,6 @@ func (c *cluster) covered(s *State) []string {
 func (c *cluster) openFolder() (*pki.Folder, error) {
 	return pki.Open(c.PKI, string(c.Passphrase), c.Timeout)
 }
-
-// stamp formats a time for a person.
-func stamp(t time.Time) string { return t.UTC().Format("2006-01-02 15:04 MST") }
 
 // span formats a length of time in the largest unit that suits it.
 func span(d time.Duration) string {

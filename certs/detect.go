@@ -11,6 +11,7 @@ import (
 
 	"github.com/keelson/keelson"
 	"github.com/keelson/keelson/internal/code"
+	"github.com/keelson/keelson/internal/job"
 	"github.com/keelson/keelson/internal/staticpod"
 	"github.com/keelson/keelson/inventory"
 	"github.com/keelson/keelson/transport"
@@ -151,6 +152,15 @@ func (s *State) prevailingLayout() string {
 		}
 	}
 	return best
+}
+
+// refuseMisplaced blocks on each member that is in another layout.
+func (s *State) refuseMisplaced(b *job.Builder) {
+	for _, h := range s.Hosts {
+		if n, ok := s.misplaced(h); ok {
+			b.Block(n.Code, n.Host, n.Text, n.Remedy)
+		}
+	}
 }
 
 // misplaced returns a note if a member's certificates are not where the layout

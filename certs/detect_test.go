@@ -30,6 +30,16 @@ func codesOf(notes []keelson.Note) []keelson.Code {
 	return slices.Compact(codes)
 }
 
+// noted shows that the notes include one with each code.
+func noted(t testing.TB, notes []keelson.Note, codes ...keelson.Code) {
+	t.Helper()
+	for _, c := range codes {
+		if !slices.Contains(codesOf(notes), c) {
+			t.Errorf("no %s in %+v", c, notes)
+		}
+	}
+}
+
 // blocked shows that a plan is refused with just these codes, and changes nothing.
 func (w *world) blocked(plan *keelson.Plan, codes ...keelson.Code) {
 	w.Helper()

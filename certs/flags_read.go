@@ -37,7 +37,7 @@ func (l *lookup) get(want transport.Want, name string) *transport.Info {
 }
 
 // askMissing moves the missing queries into a batch.
-func (l *lookup) askMissing(b *questionnaire) {
+func (l *lookup) askMissing(b *batch) {
 	for _, q := range l.missing {
 		b.ask(q.Want, q.Name, func(in *transport.Info) error {
 			l.answers[q] = in
@@ -56,9 +56,9 @@ func (l *lookup) etcdProcesses(layout Layout) []transport.Process {
 	return l.get(transport.Processes, "etcd").Processes
 }
 
-// learnFlags finds the flags with which a member runs and would start, and those
-// of any other etcd on the host that presents its certificates.
-func (h *Host) learnFlags(l *lookup) error {
+// learnFlags finds the flags with which a member runs, would start and is planned
+// to start, and those of any other etcd on the host that presents its certificates.
+func (h *Host) learnFlags(l *lookup, planned map[string]string) error {
 	unit := l.get(transport.UnitState, h.layout.Unit).Unit
 	h.unit = unit
 	h.unit.Main = nil // its environment may hold secrets
@@ -66,7 +66,8 @@ func (h *Host) learnFlags(l *lookup) error {
 	// The kubelet starts nothing from a manifest that it cannot parse.
 	pod, _ := staticpod.Parse(manifest.Data, "etcd")
 	env, err := h.storedVariables(l, unit)
-	if err = cmp.Or(err, unreadable(manifest)); err != nil {
+	err = cmp.Or(err, unreadable(manifest))
+	if err != nil {
 		return err
 	}
 	maps.Copy(env, variables(pod.Env))
@@ -91,6 +92,12 @@ func (h *Host) learnFlags(l *lookup) error {
 		}
 	}
 	h.flags = h.flagSets[0]
+	if len(planned) > 0 {
+		next := maps.Clone(h.flags)
+		next.add(planned)
+		h.flagSets = append(h.flagSets, next)
+	}
+	h.learnFiles(l)
 	return nil
 }
 
@@ -134,7 +141,8 @@ func resolveFlags(l *lookup, s flagSet, pod staticpod.Container) (flagSet, error
 	if name := s["config-file"]; name != "" {
 		file := l.get(transport.Contents, pod.HostPath(name))
 		parsed, err := flagsOfConfigFile(file.Data)
-		if err = cmp.Or(file.Err, err); err != nil {
+		err = cmp.Or(file.Err, err)
+		if err != nil {
 			return nil, fmt.Errorf("cannot read etcd's config-file %s: %w", name, err)
 		}
 		s = parsed

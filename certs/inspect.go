@@ -80,7 +80,7 @@ func newHost(host inventory.Host, l Layout) *Host {
 	host.Connection = inventory.Connection{} // in an unexported field, its secrets would print unmasked
 	h := &Host{Name: host.Name, Member: host.Has(inventory.Etcd), host: host, layout: l}
 	add := func(ca string, uses ...Use) {
-		if len(h.CAs) == 0 || h.CAs[0].Path != path.Clean(ca) {
+		if len(h.CAs) == 0 || h.caFile().Path != path.Clean(ca) {
 			h.CAs = append(h.CAs, File{Path: path.Clean(ca)})
 		}
 		for _, u := range uses {
@@ -102,18 +102,18 @@ func newHost(host inventory.Host, l Layout) *Host {
 	return h
 }
 
-// A questionnaire is the queries of one Read, each with what to do with its answer.
-type questionnaire struct {
+// A batch is the queries of one Read, each with what to do with its answer.
+type batch struct {
 	queries []transport.Query
 	takers  []func(*transport.Info) error
 }
 
-func (q *questionnaire) ask(want transport.Want, name string, take func(*transport.Info) error) {
+func (q *batch) ask(want transport.Want, name string, take func(*transport.Info) error) {
 	q.queries = append(q.queries, transport.Query{Want: want, Name: name})
 	q.takers = append(q.takers, take)
 }
 
-func (q *questionnaire) put(ctx context.Context, tr transport.Transport, host string) error {
+func (q *batch) send(ctx context.Context, tr transport.Transport, host string) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
@@ -133,7 +133,7 @@ func (q *questionnaire) put(ctx context.Context, tr transport.Transport, host st
 }
 
 func (h *Host) read(ctx context.Context, tr transport.Transport, c *cluster, bundles *bundleCache) error {
-	var q questionnaire
+	var q batch
 	asked := time.Now()
 	q.ask(transport.Clock, "", func(in *transport.Info) error {
 		h.Skew = skew(in.Clock, asked, time.Now())
@@ -189,11 +189,11 @@ func (h *Host) read(ctx context.Context, tr transport.Transport, c *cluster, bun
 
 // learnAll sends a batch with the queries about the host's flags and layout, and
 // then those to which the answers lead.
-func (h *Host) learnAll(ctx context.Context, tr transport.Transport, c *cluster, q questionnaire) error {
+func (h *Host) learnAll(ctx context.Context, tr transport.Transport, c *cluster, q batch) error {
 	var l lookup
 	for {
 		if h.Member {
-			if err := h.learnFlags(&l); err != nil {
+			if err := h.learnFlags(&l, c.Flags[h.Name]); err != nil {
 				return fmt.Errorf("%s: %w", h.Name, err)
 			}
 		}
@@ -204,10 +204,10 @@ func (h *Host) learnAll(ctx context.Context, tr transport.Transport, c *cluster,
 		if len(q.queries) == 0 {
 			return nil
 		}
-		if err := q.put(ctx, tr, h.Name); err != nil {
+		if err := q.send(ctx, tr, h.Name); err != nil {
 			return err
 		}
-		q = questionnaire{}
+		q = batch{}
 	}
 }
 
@@ -303,7 +303,8 @@ type bundleCache struct {
 func (b *bundleCache) parse(f *File) error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if f.Certs = b.parsed[string(f.info.Data)]; f.Certs != nil {
+	f.Certs = b.parsed[string(f.info.Data)]
+	if f.Certs != nil {
 		return nil
 	}
 	if b.parsed == nil {

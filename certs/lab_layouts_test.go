@@ -134,7 +134,7 @@ func TestLabAdoptEachLayout(t *testing.T) {
 			if tt.layout != "kubespray" {
 				wrong := spec
 				wrong.Layout = certs.Layouts()[0]
-				equal(t, "the blockers in another layout", slices.Contains(codesOf(planSync(t, tr, wrong).Blockers), code.WrongLayout), true)
+				noted(t, planSync(t, tr, wrong).Blockers, code.WrongLayout)
 			}
 			layout := must(certs.DetectLayout(t.Context(), tr, spec))(t)
 			equal(t, "the detected layout", layout.Name, tt.layout)
@@ -150,7 +150,7 @@ func TestLabAdoptEachLayout(t *testing.T) {
 				return paths
 			}
 			equal(t, "problems", problems(), tt.strays)
-			mentions(t, fails(t, planSync(t, tr, spec)), "certs adopt")
+			noted(t, planSync(t, tr, spec).Blockers, code.CAMissing)
 
 			var opts certs.AdoptOptions
 			if tt.keyFile != "" {

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/keelson/keelson/internal/leaf"
 	"github.com/keelson/keelson/inventory"
 )
 
@@ -93,6 +94,15 @@ const (
 	Admin  Use = "admin"
 	Client Use = "client"
 )
+
+// usages returns those that a certificate for the use needs. A server needs both,
+// since etcd also calls its peers and its own gateway.
+func (u Use) usages() []leaf.Usage {
+	if u == Server || u == Peer {
+		return []leaf.Usage{leaf.ClientAuth, leaf.ServerAuth}
+	}
+	return []leaf.Usage{leaf.ClientAuth}
+}
 
 // For returns the layout with {host} and {short} filled in.
 func (l Layout) For(host string) Layout {

@@ -52,7 +52,7 @@ func (s *State) clientLinks() []Pair {
 }
 
 // addLinks gives a control-plane host that gets its first client pair the links
-// that the others have. They come before the pair, so that a cut run is repeated.
+// that the others have. They come before the pair, so that an interrupted run is repeated.
 func (r *repair) addLinks(links []Pair) {
 	h := r.host
 	if !h.sharesClientPath() || h.pairFor(Client).Cert.Exists {
@@ -61,7 +61,7 @@ func (r *repair) addLinks(links []Pair) {
 	own := h.pairFor(Client)
 	for _, l := range links {
 		if l.Cert != own.Cert.Path && h.entry(l.Cert) == nil {
-			r.edits = slices.Insert(r.edits, r.dirEdits, edit{"missing",
+			r.edits = slices.Insert(r.edits, 0, edit{"missing",
 				fmt.Sprintf("%s: a link to the host's own pair, as the API servers share one path", l.Cert),
 				fixed(link(l.Key, own.Key.Path), link(l.Cert, own.Cert.Path))})
 		}
@@ -97,9 +97,11 @@ func (h *Host) takeCopy(c Copy, dir *transport.Info, bundles *bundleCache) error
 			return err
 		}
 	}
-	if (&pki.CA{Chain: ca.Certs}).In(h.CAs[0].Certs) {
-		h.CAs, h.Pairs, h.dirs[path.Clean(c.Dir)] = append(h.CAs, ca), append(h.Pairs, pair), dir
-		h.copies++
+	if (&pki.CA{Chain: ca.Certs}).In(h.caFile().Certs) {
+		ca.isCopy, pair.Cert.isCopy = true, true
+		h.CAs = append(h.CAs, ca)
+		h.Pairs = append(h.Pairs, pair)
+		h.dirs[path.Clean(c.Dir)] = dir
 	}
 	return nil
 }

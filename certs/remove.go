@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/keelson/keelson"
+	"github.com/keelson/keelson/internal/code"
 	"github.com/keelson/keelson/internal/job"
 	"github.com/keelson/keelson/internal/pki"
 	"github.com/keelson/keelson/transport"
@@ -31,7 +32,7 @@ type removal struct {
 
 func (a *adopter) decideRemovals(ctx context.Context, tr transport.Transport) error {
 	if a.ca.Key == nil && a.Signer == nil {
-		a.block("stray keys are removed only when the controller is seen to have the CA's key", "give the key or a signer")
+		a.Block(code.CAKeyMissing, "", "stray keys are removed only when the controller is seen to have the CA's key", "give the key or a signer")
 		return nil
 	}
 	owners := newKeyOwners(a.cluster, a.state, trustIn(a.ca), a.folder)
@@ -39,20 +40,21 @@ func (a *adopter) decideRemovals(ctx context.Context, tr transport.Transport) er
 	strays, inUse, errs := make([][]stray, len(hosts)), make([][]string, len(hosts)), make([]error, len(hosts))
 	err := job.Each(len(hosts), a.Parallel, func(i int) error {
 		if h := hosts[i]; h.Err == nil && a.within(h.Name) {
-			strays[i] = slices.DeleteFunc(owners.strays(h, a.troves[i]), func(s stray) bool { return s.severity() != Warning })
+			strays[i] = slices.DeleteFunc(owners.strays(h, a.found[i]), func(s stray) bool { return s.severity() != Warning })
 			if len(strays[i]) > 0 {
 				inUse[i], errs[i] = h.pathsInUse(ctx, tr)
 			}
 		}
 		return nil
 	})
-	if err = cmp.Or(context.Cause(ctx), err); err != nil {
+	err = cmp.Or(context.Cause(ctx), err)
+	if err != nil {
 		return err
 	}
 	j := newJudge(a.cluster, trustIn(a.ca), a.state)
 	for i, h := range hosts {
 		if errs[i] != nil {
-			a.plan.Skipped = append(a.plan.Skipped, keelson.Note{Host: h.Name, Text: errs[i].Error()})
+			skip(a.Builder, h.Name, errs[i])
 		} else if r := a.removalOn(j, h, strays[i], inUse[i]); len(r.files) > 0 {
 			a.removals = append(a.removals, r)
 		}
@@ -60,17 +62,16 @@ func (a *adopter) decideRemovals(ctx context.Context, tr transport.Transport) er
 	if len(a.removals) == 0 {
 		return nil
 	}
-	a.plan.Steps = append(a.plan.Steps, keelson.Step{Action: verifyCA, Reason: "it will be the only one"})
+	a.Steps = append(a.Steps, keelson.Step{Action: verifyCA, Reason: "it will be the only one"})
 	for _, r := range a.removals {
-		a.plan.Steps = append(a.plan.Steps, keelson.Step{Host: r.host, Action: removeKeys, Reason: "they are not this host's", Details: r.details})
+		a.Steps = append(a.Steps, keelson.Step{Host: r.host, Action: removeKeys, Reason: "they are not this host's", Details: r.details})
 	}
-	a.plan.Warnings = append(a.plan.Warnings, keelson.Note{
-		Text:   "the installer that built the cluster may need these keys to add a node or to upgrade, and may make a new CA when it misses them",
-		Remedy: "remove them only if it will not manage etcd's certificates again, and back up " + a.PKI + " first"})
+	a.Warn(code.InstallerNeedsKeys, "", "the installer that built the cluster may need these keys to add a node or to upgrade, and may make a new CA when it misses them",
+		"remove them only if it will not manage etcd's certificates again, and back up "+a.PKI+" first")
 	return nil
 }
 
-// pathsInUse returns the files that etcd is set to read, that running programs
+// pathsInUse returns the files that etcd is set to read, that running processes
 // were told to read, and that links in the layout's folders lead to.
 func (h *Host) pathsInUse(ctx context.Context, tr transport.Transport) ([]string, error) {
 	var paths []string
@@ -83,10 +84,10 @@ func (h *Host) pathsInUse(ctx context.Context, tr transport.Transport) ([]string
 	for _, dir := range h.dirs {
 		paths = append(paths, mapped(dir.Entries, linkTarget)...)
 	}
-	var q questionnaire
+	var q batch
 	// Where Kubernetes and etcd share a CA, the controller manager signs with its key.
-	for _, program := range []string{"etcd", "kube-apiserver", "kube-controller-manager", "calico-node", "flanneld"} {
-		q.ask(transport.Processes, program, func(in *transport.Info) error {
+	for _, binary := range []string{"etcd", "kube-apiserver", "kube-controller-manager", "calico-node", "flanneld"} {
+		q.ask(transport.Processes, binary, func(in *transport.Info) error {
 			for _, p := range in.Processes {
 				for _, word := range slices.Concat(p.Args, p.Env) {
 					paths = append(paths, word[strings.LastIndexByte(word, '=')+1:])
@@ -95,7 +96,7 @@ func (h *Host) pathsInUse(ctx context.Context, tr transport.Transport) ([]string
 			return in.Err
 		})
 	}
-	return paths, q.put(ctx, tr, h.Name)
+	return paths, q.send(ctx, tr, h.Name)
 }
 
 func (a *adopter) removalOn(j *judge, h *Host, strays []stray, inUse []string) removal {
@@ -125,7 +126,8 @@ func (a *adopter) removalOn(j *judge, h *Host, strays []stray, inUse []string) r
 		}
 		if s.ofCA {
 			// The key of a CA further up is not one that the controller has.
-			if whose = "the CA's key"; !pki.Matches(a.ca.Cert(), s.key) {
+			whose = "the CA's key"
+			if !pki.Matches(a.ca.Cert(), s.key) {
 				a.keep(h, s, "the controller has no copy of it", "move it to a safe place yourself")
 				continue
 			}
@@ -151,7 +153,7 @@ func (a *adopter) sharedPair(h *Host, s stray) (Pair, bool) {
 }
 
 func (a *adopter) keep(h *Host, s stray, why, remedy string) {
-	a.plan.Warnings = append(a.plan.Warnings, keelson.Note{Host: h.Name, Text: s.path + " stays: " + why, Remedy: remedy})
+	a.Warn(code.StrayKeyKept, h.Name, s.path+" stays: "+why, remedy)
 }
 
 func (a *adopter) applyRemovals(ctx context.Context, tr transport.Transport, run *job.Run) error {

@@ -9,6 +9,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/keelson/keelson/internal/code"
+	"github.com/keelson/keelson/internal/leaf"
 	"github.com/keelson/keelson/transport/transporttest"
 )
 
@@ -64,7 +66,7 @@ func TestNoLeafOutlivesItsCAOrIsRenewedInVain(t *testing.T) {
 	equal(t, "the end", w.pair("w1", "node").Leaf.NotAfter, ca.cert.NotAfter)
 	w.put("w1", "node-w1", ca.issue("etcd-node-w1", lives(-900*day, 0), func(c *x509.Certificate) { c.NotAfter = ca.cert.NotAfter }))
 	w.put("w2", "node-w2", ca.issue("etcd-node-w2", lives(-900*day, 900*day)))
-	equal(t, "changes", w.changes(func() { mentions(t, w.sync().String(), "expires in 19 days", "certs rotate-ca") }), nil)
+	equal(t, "changes", w.changes(func() { noted(t, w.sync().Warnings, code.CAExpiresSoon) }), nil)
 }
 
 func TestRenewalKeepsKeySubjectAndSANs(t *testing.T) {

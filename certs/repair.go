@@ -3,16 +3,14 @@ package certs
 import (
 	"cmp"
 	"context"
-	"crypto"
-	"crypto/x509"
 	"fmt"
 	"maps"
-	"path"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/keelson/keelson"
+	"github.com/keelson/keelson/internal/code"
+	"github.com/keelson/keelson/internal/leaf"
 	"github.com/keelson/keelson/internal/pki"
 	"github.com/keelson/keelson/transport"
 )
@@ -20,9 +18,8 @@ import (
 // A repair is what a sync does to one host.
 type repair struct {
 	host *Host
-	// edits go into one Write, in order. The first dirEdits are of folders.
-	edits    []edit
-	dirEdits int
+	// dirEdits, of directories, and then edits go into one Write, in order.
+	dirEdits, edits []edit
 	// revives reports that etcd cannot work with what the host holds now, and
 	// retrusts that a CA file in use is replaced.
 	revives, retrusts bool
@@ -45,9 +42,9 @@ func fixed(files ...transport.File) func(context.Context) ([]transport.File, err
 
 func (r *repair) steps() []keelson.Step {
 	var steps []keelson.Step
-	if len(r.edits) > 0 {
+	if edits := slices.Concat(r.dirEdits, r.edits); len(edits) > 0 {
 		var reasons, details []string
-		for _, e := range r.edits {
+		for _, e := range edits {
 			if !slices.Contains(reasons, e.reason) {
 				reasons = append(reasons, e.reason)
 			}
@@ -63,6 +60,32 @@ func (r *repair) steps() []keelson.Step {
 	return steps
 }
 
+// files makes the keys and certificates, and returns all that is to be written.
+func (r *repair) files(ctx context.Context) ([]transport.File, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	edits := slices.Clone(r.dirEdits)
+	if r.start {
+		edits = append(edits, edit{files: fixed(r.host.startMarker())})
+	}
+	var files []transport.File
+	for _, e := range append(edits, r.edits...) {
+		made, err := e.files(ctx)
+		if err != nil {
+			return nil, err
+		}
+		for _, f := range made {
+			// Two paths of the layout may lead to one CA file.
+			same := func(o transport.File) bool { return o.Path == f.Path && o.Content.SHA256 == f.Content.SHA256 }
+			if f.Kind != transport.Regular || !slices.ContainsFunc(files, same) {
+				files = append(files, f)
+			}
+		}
+	}
+	return files, nil
+}
+
 // repairOf decides what to do to a host. An error means that it is skipped.
 func (y *syncer) repairOf(h *Host, links []Pair) (*repair, error) {
 	if h.Err != nil {
@@ -71,35 +94,42 @@ func (y *syncer) repairOf(h *Host, links []Pair) (*repair, error) {
 	r := &repair{host: h}
 	r.repairDirs()
 	// A copy is known for ours by sharing a CA with the host's own file. Whatever
-	// could end that comes last, so that a cut write leaves no copy behind unseen.
-	ownCAs, ownPairs := len(h.CAs)-h.copies, len(h.Pairs)-h.copies
-	for i := range h.copies {
-		if err := cmp.Or(y.repairPair(r, &h.Pairs[ownPairs+i]), y.repairBundle(r, &h.CAs[ownCAs+i])); err != nil {
-			return nil, err
-		}
-	}
-	for i := range ownCAs {
-		if err := y.repairBundle(r, &h.CAs[i]); err != nil {
-			return nil, err
-		}
-	}
-	for i := range ownPairs {
-		if err := y.repairPair(r, &h.Pairs[i]); err != nil {
-			return nil, err
-		}
+	// could end that comes last, so that an interrupted write hides no copy.
+	err := cmp.Or(y.repairPairs(r, true), y.repairBundles(r, true), y.repairBundles(r, false), y.repairPairs(r, false))
+	if err != nil {
+		return nil, err
 	}
 	r.addLinks(links)
 	y.relink(r)
 	// A rotation restarts the members itself.
-	r.start = h.awaitsStart() || r.revives && y.phase == "" && (h.unit.Active == "failed" || h.unit.Active == "activating")
+	failing := h.unit.Active == "failed" || h.unit.Active == "activating"
+	r.start = h.awaitsStart() || r.revives && y.phase == "" && failing
 	if copies := y.foreignClientPairs(h); len(copies) > 0 && h.apiCerts == nil {
-		y.warn(h.Name, "its API server may read "+list(copies)+", another host's pair, of which a sync does not renew this copy",
-			`"certs adopt" with the option to remove stray keys makes it a link to the host's own`)
+		y.Warn(code.ClientCertShared, h.Name, "its API server may read "+list(copies)+", a copy of another host's certificate, which a sync does not renew",
+			"adopting with the option to remove stray keys makes it a link to the host's own")
+	}
+	for _, f := range h.namedFiles {
+		if f.isLeaf() {
+			y.Warn(code.CertUnmanaged, h.Name, fmt.Sprintf("etcd's %s is %s, which a sync does not renew", f.flag, f.path),
+				"renew it before "+leaf.Stamp(f.certs[0].NotAfter)+", or point the flag at one of the layout's files")
+		}
 	}
 	if len(h.Others) > 0 {
-		y.warn(h.Name, "it also holds "+list(h.Others)+", which a sync leaves alone", `"certs audit" says whether any is a key that should not be there`)
+		y.Warn(code.OtherFiles, h.Name, "it also holds "+list(h.Others)+", which a sync leaves alone", "an audit says whether any is a key that should not be there")
 	}
 	return r, nil
+}
+
+// repairBundles repairs the CA files that are copies, or those that are not.
+func (y *syncer) repairBundles(r *repair, copies bool) error {
+	for i := range r.host.CAs {
+		if f := &r.host.CAs[i]; f.isCopy == copies {
+			if err := y.repairBundle(r, f); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
 }
 
 func (r *repair) repairDirs() {
@@ -107,13 +137,12 @@ func (r *repair) repairDirs() {
 	for _, dir := range slices.Sorted(maps.Keys(h.dirs)) {
 		file := transport.File{Path: dir, Kind: transport.Directory, Mode: h.layout.dirMode(dir)}
 		if fault := dirFault(h.dirs[dir]); fault != "" {
-			r.edits = append(r.edits, edit{fault, fmt.Sprintf("%s: set mode %04o", dir, file.Mode), fixed(file)})
+			r.dirEdits = append(r.dirEdits, edit{fault, fmt.Sprintf("%s: set mode %04o", dir, file.Mode), fixed(file)})
 		} else if !h.dirs[dir].Exists {
 			file.Owner, file.Group = h.ownersIn(dir)
-			r.edits = append(r.edits, edit{"missing", "", fixed(file)})
+			r.dirEdits = append(r.dirEdits, edit{"missing", "", fixed(file)})
 		}
 	}
-	r.dirEdits = len(r.edits)
 }
 
 func (y *syncer) repairBundle(r *repair, f *File) error {
@@ -121,7 +150,7 @@ func (y *syncer) repairBundle(r *repair, f *File) error {
 	want, fault := y.bundle(f)
 	if fault == "" {
 		if extra := y.extraCAs(f); len(extra) > 0 {
-			y.warn(h.Name, f.Path+" also trusts "+list(mapped(extra, pki.Describe))+", which is kept", "")
+			y.Warn(code.ExtraCA, h.Name, f.Path+" also trusts "+list(mapped(extra, pki.Describe))+", which is kept", "")
 		}
 		r.repairAccess(f, false)
 		return nil
@@ -133,8 +162,8 @@ func (y *syncer) repairBundle(r *repair, f *File) error {
 	if err := y.checkClock(h, from, y.caTo); err != nil {
 		return err
 	}
-	ours := slices.ContainsFunc(y.known, func(ca *pki.CA) bool { return ca.In(f.Certs) })
-	r.revives = r.revives || h.Member && f == &h.CAs[0]
+	ours := y.knownIn(f.Certs)
+	r.revives = r.revives || h.Member && f == h.caFile()
 	r.retrusts = r.retrusts || f.Exists
 	r.edits = append(r.edits, edit{fault, fmt.Sprintf("%s: the CA certificate (%s)", f.Path, fault), func(context.Context) ([]transport.File, error) {
 		certs := want
@@ -163,7 +192,8 @@ func (h *Host) replace(f *File, data []byte, secret, ours bool) transport.File {
 	if !f.Exists {
 		file.Replaces = transport.Nothing
 	}
-	if ours && f.Err == nil && f.info.RealPath != "" && (f.info.Link == "" || !h.aliased(f)) {
+	leadsToOurs := ours && f.Err == nil && f.info.RealPath != ""
+	if leadsToOurs && (f.info.Link == "" || !h.aliased(f)) {
 		file.Path = f.info.RealPath
 	}
 	return file
@@ -177,153 +207,4 @@ func (h *Host) aliased(f *File) bool {
 			return o.Path != f.Path && cmp.Or(o.info.RealPath, o.Path) == f.info.RealPath
 		})
 	})
-}
-
-func (y *syncer) repairPair(r *repair, p *HeldPair) error {
-	h := r.host
-	needed, usual, err := y.sansFor(h, p)
-	if err != nil {
-		return err
-	}
-	if p.serves() {
-		needed = append(needed, y.policy.request.Hosts...)
-	}
-	v := y.pair(h, p, needed)
-	r.revives = r.revives || p.serves() && len(v.faults) > 0
-	if supplied, err := y.supply(r, p, v, needed); supplied || err != nil {
-		return err
-	}
-	for _, quirk := range v.quirks {
-		y.warn(h.Name, p.Cert.Path+": "+quirk, "")
-	}
-	o := y.orderFor(h, p, v, needed, usual)
-	reason := y.reasonToIssue(v, o)
-	if reason != "" && y.newCA == nil && !y.canIssue() {
-		text := fmt.Sprintf("%s (%s) cannot be issued, as the controller has no key for the CA", p.Cert.Path, reason)
-		switch {
-		case y.phase == pki.Trust:
-			y.warn(h.Name, text, "the new CA issues it in the next phase")
-		case len(v.faults) == 0 && !y.Renew && !y.Rekey:
-			y.warn(h.Name, text, noKeyRemedy)
-		default:
-			return fmt.Errorf("%s; %s", text, noKeyRemedy)
-		}
-		reason = ""
-	}
-	if reason == "" {
-		r.repairAccess(&p.Key, true)
-		r.repairAccess(&p.Cert, false)
-		return nil
-	}
-	if err := cmp.Or(y.policy.allows(o), y.checkClock(h, o.template.NotBefore, o.template.NotAfter), y.checkClock(h, y.caFrom, y.caTo)); err != nil {
-		return err
-	}
-	if o.key != nil {
-		r.repairAccess(&p.Key, true)
-	}
-	r.edits = append(r.edits, edit{reason, y.describe(p, o, reason), func(ctx context.Context) ([]transport.File, error) {
-		served, key, err := y.policy.issue(ctx, y.cluster, y.trust, o)
-		if err != nil {
-			return nil, fmt.Errorf("%s: %w", p.Cert.Path, err)
-		}
-		if o.key != nil {
-			key = nil
-		}
-		return h.pairFiles(p, v, served, key)
-	}})
-	return nil
-}
-
-const noKeyRemedy = `fetch the key with "certs adopt", name an issuer, supply the pair, or replace the CA with "certs rotate-ca"`
-
-// pairFiles returns the records for a certificate and, unless it is nil, a key.
-// The key goes first. If the write is cut between the two, the old certificate
-// is still there to pass its subject and SANs on to the next run.
-func (h *Host) pairFiles(p *HeldPair, v verdict, served []*x509.Certificate, key crypto.Signer) ([]transport.File, error) {
-	cert := h.replace(&p.Cert, pki.EncodeCerts(served...), false, v.inherit)
-	if key == nil {
-		return []transport.File{cert}, nil
-	}
-	text, err := pki.EncodeKey(key, "")
-	if err != nil {
-		return nil, err
-	}
-	return []transport.File{h.replace(&p.Key, text, true, v.inherit && p.Matches), cert}, nil
-}
-
-// reasonToIssue returns why a pair is replaced, or "" if it stays.
-func (y *syncer) reasonToIssue(v verdict, o *order) string {
-	switch {
-	case len(v.faults) > 0:
-		return strings.Join(v.faults, ", ")
-	case y.Rekey:
-		return "new keys were asked for"
-	case y.Renew:
-		return "renewal was asked for"
-	case v.due && o.template.NotAfter.After(v.ends):
-		return "it expires in " + span(v.ends.Sub(y.now))
-	}
-	return ""
-}
-
-// orderFor describes the certificate that would replace a pair's.
-func (y *syncer) orderFor(h *Host, p *HeldPair, v verdict, needed, usual []string) *order {
-	o := &order{host: h.Name, use: p.use(), skew: h.Skew}
-	t := &o.template
-	t.NotBefore, t.NotAfter = y.policy.dates(y.cluster, o.use, y.caTo)
-	if v.keepKey && !y.Rekey && weakness(p.leaf()) == nil && pki.Plain(p.Key.info.Data) {
-		o.key = p.Key.key
-	}
-	if old := p.leaf(); v.inherit {
-		t.RawSubject, t.Subject = old.RawSubject, old.Subject
-		t.DNSNames, t.IPAddresses = slices.Clone(old.DNSNames), slices.Clone(old.IPAddresses)
-		t.EmailAddresses, t.URIs = old.EmailAddresses, old.URIs
-		addSANs(t, needed)
-		return o
-	}
-	t.Subject = y.policy.request.Subject
-	t.Subject.CommonName = p.cn
-	addSANs(t, needed)
-	// A CA that restricts names is asked only for those that are needed.
-	restricted := y.policy.profiles[o.use].NameWhitelist != nil || y.issuer != nil && slices.ContainsFunc(y.issuer.Chain, constrainsNames)
-	switch {
-	case restricted:
-	case p.serves():
-		addSANs(t, usual)
-	case !y.remote:
-		addSANs(t, []string{clientSAN})
-	}
-	return o
-}
-
-func constrainsNames(ca *x509.Certificate) bool {
-	return len(ca.PermittedDNSDomains)+len(ca.ExcludedDNSDomains)+len(ca.PermittedIPRanges)+len(ca.ExcludedIPRanges) > 0
-}
-
-// describe returns an order's line in the plan.
-func (y *syncer) describe(p *HeldPair, o *order, reason string) string {
-	key := "same key"
-	if o.key == nil {
-		key = fmt.Sprintf("new %s key in %s", y.policy.keyType, path.Base(p.Key.Path))
-	}
-	dates := fmt.Sprintf("valid %s to %s", stamp(o.template.NotBefore), stamp(o.template.NotAfter))
-	if y.remote {
-		dates = "dated by the issuer"
-	}
-	line := fmt.Sprintf("%s: CN %s, %s, %s", p.Cert.Path, o.template.Subject.CommonName, key, dates)
-	if p.serves() {
-		line += ", for " + strings.Join(sansOf(&o.template), " ")
-	}
-	return fmt.Sprintf("%s (%s)", line, reason)
-}
-
-// checkClock refuses a certificate that the host's clock would not call valid.
-func (c *cluster) checkClock(h *Host, from, to time.Time) error {
-	switch clock := c.now.Add(h.Skew); {
-	case clock.Before(from):
-		return fmt.Errorf("its clock is %s behind the controller's, so a certificate that starts on %s would be not yet valid there; set the clock that is wrong", span(h.Skew), stamp(from))
-	case clock.After(to):
-		return fmt.Errorf("its clock is %s ahead of the controller's, so a certificate that ends on %s would be expired there; set the clock that is wrong", span(h.Skew), stamp(to))
-	}
-	return nil
 }

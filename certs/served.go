@@ -4,10 +4,12 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
+	"crypto/x509"
 	"fmt"
 	"net"
 	"net/netip"
 
+	"github.com/keelson/keelson/internal/leaf"
 	"github.com/keelson/keelson/internal/pki"
 	"github.com/keelson/keelson/transport"
 )
@@ -16,10 +18,13 @@ import (
 // does not trust the CA file on disk.
 func (j *judge) auditServed(ctx context.Context, tr transport.Transport, h *Host, p *HeldPair, f *Finding) {
 	for _, u := range []Use{Server, Peer} {
-		if !p.has(u) {
+		path := h.flags[portFlag(u, "cert-file")]
+		servesAnother := path != "" && !samePath(path, p.Cert.Path)
+		onlyDials := servesAnother && h.flags.presents(u, p.Cert.Path)
+		if !p.has(u) || onlyDials {
 			continue
 		}
-		if path := h.flags[portFlag(u, "cert-file")]; path != "" && !samePath(path, p.Cert.Path) {
+		if servesAnother {
 			f.remark(Warning, fmt.Sprintf("etcd's %s is %s, which a sync does not renew", portFlag(u, "cert-file"), path))
 		}
 		addr := h.listenAddress(u)
@@ -33,12 +38,23 @@ func (j *judge) auditServed(ctx context.Context, tr transport.Transport, h *Host
 			continue
 		case p.leaf() == nil || !p.leaf().Equal(probe.Served[0]):
 			served := probe.Served[0]
-			f.remark(Critical, fmt.Sprintf("etcd serves another certificate on %s: %s, until %s", addr, pki.Describe(served), stamp(served.NotAfter)))
+			f.remark(Critical, fmt.Sprintf("etcd serves another certificate on %s: %s, until %s", addr, pki.Describe(served), leaf.Stamp(served.NotAfter)))
 		}
-		if ca := h.CAs[0]; probe.Trusts != nil && ca.Certs != nil && !probe.TrustsJust(ca.Certs) {
-			f.remark(Warning, fmt.Sprintf("on %s etcd trusts other CAs than those in %s, which it reads only when it starts", addr, ca.Path))
+		caPath, trusted := h.trustedOn(u)
+		if probe.Trusts != nil && trusted != nil && !probe.TrustsJust(trusted) {
+			f.remark(Warning, fmt.Sprintf("on %s etcd trusts other CAs than those in %s, which it reads only when it starts", addr, caPath))
 		}
 	}
+}
+
+// trustedOn returns the path and content of the CA file for one of etcd's ports.
+func (h *Host) trustedOn(u Use) (string, []*x509.Certificate) {
+	for _, f := range h.namedFiles {
+		if f.flag == portFlag(u, "trusted-ca-file") && f.certs != nil {
+			return f.path, f.certs
+		}
+	}
+	return h.caFile().Path, h.caFile().Certs
 }
 
 // probe returns what was seen of a server, or an error if that is nothing.

@@ -26,7 +26,12 @@ type Spec struct {
 	// SANs maps a member's inventory name to further names, addresses or URLs
 	// that its server and peer certificates must cover.
 	SANs map[string][]string
-	// KeyType is the type of new keys. Keys that exist are kept, whatever theirs.
+	// Flags maps a member's inventory name to etcd flags, such as "cipher-suites",
+	// that it is about to be given. Certificates must suit those, and also the
+	// flags that it has now, which are read from the host.
+	Flags map[string]map[string]string
+	// KeyType is the type of new keys. Keys that exist are kept, unless etcd's
+	// cipher suites rule them out.
 	KeyType KeyType
 	// Validity is the life of a new certificate: ten years if zero, and never
 	// past the end of the CA.
@@ -62,7 +67,8 @@ type Spec struct {
 // A KeyType is the algorithm and size of a private key.
 type KeyType string
 
-// The types of key that can be made. The zero value means [ECDSAP256].
+// The types of key that can be made. The zero value means [ECDSAP256], or
+// [RSA2048] where etcd's cipher suites are all for RSA.
 const (
 	ECDSAP256 KeyType = "ecdsa-p256"
 	ECDSAP384 KeyType = "ecdsa-p384"

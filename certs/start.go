@@ -15,12 +15,12 @@ import (
 const startMarkerName = ".keelson-start-v1"
 
 func (h *Host) startMarker() transport.File {
-	return transport.File{Path: path.Join(path.Dir(h.CAs[0].Path), startMarkerName), Mode: 0o600, Content: transport.Bytes(nil)}
+	return transport.File{Path: path.Join(path.Dir(h.caFile().Path), startMarkerName), Mode: 0o600, Content: transport.Bytes(nil)}
 }
 
 // awaitsStart reports whether an earlier run left the marker.
 func (h *Host) awaitsStart() bool {
-	dir := h.dirs[path.Dir(h.CAs[0].Path)]
+	dir := h.dirs[path.Dir(h.caFile().Path)]
 	return h.Member && slices.ContainsFunc(dir.Entries, func(e transport.Info) bool { return path.Base(e.Path) == startMarkerName })
 }
 

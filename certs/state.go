@@ -1,6 +1,7 @@
 package certs
 
 import (
+	"cmp"
 	"crypto"
 	"crypto/x509"
 	"io/fs"
@@ -40,8 +41,6 @@ type Host struct {
 	layout Layout
 	// dirs holds the folders of CAs and Pairs, by path.
 	dirs map[string]*transport.Info
-	// copies is how many of the last CAs, and of the last Pairs, are of a [Copy].
-	copies int
 	// apiCerts are the client certificates that its API server is seen to be set
 	// to read, and borrowed those of them that are another host's.
 	apiCerts []string
@@ -53,15 +52,17 @@ type Host struct {
 
 	// The rest is read on members only. flagSets holds flags, with which its etcd
 	// runs or else would start, and every other set under which its files are used.
-	flags    flagSet
-	flagSets []flagSet
-	unit     transport.Unit
-	address  string // of the default route
+	flags      flagSet
+	flagSets   []flagSet
+	namedFiles []namedFile
+	unit       transport.Unit
+	address    string // of the default route
 }
 
 // A HeldPair is a certificate and its key as they are on a host.
 type HeldPair struct {
-	// Uses says what the layout keeps the pair for.
+	// Uses says what the layout keeps the pair for, and what else etcd's flags
+	// name it for.
 	Uses []Use
 	// Cert and Key are the two files.
 	Cert, Key File
@@ -86,6 +87,8 @@ type File struct {
 	// Certs are the certificates in the file, in order.
 	Certs []*x509.Certificate
 
+	// isCopy reports that it belongs to a [Copy].
+	isCopy bool
 	// These two are pointers, so that printing a File prints no key.
 	info *transport.Info
 	key  crypto.Signer
@@ -101,16 +104,24 @@ func (p *HeldPair) leaf() *x509.Certificate {
 
 func (p *HeldPair) has(u Use) bool { return slices.Contains(p.Uses, u) }
 
-// serves reports whether etcd answers on a port with the pair.
-func (p *HeldPair) serves() bool { return p.has(Server) || p.has(Peer) }
+// presentedByEtcd reports whether etcd presents the pair on a port.
+func (p *HeldPair) presentedByEtcd() bool { return p.has(Server) || p.has(Peer) }
 
 // use returns the most demanding of the pair's uses.
 func (p *HeldPair) use() Use {
-	if p.has(Peer) {
-		return Peer
+	for _, u := range []Use{Peer, Server} {
+		if p.has(u) {
+			return u
+		}
 	}
 	return p.Uses[0]
 }
+
+// caFile returns the CA file that the host's etcd reads, or else its clients.
+func (h *Host) caFile() *File { return &h.CAs[0] }
+
+// mainPair returns the pair that shows which CA the host uses.
+func (h *Host) mainPair() *HeldPair { return cmp.Or(h.pairFor(Server), h.pairFor(Client)) }
 
 // pairFor returns the host's pair for a use, or nil.
 func (h *Host) pairFor(u Use) *HeldPair {
@@ -142,6 +153,17 @@ func (s *State) host(name string) *Host {
 		}
 	}
 	return nil
+}
+
+// certsFor returns, for each member that has one, its certificate and chain for a use.
+func (s *State) certsFor(u Use) [][]*x509.Certificate {
+	var all [][]*x509.Certificate
+	for _, h := range s.Hosts {
+		if h.Member && h.pairFor(u).leaf() != nil {
+			all = append(all, h.pairFor(u).Cert.Certs)
+		}
+	}
+	return all
 }
 
 // witnesses returns the hosts whose files say which CA the cluster trusts: the

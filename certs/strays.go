@@ -11,11 +11,12 @@ import (
 	"strings"
 
 	"github.com/keelson/keelson/internal/pki"
+	"github.com/keelson/keelson/inventory"
 	"github.com/keelson/keelson/transport"
 )
 
-// A trove is what a host's folders hold besides the layout's own files.
-type trove struct {
+// foundKeys are the keys and certificates that a host's folders hold besides the layout's own files.
+type foundKeys struct {
 	keys  []foundKey
 	certs []*x509.Certificate
 }
@@ -28,12 +29,20 @@ type foundKey struct {
 	data []byte
 }
 
+// open returns the key, decrypted if need be.
+func (k foundKey) open(passphrase inventory.Secret) (crypto.Signer, error) {
+	if k.key != nil {
+		return k.key, nil
+	}
+	return pki.ParseKey(k.data, string(passphrase))
+}
+
 // searchDepth reaches OpenShift's generated_certs/etcd-HOST/server.key.
 const searchDepth = 3
 
 // search reads a host's other files, with one command for each level of folders.
-func (h *Host) search(ctx context.Context, tr transport.Transport) (trove, error) {
-	var t trove
+func (h *Host) search(ctx context.Context, tr transport.Transport) (foundKeys, error) {
+	var t foundKeys
 	var next []string
 	seen := map[string]bool{}
 	for _, f := range h.files() {
@@ -59,7 +68,7 @@ func (h *Host) search(ctx context.Context, tr transport.Transport) (trove, error
 		seen[p] = true
 		return nil
 	}
-	var q questionnaire
+	var q batch
 	for _, dir := range slices.Sorted(maps.Keys(h.dirs)) {
 		seen[dir] = true
 		if slices.ContainsFunc(h.Others, func(p string) bool { return path.Dir(p) == dir }) {
@@ -75,10 +84,10 @@ func (h *Host) search(ctx context.Context, tr transport.Transport) (trove, error
 		}
 	}
 	for depth := 0; depth < searchDepth && len(q.queries) > 0; depth++ {
-		if err := q.put(ctx, tr, h.Name); err != nil {
+		if err := q.send(ctx, tr, h.Name); err != nil {
 			return t, err
 		}
-		q = questionnaire{}
+		q = batch{}
 		for _, dir := range next {
 			q.ask(transport.ListContents, dir, take)
 		}
@@ -87,13 +96,14 @@ func (h *Host) search(ctx context.Context, tr transport.Transport) (trove, error
 	return t, nil
 }
 
-func (t *trove) add(path string, in *transport.Info) {
+func (t *foundKeys) add(path string, in *transport.Info) {
 	if certs, err := pki.ParseCerts(in.Data); err == nil {
 		t.certs = append(t.certs, certs...)
 	}
 	if strings.Contains(string(in.Data), "PRIVATE KEY-----") {
 		k := foundKey{path: path, sha256: in.SHA256}
-		if k.key, _ = pki.ParseKey(in.Data, ""); k.key == nil {
+		k.key, _ = pki.ParseKey(in.Data, "")
+		if k.key == nil {
 			k.data = in.Data
 		}
 		t.keys = append(t.keys, k)
@@ -171,7 +181,7 @@ func (s stray) String() string {
 }
 
 // strays sorts the keys found on a host. Copies of its own are none.
-func (o *keyOwners) strays(h *Host, t trove) []stray {
+func (o *keyOwners) strays(h *Host, t foundKeys) []stray {
 	certs := make(map[string]*x509.Certificate, len(t.certs))
 	for _, c := range t.certs {
 		certs[string(c.RawSubjectPublicKeyInfo)] = c
@@ -182,9 +192,7 @@ func (o *keyOwners) strays(h *Host, t trove) []stray {
 		if owner := o.byPath[k.path]; owner != h.Name {
 			s.owner = owner
 		}
-		if k.key == nil {
-			s.key, _ = pki.ParseKey(k.data, string(o.Passphrase))
-		}
+		s.key, _ = k.open(o.Passphrase)
 		if s.key == nil {
 			strays = append(strays, s)
 			continue
@@ -192,7 +200,8 @@ func (o *keyOwners) strays(h *Host, t trove) []stray {
 		public := publicOf(s.key)
 		s.ofCA = slices.ContainsFunc(anchorsOf(o.known), func(c *x509.Certificate) bool { return pki.Matches(c, s.key) })
 		s.ofRetiredCA = !s.ofCA && slices.ContainsFunc(o.retired, func(ca *pki.CA) bool { return pki.Matches(ca.Cert(), s.key) })
-		if !s.ofCA && slices.ContainsFunc(h.Pairs, func(p HeldPair) bool { return p.Key.key != nil && publicOf(p.Key.key) == public }) {
+		isOwn := slices.ContainsFunc(h.Pairs, func(p HeldPair) bool { return p.Key.key != nil && publicOf(p.Key.key) == public })
+		if isOwn && !s.ofCA {
 			continue
 		}
 		if owner := o.byKey[public]; owner != "" {

@@ -1,6 +1,7 @@
 package certs
 
 import (
+	"cmp"
 	"context"
 	"crypto"
 	"crypto/x509"
@@ -10,6 +11,8 @@ import (
 	"path"
 	"slices"
 
+	"github.com/keelson/keelson/internal/code"
+	"github.com/keelson/keelson/internal/leaf"
 	"github.com/keelson/keelson/internal/pki"
 	"github.com/keelson/keelson/transport"
 )
@@ -40,33 +43,33 @@ func (y *syncer) supply(r *repair, p *HeldPair, v verdict, sans []string) (bool,
 		return false, nil
 	}
 	h := r.host
-	served, key, err := y.supplied(h, p, sans)
+	certs, key, err := y.supplied(h, p, sans)
 	if err != nil {
-		y.block(h.Name, fmt.Sprintf("the pair supplied for %s: %v", p.Cert.Path, err), "")
+		y.Block(code.SuppliedCertInvalid, h.Name, fmt.Sprintf("the certificate supplied for %s: %v", p.Cert.Path, err), "")
 		return true, nil
 	}
-	if served == nil {
+	if certs == nil {
 		return false, nil
 	}
-	leaf := served[0]
-	if left := leaf.NotAfter.Sub(y.now); left < y.window(leaf) || y.Renew || y.Rekey {
-		y.warn(h.Name, fmt.Sprintf("%s is supplied, so it is never reissued; it expires in %s", p.Cert.Path, span(left)), "supply a newer one")
+	cert := certs[0]
+	if y.expiresSoon(cert) || y.Renew || y.Rekey {
+		y.Warn(code.SuppliedCertDue, h.Name, fmt.Sprintf("%s is supplied, so it is never reissued; it expires in %s", p.Cert.Path, span(cert.NotAfter.Sub(y.now))), "supply a newer one")
 	}
-	if len(v.faults) == 0 && p.leaf().Equal(leaf) {
+	if len(v.faults) == 0 && p.leaf().Equal(cert) {
 		r.repairAccess(&p.Key, true)
 		r.repairAccess(&p.Cert, false)
 		return true, nil
 	}
-	if err := y.checkClock(h, leaf.NotBefore, leaf.NotAfter); err != nil {
+	if err := y.checkClock(h, cert.NotBefore, cert.NotAfter); err != nil {
 		return true, err
 	}
-	if pki.Matches(leaf, p.Key.key) && pki.Plain(p.Key.info.Data) {
+	if pki.Matches(cert, p.Key.key) && pki.Plain(p.Key.info.Data) {
 		key = nil
 		r.repairAccess(&p.Key, true)
 	}
 	reason := append(slices.Clip(v.faults), "another pair is supplied")[0]
-	detail := fmt.Sprintf("%s: as supplied, CN %s, valid %s to %s (%s)", p.Cert.Path, leaf.Subject.CommonName, stamp(leaf.NotBefore), stamp(leaf.NotAfter), reason)
-	r.edits = append(r.edits, edit{reason, detail, func(context.Context) ([]transport.File, error) { return h.pairFiles(p, v, served, key) }})
+	detail := fmt.Sprintf("%s: as supplied, CN %s, valid %s to %s (%s)", p.Cert.Path, cert.Subject.CommonName, leaf.Stamp(cert.NotBefore), leaf.Stamp(cert.NotAfter), reason)
+	r.edits = append(r.edits, edit{reason, detail, func(context.Context) ([]transport.File, error) { return h.pairFiles(p, v, certs, key) }})
 	return true, nil
 }
 
@@ -88,12 +91,21 @@ func (y *syncer) supplied(h *Host, p *HeldPair, sans []string) ([]*x509.Certific
 	if y.phase == pki.Trust && pki.Path(certs, y.folder.Next.Chain) != nil {
 		return nil, nil, nil
 	}
-	served, err := vet(certs, key, y.issuer, p.use(), sans, y.now)
+	ca, rules := y.issuer, y.rulesFor(h, p)
+	if separate := rules.separateCA; separate != nil {
+		chain := pki.Path(certs, separate.certs)
+		if chain == nil {
+			return nil, nil, fmt.Errorf("it is not verified by %s", separate)
+		}
+		ca = &pki.CA{Chain: chain[1:]}
+	}
+	certs, err = leaf.Profile{Usages: p.use().usages(), SANs: sans}.Verify(certs, key, ca, y.now)
 	if err != nil {
 		return nil, nil, err
 	}
-	if other := y.namesake(h, served[0]); other != "" {
-		return nil, nil, fmt.Errorf("it belongs to %s (CN %s)", other, served[0].Subject.CommonName)
+	cert := certs[0]
+	if fault := cmp.Or(y.identityFault(h, p, cert), y.keyFault(p, cert), rules.nameFault(cert), rules.revocation(cert)); fault != "" {
+		return nil, nil, errors.New(fault)
 	}
-	return served, key, nil
+	return certs, key, nil
 }

@@ -8,7 +8,9 @@ import (
 	"time"
 
 	"github.com/keelson/keelson"
+	"github.com/keelson/keelson/internal/code"
 	"github.com/keelson/keelson/internal/job"
+	"github.com/keelson/keelson/internal/leaf"
 	"github.com/keelson/keelson/internal/pki"
 	"github.com/keelson/keelson/inventory"
 	"github.com/keelson/keelson/transport"
@@ -21,6 +23,9 @@ import (
 //
 // A CA is made only if the PKI folder holds none and every etcd host was reached
 // and holds none. A CA that the members do not trust is refused.
+//
+// Certificates are made to suit the flags that the members run with. One that
+// etcd verifies against a separate CA is left alone.
 //
 // No running etcd is restarted: it reads its pair at each handshake. A unit that
 // has failed for want of a working pair is started once it has one.
@@ -40,12 +45,13 @@ func PlanSync(ctx context.Context, tr transport.Transport, spec Spec) (*keelson.
 	if err := y.decide(s); err != nil {
 		return nil, err
 	}
-	return job.Plan(y.plan, c.covered(s), func(ctx context.Context, r *job.Run) error { return y.apply(ctx, tr, r) }), nil
+	return y.Build(c.covered(s), func(ctx context.Context, r *job.Run) error { return y.apply(ctx, tr, r) }), nil
 }
 
 // A syncer decides one sync, and then applies it.
 type syncer struct {
 	*judge
+	*job.Builder
 	policy *policy
 	folder *pki.Folder
 	// newCA is set if a CA is to be made.
@@ -53,21 +59,22 @@ type syncer struct {
 	// caFrom and caTo are the dates of the CA that issues.
 	caFrom, caTo time.Time
 
-	plan    keelson.Plan
 	repairs []*repair
 }
 
 // newSyncer checks all that can be checked before a host is asked.
 func newSyncer(c *cluster) (*syncer, error) {
-	y := &syncer{judge: &judge{cluster: c}, plan: keelson.Plan{Job: "certs sync"}}
-	var err error
+	y := &syncer{judge: &judge{cluster: c}, Builder: job.NewBuilder("certs sync")}
 	if c.PKI == "" && c.CACert == nil {
 		return nil, errors.New("no PKI folder is named; the CA needs one in which to be kept")
 	}
-	if y.policy, err = c.loadPolicy(); err != nil {
+	var err error
+	y.policy, err = c.loadPolicy()
+	if err != nil {
 		return nil, err
 	}
-	if y.folder, y.trust, err = c.openTrust(); err != nil {
+	y.folder, y.trust, err = c.openTrust()
+	if err != nil {
 		return nil, err
 	}
 	switch {
@@ -82,51 +89,91 @@ func newSyncer(c *cluster) (*syncer, error) {
 // decide fills the plan and the repairs. It reads and changes nothing.
 func (y *syncer) decide(s *State) error {
 	y.judge = newJudge(y.cluster, y.trust, s)
-	for _, h := range s.Hosts {
-		if note, ok := s.misplaced(h); ok {
-			y.plan.Blockers = append(y.plan.Blockers, note)
-		}
-	}
+	s.refuseMisplaced(y.Builder)
 	poll := y.poll(s)
-	y.plan.Blockers = append(y.plan.Blockers, y.refusals(s, y.trust, poll)...)
+	y.refuseTrustChange(poll)
+	y.refuseKeyType()
 	if err := y.decideCA(); err != nil {
 		return err
 	}
-	if len(y.plan.Blockers) > 0 {
-		y.plan.Steps = nil
-		return nil
+	if !y.Blocked() {
+		y.decideRepairs(poll)
 	}
+	if y.Blocked() {
+		y.Steps = nil
+	}
+	return nil
+}
+
+// refuseKeyType blocks if members would get keys that their cipher suites rule out.
+func (y *syncer) refuseKeyType() {
+	if !slices.ContainsFunc(y.state.Hosts, func(h *Host) bool { return h.Member && y.within(h.Name) }) {
+		return
+	}
+	for _, rule := range y.suites {
+		switch first := y.suites[0]; {
+		case rule.rsa != first.rsa:
+			y.Block(code.KeyTypeMisfit, "", fmt.Sprintf("%s, but %s", first, rule), "list suites of both kinds on every member first")
+		case y.policy.keyTypeGiven && y.policy.keyType.IsRSA() != rule.rsa:
+			y.Block(code.KeyTypeMisfit, rule.host, fmt.Sprintf("%s keys are requested, but %s", y.policy.keyType, rule),
+				"leave the key type unset, list suites for it, or set tls-max-version to TLS1.3")
+		}
+	}
+}
+
+func (y *syncer) decideRepairs(poll poll) {
 	// With no member seen to trust our CA, one that is down may know better.
 	if len(poll.ours) == 0 && len(poll.unknown) > 0 {
-		y.warn("", fmt.Sprintf("no member that was reached holds a CA, so it is not known whether %s would accept this one", list(poll.unknown)), "")
+		y.Warn(code.CANotOnHosts, "", fmt.Sprintf("no member that was reached holds a CA, so it is not known whether %s would accept this one", list(poll.unknown)), "")
 	}
-	links := s.clientLinks()
+	links := y.state.clientLinks()
 	var readers []string
-	for _, h := range s.Hosts {
+	for _, h := range y.state.Hosts {
 		if !y.within(h.Name) {
 			continue
 		}
 		r, err := y.repairOf(h, links)
 		if err == nil {
-			err = y.doubt(h, poll)
+			err = y.checkUndisputed(h, poll)
 		}
 		if err != nil {
-			y.plan.Skipped = append(y.plan.Skipped, keelson.Note{Host: h.Name, Text: err.Error()})
+			skip(y.Builder, h.Name, err)
 			continue
 		}
 		if steps := r.steps(); len(steps) > 0 {
-			y.plan.Steps, y.repairs = append(y.plan.Steps, steps...), append(y.repairs, r)
+			y.Steps = append(y.Steps, steps...)
+			y.repairs = append(y.repairs, r)
 		}
-		if p := h.pairFor(Client); p != nil && !p.Cert.Exists && !h.host.Has(inventory.Etcd, inventory.ControlPlane) {
+		client := h.pairFor(Client)
+		getsFirstPair := client != nil && !client.Cert.Exists
+		if getsFirstPair && !h.host.Has(inventory.Etcd, inventory.ControlPlane) {
 			readers = append(readers, h.Name)
 		}
 	}
 	if len(readers) > 0 {
-		y.warn("", fmt.Sprintf("unless etcd's authentication is on, a client pair lets %s read and write everything in etcd, Secrets included", list(readers)),
+		y.Warn(code.ClientAccessGiven, "", fmt.Sprintf("unless etcd's authentication is on, a client certificate lets %s read and write everything in etcd, Secrets included", list(readers)),
 			"narrow the client roles to the control plane, unless the network plugin keeps its data in etcd")
 	}
-	return nil
 }
+
+// A refusal is why a host that was read is left out of a run.
+type refusal struct {
+	code         keelson.Code
+	text, remedy string
+}
+
+func (r refusal) Error() string { return r.text }
+
+// skip leaves a host out for a refusal, or for an error in reading it.
+func skip(b *job.Builder, host string, err error) {
+	r, ok := errors.AsType[refusal](err)
+	if !ok {
+		r.code = code.OfHostError(err)
+	}
+	b.Skip(r.code, host, err, r.remedy)
+}
+
+const rotateRemedy = "rotate the CA"
 
 // decideCA plans the step on the controller, if any, and finds the CA's dates.
 func (y *syncer) decideCA() error {
@@ -140,25 +187,25 @@ func (y *syncer) decideCA() error {
 		if y.folder.LoneKey != nil {
 			key = "the key in " + y.folder.Path(pki.KeyFile)
 		}
-		y.plan.Steps = append(y.plan.Steps, keelson.Step{Action: makeCA, Reason: "neither the PKI folder nor any etcd host holds one",
-			Details: []string{fmt.Sprintf("%s: CN %s, %s, valid %s to %s", y.folder.Path(pki.CertFile), t.Subject.CommonName, key, stamp(t.NotBefore), stamp(t.NotAfter))}})
+		y.Steps = append(y.Steps, keelson.Step{Action: makeCA, Reason: "neither the PKI folder nor any etcd host holds one",
+			Details: []string{fmt.Sprintf("%s: CN %s, %s, valid %s to %s", y.folder.Path(pki.CertFile), t.Subject.CommonName, key, leaf.Stamp(t.NotBefore), leaf.Stamp(t.NotAfter))}})
 		return nil
 	}
 	ca := pki.Describe(y.issuer.Cert())
 	if y.storesCA() {
-		y.plan.Steps = append(y.plan.Steps, keelson.Step{Action: storeCA, Reason: "the PKI folder holds none", Details: []string{y.folder.Path(pki.CertFile) + ": " + ca}})
+		y.Steps = append(y.Steps, keelson.Step{Action: storeCA, Reason: "the PKI folder holds none", Details: []string{y.folder.Path(pki.CertFile) + ": " + ca}})
 	}
 	if y.phase != "" {
-		y.warn("", fmt.Sprintf("a rotation of the CA is in phase %s, which this sync follows", y.phase), `finish it with "certs rotate-ca"`)
+		y.Warn(code.CARotating, "", fmt.Sprintf("a rotation of the CA is in phase %s, which this sync follows", y.phase), "finish the rotation")
 	}
-	const rotate = `replace it with "certs rotate-ca"`
-	switch y.caFrom, y.caTo = y.issuer.Dates(); {
+	y.caFrom, y.caTo = y.issuer.Dates()
+	switch {
 	case y.now.After(y.caTo):
-		y.block("", fmt.Sprintf("the CA %s expired on %s", ca, stamp(y.caTo)), rotate)
+		y.Block(code.CAExpired, "", fmt.Sprintf("the CA %s expired on %s", ca, leaf.Stamp(y.caTo)), rotateRemedy)
 	case y.now.Before(y.caFrom):
-		y.block("", fmt.Sprintf("the CA %s is not valid before %s", ca, stamp(y.caFrom)), "check the controller's clock")
-	case y.caTo.Sub(y.now) < y.window(y.issuer.Cert()) && y.phase == "":
-		y.warn("", fmt.Sprintf("the CA %s expires in %s, and no certificate outlives it", ca, span(y.caTo.Sub(y.now))), rotate)
+		y.Block(code.CANotYetValid, "", fmt.Sprintf("the CA %s is not valid before %s", ca, leaf.Stamp(y.caFrom)), "check the controller's clock")
+	case y.expiresSoon(y.issuer.Chain...) && y.phase == "":
+		y.Warn(code.CAExpiresSoon, "", fmt.Sprintf("the CA %s expires in %s, and no certificate outlives it", ca, span(y.caTo.Sub(y.now))), rotateRemedy)
 	}
 	return nil
 }
@@ -174,14 +221,6 @@ const (
 // storesCA reports whether the caller's CA certificate is yet to go in the folder.
 func (y *syncer) storesCA() bool { return y.issuer != nil && y.folder.CA == nil && y.PKI != "" }
 
-func (y *syncer) warn(host, text, remedy string) {
-	y.plan.Warnings = append(y.plan.Warnings, keelson.Note{Host: host, Text: text, Remedy: remedy})
-}
-
-func (y *syncer) block(host, text, remedy string) {
-	y.plan.Blockers = append(y.plan.Blockers, keelson.Note{Host: host, Text: text, Remedy: remedy})
-}
-
 func (y *syncer) apply(ctx context.Context, tr transport.Transport, run *job.Run) error {
 	if err := y.applyCA(ctx, run); err != nil {
 		return err
@@ -189,16 +228,17 @@ func (y *syncer) apply(ctx context.Context, tr transport.Transport, run *job.Run
 	err := job.Each(len(y.repairs), y.Parallel, func(i int) error { return y.applyRepair(ctx, tr, run, y.repairs[i]) })
 	var reload []string
 	for _, r := range y.repairs {
-		if r.written && r.host.unit.Active == "inactive" && r.host.unit.Enabled && r.revives {
-			run.Note(keelson.Note{Host: r.host.Name, Text: "etcd was stopped by hand, and is left so", Remedy: "start it with: systemctl start " + y.Layout.Unit})
+		stoppedByHand := r.host.unit.Active == "inactive" && r.host.unit.Enabled
+		if r.written && r.revives && stoppedByHand {
+			run.Note(code.Note(code.EtcdLeftStopped, r.host.Name, "etcd was stopped by hand, and is left so", "start it with: systemctl start "+y.Layout.Unit))
 		}
 		if r.written && r.retrusts && y.phase == "" {
 			reload = append(reload, r.host.Name)
 		}
 	}
 	if len(reload) > 0 {
-		run.Note(keelson.Note{Text: "the CA file has changed on " + list(reload) + ", and etcd and its clients read it only when they start",
-			Remedy: "restart any there that reject certificates, one at a time"})
+		run.Note(code.Note(code.CAFileChanged, "", "the CA file has changed on "+list(reload)+", and etcd and its clients read it only when they start",
+			"restart any there that reject certificates, one at a time"))
 	}
 	return err
 }
@@ -224,32 +264,18 @@ func (y *syncer) applyCA(ctx context.Context, run *job.Run) error {
 
 func (y *syncer) applyRepair(ctx context.Context, tr transport.Transport, run *job.Run, r *repair) error {
 	host := r.host.Name
-	if len(r.edits) > 0 {
+	if len(r.dirEdits)+len(r.edits) > 0 {
 		err := run.Change(host, writeFiles, func() error {
-			if err := ctx.Err(); err != nil {
+			files, err := r.files(ctx)
+			if err != nil {
 				return err
-			}
-			var files []transport.File
-			for _, e := range r.edits {
-				made, err := e.files(ctx)
-				if err != nil {
-					return err
-				}
-				for _, f := range made {
-					// Two paths of the layout may lead to one CA file.
-					if f.Kind != transport.Regular || !slices.ContainsFunc(files, func(o transport.File) bool { return o.Path == f.Path && o.Content.SHA256 == f.Content.SHA256 }) {
-						files = append(files, f)
-					}
-				}
-			}
-			if r.start {
-				files = slices.Insert(files, r.dirEdits, r.host.startMarker())
 			}
 			return tr.Write(ctx, host, files...)
 		})
-		if r.written = err == nil; err != nil {
+		if err != nil {
 			return err
 		}
+		r.written = true
 	}
 	if !r.start {
 		return nil

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/keelson/keelson"
+	"github.com/keelson/keelson/internal/code"
 	"github.com/keelson/keelson/internal/pki"
 )
 
@@ -108,6 +108,11 @@ func (c *cluster) givenCA(f *pki.Folder) (*pki.CA, error) {
 // canIssue reports whether there is any way to have a leaf signed.
 func (t trust) canIssue() bool { return t.issuer != nil && (t.remote || t.issuer.Key != nil) }
 
+// knownIn reports whether a bundle holds one of the known CAs.
+func (t trust) knownIn(bundle []*x509.Certificate) bool {
+	return slices.ContainsFunc(t.known, func(ca *pki.CA) bool { return ca.In(bundle) })
+}
+
 func anchorsOf(cas []*pki.CA) []*x509.Certificate {
 	if len(cas) == 1 {
 		return cas[0].Chain
@@ -119,32 +124,33 @@ func anchorsOf(cas []*pki.CA) []*x509.Certificate {
 	return anchors
 }
 
-// An allegiance is what a host's files say of the CA that it belongs to.
-type allegiance struct {
+// A trustedCA is what a host's files say of the CA that it belongs to.
+type trustedCA struct {
 	// ours reports that it is one of the known CAs.
 	ours bool
 	// other describes another CA. It is empty if the host holds no certificate.
 	other string
 }
 
-// allegianceOf goes by a host's CA file. Its leaves decide if that file says
+// trustedCAOf goes by a host's CA file. Its leaves decide if that file says
 // nothing, or holds the CA that signed them beside ours.
-func (t trust) allegianceOf(h *Host) allegiance {
-	if bundle := h.CAs[0].Certs; len(bundle) > 0 {
-		if !slices.ContainsFunc(t.known, func(ca *pki.CA) bool { return ca.In(bundle) }) {
-			return allegiance{other: pki.Describe(h.caInUse().Cert())}
+func (t trust) trustedCAOf(h *Host) trustedCA {
+	if bundle := h.caFile().Certs; len(bundle) > 0 {
+		if !t.knownIn(bundle) {
+			return trustedCA{other: pki.Describe(h.caInUse().Cert())}
 		}
 		// So it looks from a copy of the PKI folder that has missed a rotation's start.
-		served := h.Pairs[0].Cert.Certs
-		if way := pki.Path(served, bundle); t.phase == "" && way != nil && !slices.ContainsFunc(way[1:], t.issuer.Has) {
-			return allegiance{other: pki.Describe(way[1])}
+		way := pki.Path(h.mainPair().Cert.Certs, bundle)
+		signedByAnother := way != nil && !slices.ContainsFunc(way[1:], t.issuer.Has)
+		if t.phase == "" && signedByAnother {
+			return trustedCA{other: pki.Describe(way[1])}
 		}
-		return allegiance{ours: true}
+		return trustedCA{ours: true}
 	}
-	var a allegiance
+	var a trustedCA
 	for _, p := range h.Pairs {
 		if pki.Path(p.Cert.Certs, anchorsOf(t.known)) != nil {
-			return allegiance{ours: true}
+			return trustedCA{ours: true}
 		}
 		if p.leaf() != nil {
 			a.other = fmt.Sprintf("%q", p.leaf().Issuer.CommonName)
@@ -153,7 +159,7 @@ func (t trust) allegianceOf(h *Host) allegiance {
 	return a
 }
 
-// A poll is the witnesses' allegiances, by name.
+// A poll sorts the witnesses, by name, by the CA that they use.
 type poll struct {
 	ours, unknown []string
 	// rival is the other CA that most hold, and rivals are they.
@@ -175,11 +181,12 @@ func (t trust) poll(s *State) poll {
 			p.unknown = append(p.unknown, h.Name)
 			continue
 		}
-		switch a := t.allegianceOf(h); {
+		switch a := t.trustedCAOf(h); {
 		case a.ours:
 			p.ours = append(p.ours, h.Name)
 		case a.other != "":
-			if others[a.other] = append(others[a.other], h.Name); len(others[a.other]) > len(p.rivals) {
+			others[a.other] = append(others[a.other], h.Name)
+			if len(others[a.other]) > len(p.rivals) {
 				p.rival, p.rivals = a.other, others[a.other]
 			}
 		}
@@ -187,79 +194,80 @@ func (t trust) poll(s *State) poll {
 	return p
 }
 
-// doubt returns why a host under another CA is left so, or nil. A rebuilt member
-// with a CA of its own must not outvote those that are down.
-func (t trust) doubt(h *Host, p poll) error {
-	other := t.allegianceOf(h).other
+// checkUndisputed refuses to move a host from another CA to ours unless that has a
+// safe majority. A rebuilt member with a CA of its own must not outvote those that
+// are down.
+func (t trust) checkUndisputed(h *Host, p poll) error {
+	other := t.trustedCAOf(h).other
 	switch {
 	case other == "" || p.settled():
 		return nil
 	case len(p.unknown) > 0:
-		return fmt.Errorf("it is under the CA %s, and without %s too few members can say which is right; bring them back, or if this host is wrong, move its certificates aside", other, list(p.unknown))
+		text := fmt.Sprintf("it is under the CA %s, and without %s too few members can say which is right", other, list(p.unknown))
+		return refusal{code.CADisputed, text, "bring them back, or if this host is wrong, move its certificates aside"}
 	}
-	return fmt.Errorf("it is under the CA %s, which as many members use as the controller's; if this host is wrong, move its certificates aside", other)
+	text := fmt.Sprintf("it is under the CA %s, which as many members use as the control node's", other)
+	return refusal{code.CADisputed, text, "if this host is wrong, move its certificates aside"}
 }
 
-// refusals returns the reasons for which a sync would replace the cluster's
-// trust, or start a second one.
-func (c *cluster) refusals(s *State, t trust, p poll) []keelson.Note {
-	const adopt = `name the PKI folder that holds that CA, or fetch it from the hosts into an empty one with "certs adopt"`
-	if t.issuer != nil {
-		if len(p.rivals) <= len(p.ours) {
-			return t.renamed(s)
-		}
+// refuseTrustChange blocks a sync that would replace the cluster's CA, or start a
+// second one.
+func (y *syncer) refuseTrustChange(p poll) {
+	const adopt = "name the PKI directory that holds that CA, or adopt it from the hosts into an empty one"
+	switch {
+	case y.issuer != nil && len(p.rivals) <= len(p.ours):
+		y.refuseRenamedCA()
+	case y.issuer != nil:
 		who := "no member uses"
 		if len(p.ours) > 0 {
 			who = "only " + list(p.ours) + " can be seen to use"
 		}
-		return []keelson.Note{{
-			Text:   fmt.Sprintf("%s the controller's CA %s; the CA on %s is %s", who, pki.Describe(t.issuer.Cert()), list(p.rivals), p.rival),
-			Remedy: adopt + `; to change the CA on purpose, use "certs rotate-ca"`,
-		}}
+		text := fmt.Sprintf("%s the control node's CA %s; the CA on %s is %s", who, pki.Describe(y.issuer.Cert()), list(p.rivals), p.rival)
+		y.Block(code.CAMismatch, "", text, adopt+"; to change the CA on purpose, rotate it")
+	case len(p.rivals) > 0:
+		text := fmt.Sprintf("the PKI directory %s holds no CA, but the CA on %s is %s; a new one would cut the cluster off from it", y.PKI, list(p.rivals), p.rival)
+		y.Block(code.CAMissing, "", text, adopt+"; if its key is lost, rotate the CA")
+	default:
+		y.refuseNewCA()
 	}
-	if len(p.rivals) > 0 {
-		return []keelson.Note{{
-			Text:   fmt.Sprintf("the PKI folder %s holds no CA, but the CA on %s is %s; a new one would cut the cluster off from it", c.PKI, list(p.rivals), p.rival),
-			Remedy: adopt + `; if its key is lost, use "certs rotate-ca"`,
-		}}
-	}
-	var notes []keelson.Note
-	for _, h := range s.witnesses() {
-		switch {
-		case !h.Member:
-			return []keelson.Note{{Text: "the inventory has no etcd host, and the PKI folder holds no CA", Remedy: "put the CA of the etcd that these hosts call in " + c.PKI}}
-		case h.Err != nil:
-			notes = append(notes, keelson.Note{Host: h.Name, Text: h.Err.Error(),
-				Remedy: "a new CA is made only when every etcd host is seen to hold none; make it reachable, or name the PKI folder that holds the cluster's CA"})
-		case h.CAs[0].Exists:
-			notes = append(notes, keelson.Note{Host: h.Name, Text: fmt.Sprintf("the PKI folder holds no CA, but %s exists and is unreadable: %v", h.CAs[0].Path, h.CAs[0].Err),
-				Remedy: "name the PKI folder that holds the cluster's CA, or move that file aside"})
-		}
-	}
-	return notes
 }
 
-// renamed refuses a CA that the members know by its key but under another subject.
-// A running etcd would reject every certificate that named the new one.
-func (t trust) renamed(s *State) []keelson.Note {
-	ours := t.issuer.Cert()
-	var known *x509.Certificate
-	for _, h := range s.witnesses() {
-		for _, c := range h.CAs[0].Certs {
-			if pki.SameKey(c, ours) && bytes.Equal(c.RawSubject, ours.RawSubject) {
-				return nil
-			} else if pki.SameKey(c, ours) {
-				known = c
-			}
+// refuseNewCA blocks unless every etcd host is seen to hold no CA.
+func (y *syncer) refuseNewCA() {
+	for _, h := range y.state.witnesses() {
+		switch ca := h.caFile(); {
+		case !h.Member:
+			y.Block(code.CAMissing, "", "the inventory has no etcd host, and the PKI directory holds no CA", "put the CA of the etcd that these hosts call in "+y.PKI)
+		case h.Err != nil:
+			y.Block(code.OfHostError(h.Err), h.Name, h.Err.Error(),
+				"a new CA is made only when every etcd host is seen to hold none; make it reachable, or name the PKI directory that holds the cluster's CA")
+		case ca.Exists:
+			y.Block(code.CAMissing, h.Name, fmt.Sprintf("the PKI directory holds no CA, but %s exists and is unreadable: %v", ca.Path, ca.Err),
+				"name the PKI directory that holds the cluster's CA, or move that file aside")
 		}
 	}
-	if known == nil {
-		return nil
+}
+
+// refuseRenamedCA blocks on a CA that the members know by its key but under another
+// subject. A running etcd would reject every certificate that named the new one.
+func (y *syncer) refuseRenamedCA() {
+	ours := y.issuer.Cert()
+	var known *x509.Certificate
+	for _, h := range y.state.witnesses() {
+		for _, c := range h.caFile().Certs {
+			if !pki.SameKey(c, ours) {
+				continue
+			}
+			if bytes.Equal(c.RawSubject, ours.RawSubject) {
+				return
+			}
+			known = c
+		}
 	}
-	return []keelson.Note{{
-		Text:   fmt.Sprintf("the controller's CA has the cluster's key, but its subject %q is not, byte for byte, the %q that the members know", ours.Subject, known.Subject),
-		Remedy: "renew a CA's certificate from the old one, so that the subject stays",
-	}}
+	if known != nil {
+		text := fmt.Sprintf("the control node's CA has the cluster's key, but its subject %q is not, byte for byte, the %q that the members know", ours.Subject, known.Subject)
+		y.Block(code.CARenamed, "", text, "renew a CA's certificate from the old one, so that the subject stays")
+	}
 }
 
 // samePath reports whether a path in etcd's settings may be the layout's, which

@@ -9,6 +9,7 @@ import (
 
 	"github.com/keelson/keelson"
 	"github.com/keelson/keelson/certs"
+	"github.com/keelson/keelson/internal/code"
 )
 
 func TestTrustIsNeverReplacedByAccident(t *testing.T) {
@@ -26,52 +27,52 @@ func TestTrustIsNeverReplacedByAccident(t *testing.T) {
 	tests := []struct {
 		name  string
 		setup func(*world)
-		want  string
+		want  keelson.Code
 	}{
-		{"an empty folder", forget, "certs adopt"},
-		{"an empty folder, under a limit", func(w *world) { forget(w); w.spec.Limit = []string{"w1"} }, "certs adopt"},
+		{"an empty folder", forget, code.CAMissing},
+		{"an empty folder, under a limit", func(w *world) { forget(w); w.spec.Limit = []string{"w1"} }, code.CAMissing},
 		{"an empty folder, and only leaves on the members", func(w *world) {
 			forget(w)
 			onMembers(func(host string) { w.Host(host).Remove(dir + "ca.pem") })
-		}, "certs adopt"},
+		}, code.CAMissing},
 		{"an empty folder, and a member that is down", func(w *world) {
 			forget(w)
 			onMembers(func(host string) { w.Host(host).Remove(dir) })
 			w.Host("etcd3").SetDown(true)
-		}, "every etcd host is seen to hold none"},
+		}, code.HostUnreachable},
 		{"an empty folder, and an unreadable CA", func(w *world) {
 			forget(w)
 			onMembers(func(host string) { w.Host(host).Remove(dir) })
 			w.Host("etcd2").WriteFile(dir+"ca.pem", []byte("?"), 0o644)
-		}, "exists and is unreadable"},
-		{"an empty folder, and no member", func(w *world) { forget(w); w.spec.Inventory.Hosts = w.spec.Inventory.Hosts[3:] }, "holds no CA"},
+		}, code.CAMissing},
+		{"an empty folder, and no member", func(w *world) { forget(w); w.spec.Inventory.Hosts = w.spec.Inventory.Hosts[3:] }, code.CAMissing},
 		// Kubespray 10441: a rebuilt first member came back under a new CA.
-		{"a CA that no member has", func(w *world) { swap(w) }, "no member uses"},
+		{"a CA that no member has", func(w *world) { swap(w) }, code.CAMismatch},
 		{"a folder from before a rotation's swap", func(w *world) {
 			next := newCA()
 			onMembers(func(host string) {
 				w.Host(host).WriteFile(dir+"ca.pem", append(w.ca().certPEM(), next.certPEM()...), 0o644)
 				w.put(host, "member-"+host, next.issue("etcd-member-"+host, names(w.listed(host).Address)))
 			})
-		}, "no member uses"},
-		{"a CA that only the first member has", func(w *world) { w.Host("etcd1").WriteFile(dir+"ca.pem", swap(w).certPEM(), 0o644) }, "only etcd1"},
-		{"the CA's key under another name", func(w *world) { w.keep(pair{}.issueFor(w.ca().key, "renamed", isCA).certPEM(), nil) }, "so that the subject stays"},
+		}, code.CAMismatch},
+		{"a CA that only the first member has", func(w *world) { w.Host("etcd1").WriteFile(dir+"ca.pem", swap(w).certPEM(), 0o644) }, code.CAMismatch},
+		{"the CA's key under another name", func(w *world) { w.keep(pair{}.issueFor(w.ca().key, "renamed", isCA).certPEM(), nil) }, code.CARenamed},
 		{"an expired CA", func(w *world) {
 			ca := w.ca()
 			w.keep(pair{}.issueFor(ca.key, "etcd-ca", isCA, lives(-9*day, -day)).certPEM(), nil)
-		}, "certs rotate-ca"},
-		{"another layout", func(w *world) { w.spec.Layout = must(certs.LayoutNamed("kubekey"))(w) }, "use the layout kubespray"},
+		}, code.CAExpired},
+		{"another layout", func(w *world) { w.spec.Layout = must(certs.LayoutNamed("kubekey"))(w) }, code.WrongLayout},
 		{"other names", func(w *world) {
 			w.Host("etcd1").Remove(dir + "member-etcd1.pem")
 			w.Host("etcd1").WriteFile("/etc/etcd.env", []byte("ETCD_CERT_FILE="+dir+"member-node1.pem\n"), 0o644)
-		}, "etcd is set to serve " + dir + "member-node1.pem"},
+		}, code.WrongLayout},
 	}
 	for _, tt := range tests {
 		t.Run(tt.name, func(t *testing.T) {
 			w := synced(t)
 			w.Host("w1").Remove(dir)
 			tt.setup(w)
-			w.refuses(w.plan(), tt.want)
+			w.blocked(w.plan(), tt.want)
 		})
 	}
 }

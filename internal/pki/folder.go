@@ -144,13 +144,20 @@ func (f *Folder) Check() error {
 // Reopen reads the folder again.
 func (f *Folder) Reopen() (*Folder, error) { return Open(f.Dir, f.passphrase, f.wait) }
 
+// HoldsAnother reports whether the folder has the certificate or key of another CA.
+func (f *Folder) HoldsAnother(ca *CA) bool {
+	otherCert := f.CA != nil && !SameKey(f.CA.Cert(), ca.Cert())
+	otherKey := f.LoneKey != nil && !Matches(ca.Cert(), f.LoneKey)
+	return otherCert || otherKey
+}
+
 // Store makes ca the folder's CA. It never replaces a key, and replaces a
 // certificate only by one for the same key.
 func (f *Folder) Store(ctx context.Context, ca *CA) error {
 	switch {
 	case f.Rotating():
 		return errors.New("a rotation of the CA is under way")
-	case f.CA != nil && !SameKey(f.CA.Cert(), ca.Cert()), f.LoneKey != nil && !Matches(ca.Cert(), f.LoneKey):
+	case f.HoldsAnother(ca):
 		return fmt.Errorf("%s holds another CA", f.Dir)
 	}
 	hasKey := f.LoneKey != nil || f.CA != nil && (f.CA.Key != nil || f.CA.KeyErr != nil)

@@ -42,6 +42,9 @@ func ParseKeyType(name string) (KeyType, error) {
 // String returns the type's name.
 func (t KeyType) String() string { return keyTypeName(t.request) }
 
+// IsRSA reports whether the keys are RSA keys.
+func (t KeyType) IsRSA() bool { return t.request.A == "rsa" }
+
 func keyTypeName(r csr.KeyRequest) string {
 	if r.A == "ecdsa" {
 		return fmt.Sprintf("ecdsa-p%d", cmp.Or(r.S, 256))

@@ -32,6 +32,7 @@ func Handshake(ctx context.Context, conn net.Conn, client tls.Certificate) (Prob
 	var p Probe
 	c := tls.Client(conn, &tls.Config{
 		MinVersion:         tls.VersionTLS12,
+		CipherSuites:       CipherSuites(func(string) bool { return true }),
 		NextProtos:         []string{"h2", "http/1.1"},
 		InsecureSkipVerify: true, // the caller judges Served
 		VerifyConnection: func(s tls.ConnectionState) error {
@@ -62,6 +63,17 @@ func Handshake(ctx context.Context, conn net.Conn, client tls.Certificate) (Prob
 		err = context.Cause(ctx)
 	}
 	return p, err
+}
+
+// CipherSuites returns Go's secure suites, and those of the others that are wanted.
+func CipherSuites(wanted func(name string) bool) []uint16 {
+	var ids []uint16
+	for _, suite := range append(tls.CipherSuites(), tls.InsecureCipherSuites()...) {
+		if !suite.Insecure || wanted(suite.Name) {
+			ids = append(ids, suite.ID)
+		}
+	}
+	return ids
 }
 
 func isAlert(err error) bool {
