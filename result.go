@@ -11,6 +11,9 @@ import (
 type Result struct {
 	// Job names the workflow.
 	Job string `json:"job"`
+	// Changed reports that a step changed something: a host, the cluster or the
+	// PKI directory.
+	Changed bool `json:"changed,omitempty"`
 	// Hosts has one entry for each host that the job covered.
 	Hosts []HostResult `json:"hosts"`
 	// Notes say where things stand and what is left for the caller to do.
@@ -121,7 +124,11 @@ func (r *Result) String() string {
 		}
 	}
 	var b strings.Builder
-	if len(r.Hosts) > 0 {
+	switch {
+	case len(r.Hosts) == 0:
+	case r.Changed && count[HostUnchanged] == len(r.Hosts):
+		fmt.Fprintf(&b, "%s: done, with no host changed\n", r.Job)
+	default:
 		fmt.Fprintf(&b, "%s: %d changed, %d unchanged, %d failed", r.Job, count[HostChanged], count[HostUnchanged], len(failed))
 		if n := count[HostNotTried]; n > 0 {
 			fmt.Fprintf(&b, ", %d not tried", n)

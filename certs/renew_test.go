@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/keelson/keelson/internal/code"
-	"github.com/keelson/keelson/internal/leaf"
 	"github.com/keelson/keelson/transport/transporttest"
 )
 

@@ -83,6 +83,7 @@ func openFor(ctx context.Context, tr transport.Transport, spec Spec, subject str
 	c.followPorts(given)
 	c.inspectNeighbours(ctx)
 	c.readNamedPaths(ctx)
+	c.spec.Certs.Flags = c.plannedFlags()
 	if slices.ContainsFunc(c.state.Hosts, (*Host).running) {
 		_ = c.signIn(ctx) // each member reports the failure as its own
 		c.ask(ctx)
@@ -119,9 +120,9 @@ func (c *cluster) followPaths(ctx context.Context) {
 
 // signIn gives the client a fresh certificate. It must not overlap with calls.
 func (c *cluster) signIn(ctx context.Context) error {
-	c.api.tls, c.api.tlsErr = certs.ClientTLS(ctx, c.tr, c.spec.Certs, cmp.Or(c.spec.User, "root"))
+	c.api.tls, c.api.tlsErr = c.clientTLS(ctx, c.spec.Certs, cmp.Or(c.spec.User, "root"))
 	if c.api.tlsErr != nil && c.spec.User == "" && !errors.Is(c.api.tlsErr, certs.ErrNoCA) {
-		c.api.tls, c.api.tlsErr = certs.ClientTLS(ctx, c.tr, c.spec.Certs, "")
+		c.api.tls, c.api.tlsErr = c.clientTLS(ctx, c.spec.Certs, "")
 	}
 	return c.api.tlsErr
 }

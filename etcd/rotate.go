@@ -96,7 +96,7 @@ func PlanRotateCA(ctx context.Context, tr transport.Transport, spec Spec, opts R
 		return nil, err
 	}
 	defer r.api.close()
-	r.issuing.Layout = r.spec.Certs.Layout
+	r.issuing.Layout, r.issuing.Flags = r.spec.Certs.Layout, r.spec.Certs.Flags
 	if err := r.decide(ctx, a); err != nil {
 		return nil, err
 	}
@@ -216,7 +216,9 @@ func (r *rotation) decide(ctx context.Context, a *agenda) (err error) {
 			a.Blockers = append(a.Blockers, trial.Blockers...)
 		}
 	}
+	refuseMisfits(a, trial)
 	r.refuseNewCA(a)
+	r.refuseConstrainedCA(a)
 	r.refuseOutage(a, why)
 	r.refuseClocks(a)
 	r.refuseStaleCertificates(a)

@@ -62,7 +62,7 @@ func (r *rotation) begin(ctx context.Context, run *job.Run) (err error) {
 			}
 			// An issuer that does not work must show before there is a rotation to finish.
 			if spec, ok := r.issuerFor(r.next); ok {
-				if _, err := certs.ClientTLS(ctx, r.tr, spec, r.spec.User); err != nil {
+				if _, err := r.clientTLS(ctx, spec, r.spec.User); err != nil {
 					return err
 				}
 			}

@@ -44,7 +44,7 @@ func (r *rotation) newProver(ctx context.Context, phase pki.Phase) (*prover, err
 	p := &prover{rotation: r, phase: phase}
 	for ca, into := range map[*pki.CA]*tls.Certificate{r.old: &p.byOld, r.next: &p.byNext} {
 		if spec, ok := r.issuerFor(ca); ok {
-			config, err := certs.ClientTLS(ctx, r.tr, spec, r.spec.User)
+			config, err := r.clientTLS(ctx, spec, r.spec.User)
 			if err != nil {
 				return nil, err
 			}

@@ -169,6 +169,7 @@ func (r *Run) Apply(ctx context.Context, part *keelson.Plan) error {
 			r.emit(e.Kind, e)
 		},
 	})
+	r.record("", result.Changed, nil)
 	for _, h := range result.Hosts {
 		r.record(h.Host, h.Changed, h.Err)
 	}
@@ -185,11 +186,12 @@ func (r *Run) Meter(host, action string, total int64) io.Writer {
 }
 
 func (r *report) record(host string, changed bool, err error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.result.Changed = r.result.Changed || changed
 	if host == "" {
 		return
 	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
 	h := r.host(host)
 	h.Changed = h.Changed || changed
 	if err != nil {
