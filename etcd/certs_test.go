@@ -4,6 +4,7 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/keelson/keelson"
@@ -107,4 +108,36 @@ func TestAReleaseWithoutTLS13GetsKeysForItsSuites(t *testing.T) {
 			t.Errorf("the key is %v", got)
 		}
 	})
+}
+
+func TestStatusAuditAndSyncAgreeOnWhatExpiresSoon(t *testing.T) {
+	const day = 24 * time.Hour
+	for _, tt := range []struct {
+		validity, renewBefore, left time.Duration
+		due                         bool
+	}{
+		{validity: 21 * day, left: 8 * day},
+		{validity: 21 * day, left: 6 * day, due: true},
+		{validity: 365 * day, left: 60 * day, due: true},
+		{validity: 365 * day, renewBefore: 10 * day, left: 20 * day},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			w := newWorld(t, 1)
+			w.spec.Certs.Validity, w.spec.Certs.RenewBefore = tt.validity, tt.renewBefore
+			w.installed(v36)
+			time.Sleep(tt.validity - tt.left)
+			spec := w.spec.Certs
+			spec.Inventory = w.spec.Inventory
+			audit, err := certs.Audit(t.Context(), w.hosts, spec)
+			must(t, err)
+			sync := w.planned(certs.PlanSync(t.Context(), w.hosts, spec))
+			status := w.status()
+			if status.OK() == tt.due || audit.OK() == tt.due || sync.Empty() == tt.due {
+				t.Fatalf("%+v:\n%s%s%s", tt, status, audit, sync)
+			}
+			if tt.due && status.Problems[0].Code != code.CertExpiresSoon {
+				t.Errorf("the problems are %+v", status.Problems)
+			}
+		})
+	}
 }

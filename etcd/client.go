@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
+	"crypto/x509"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -52,8 +53,8 @@ type client struct {
 // A link is one connection. It never reconnects; the client makes a new one.
 type link struct {
 	*grpc.ClientConn
-	raw        net.Conn
-	certExpiry time.Time
+	raw   net.Conn
+	certs []*x509.Certificate
 	// served is set once a request has succeeded on it.
 	served atomic.Bool
 }
@@ -115,7 +116,7 @@ func (c *client) link(ctx context.Context, at endpoint) (*link, error) {
 	}
 	l = &link{raw: raw}
 	if t, ok := raw.(*tls.Conn); ok {
-		l.certExpiry = t.ConnectionState().PeerCertificates[0].NotAfter
+		l.certs = t.ConnectionState().PeerCertificates
 	}
 	unused := make(chan net.Conn, 1)
 	unused <- raw
@@ -172,14 +173,14 @@ func (c *client) dial(ctx context.Context, at endpoint, protocol string) (net.Co
 	return conn, nil
 }
 
-// certExpiry returns the end of the certificate seen on the open connection.
-func (c *client) certExpiry(at endpoint) time.Time {
+// presented returns the certificate and chain seen on the open connection, or nil.
+func (c *client) presented(at endpoint) []*x509.Certificate {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if l := c.links[at]; l != nil {
-		return l.certExpiry
+		return l.certs
 	}
-	return time.Time{}
+	return nil
 }
 
 // hangUp closes the connection to a member. One that is stopping waits for that.

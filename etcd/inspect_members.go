@@ -225,7 +225,10 @@ func (c *cluster) learnMember(m *Member, r *report) {
 		m.Quota = quotaOf(h.settings())
 	}
 	m.Quota = cmp.Or(m.Quota, defaultQuota)
-	m.CertExpiry = c.api.certExpiry(r.at)
+	m.certs = c.api.presented(r.at)
+	if m.certs != nil {
+		m.CertExpiry = m.certs[0].NotAfter
+	}
 
 	s := c.state
 	for _, alarm := range []string{pb.AlarmType_NOSPACE.String(), pb.AlarmType_CORRUPT.String()} {

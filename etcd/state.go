@@ -1,6 +1,7 @@
 package etcd
 
 import (
+	"crypto/x509"
 	"fmt"
 	"slices"
 	"strconv"
@@ -111,6 +112,8 @@ type Member struct {
 	CertExpiry time.Time
 
 	at endpoint
+	// certs is the certificate that it presents to clients, with its chain.
+	certs []*x509.Certificate
 }
 
 // An ID identifies a member or a cluster. It prints in hexadecimal, as in etcdctl.

@@ -3,10 +3,7 @@ package etcd
 import (
 	"cmp"
 	"context"
-	"crypto/x509"
-	"encoding/pem"
 	"fmt"
-	"slices"
 	"strings"
 	"text/tabwriter"
 	"time"
@@ -99,34 +96,13 @@ func (c *cluster) status(ctx context.Context) (*Report, error) {
 	if !c.spec.Processes {
 		r.Unit = c.unitLabel()
 	}
-	_ = eachHost(c.state.Hosts, func(h *Host) error {
-		if row := &r.Members[slices.Index(c.state.Hosts, h)]; row.CertExpiry.IsZero() && h.Installed() {
-			row.CertExpiry = c.storedCertExpiry(ctx, h)
-		}
-		return nil
-	})
-	r.judge(c.state, data, time.Now())
+	r.judge(c.state, data)
+	c.reportCerts(ctx, r)
 	c.judgeDisks(ctx, r)
 	if ctx.Err() != nil {
 		return nil, context.Cause(ctx)
 	}
 	return r, nil
-}
-
-// storedCertExpiry reads the end of a member's certificate from its disk. That
-// is the only way to learn it once it has passed.
-func (c *cluster) storedCertExpiry(ctx context.Context, h *Host) time.Time {
-	name := cmp.Or(h.settings()["ETCD_CERT_FILE"], c.spec.Certs.Layout.For(h.Name).Server.Cert)
-	infos, err := c.tr.Read(ctx, h.Name, transport.Query{Want: transport.Contents, Name: name})
-	if err != nil {
-		return time.Time{}
-	}
-	for block, rest := pem.Decode(infos[0].Data); block != nil; block, rest = pem.Decode(rest) {
-		if cert, err := x509.ParseCertificate(block.Bytes); err == nil {
-			return cert.NotAfter
-		}
-	}
-	return time.Time{}
 }
 
 // report returns the figures, with the rows of the hosts first and in order.
@@ -159,7 +135,7 @@ func (s *State) report() *Report {
 func (m *Member) row(ahead uint64) MemberStatus {
 	row := MemberStatus{
 		Host: m.Host, Name: m.Name, ID: m.ID, Role: "follower", Healthy: m.Err == nil, Version: m.Version,
-		Revision: m.Revision, DBSize: m.DBSize, DBSizeInUse: m.DBSizeInUse, Quota: m.Quota, CertExpiry: m.CertExpiry,
+		Revision: m.Revision, DBSize: m.DBSize, DBSizeInUse: m.DBSizeInUse, Quota: m.Quota,
 	}
 	switch {
 	case m.Learner:

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/keelson/keelson"
 	"github.com/keelson/keelson/internal/code"
@@ -15,7 +14,6 @@ import (
 const (
 	quotaAlertPercent = 80
 	lagAlert          = 5000 // etcd itself refuses proposals this far ahead of what it has applied
-	expiryAlert       = 30 * 24 * time.Hour
 )
 
 const (
@@ -25,7 +23,7 @@ const (
 
 // judge fills in the problems and the warnings. The data is compared only under
 // the alarm CORRUPT.
-func (r *Report) judge(s *State, data comparison, now time.Time) {
+func (r *Report) judge(s *State, data comparison) {
 	r.Problems, r.Warnings = []keelson.Note{}, []keelson.Note{}
 	problem := func(host, text, remedy string) {
 		r.Problems = append(r.Problems, keelson.Note{Host: host, Text: text, Remedy: remedy})
@@ -72,13 +70,6 @@ func (r *Report) judge(s *State, data comparison, now time.Time) {
 		}
 		if m.Quota > 0 && m.DBSize*100/m.Quota >= quotaAlertPercent {
 			problem(who, "its database takes "+m.quotaText(), s.defragRemedy()+", or raise quota-backend-bytes")
-		}
-		switch end := m.CertExpiry.UTC().Format(time.DateTime + " MST"); {
-		case m.CertExpiry.IsZero():
-		case m.CertExpiry.Before(now):
-			problem(who, "its certificate expired on "+end, "run certs sync")
-		case m.CertExpiry.Before(now.Add(expiryAlert)):
-			problem(who, "its certificate expires on "+end, "run certs sync --renew")
 		}
 	}
 	if slices.SortFunc(versions, compareVersions); len(versions) > 1 {

@@ -68,6 +68,10 @@ const (
 	SANInvalid keelson.Code = "san-invalid"
 	// NameNotWhitelisted means that the cfssl profile does not allow one of a certificate's names.
 	NameNotWhitelisted keelson.Code = "name-not-whitelisted"
+	// CertExpired means that a member's certificate has expired.
+	CertExpired keelson.Code = "cert-expired"
+	// CertExpiresSoon means that a member's certificate is inside its renewal window.
+	CertExpiresSoon keelson.Code = "cert-expires-soon"
 	// CertUnusual means that a certificate works, but differs from what the layout would give.
 	CertUnusual keelson.Code = "cert-unusual"
 	// CertsFromOtherCA means that some members' certificates are not from the adopted CA.
