@@ -121,10 +121,10 @@ func (s *server) call(ctx context.Context, method string, act func() error) erro
 	return s.sim.hosts.Do(ctx, transporttest.Call{Host: s.host.Name(), Op: "etcd " + method}, func() error {
 		s.sim.mu.Lock()
 		defer s.sim.mu.Unlock()
+		s.sim.settle("") // That may crash this very server.
 		if s.member.server != s {
 			return rpctypes.ErrGRPCStopped
 		}
-		s.sim.settle("")
 		defer s.sim.settle(s.host.Name() + " carried out " + method)
 		return act()
 	})
