@@ -46,7 +46,7 @@ func (h *Host) accessFor(f *File, secret bool) (want access, fault string) {
 	return want, strings.Join(faults, ", ")
 }
 
-// ownersIn returns the owners of a new file in a folder.
+// ownersIn returns the owners of a new file in a directory.
 func (h *Host) ownersIn(dir string) (owner, group string) {
 	if d := h.dirs[dir]; d.Exists && !isRoot(d.Owner) {
 		owner, group = d.Owner, d.Group
@@ -57,7 +57,7 @@ func (h *Host) ownersIn(dir string) (owner, group string) {
 	return cmp.Or(h.layout.Owner, owner), cmp.Or(h.layout.Group, group)
 }
 
-// etcdUser returns the user other than root, if any, as whom etcd reads a folder.
+// etcdUser returns the user other than root, if any, as whom etcd reads a directory.
 func (h *Host) etcdUser(dir string) string {
 	if h.unit.User == "" || isRoot(h.unit.User) || dir != path.Dir(h.pairFor(Server).Key.Path) {
 		return ""
@@ -89,7 +89,7 @@ func isRoot(user string) bool { return user == "root" || user == "0" }
 
 func sameUser(a, b string) bool { return a == b || isRoot(a) && isRoot(b) }
 
-// dirFault says what is wrong with a folder that exists.
+// dirFault says what is wrong with a directory that exists.
 func dirFault(d *transport.Info) string {
 	if d.Exists && d.Mode&0o002 != 0 {
 		return fmt.Sprintf("wrong mode %04o: anyone can replace what it holds", d.Mode.Perm())

@@ -23,14 +23,14 @@ type AdoptOptions struct {
 	// certificate is [Spec.CACert] or, if that is nil, the one on the hosts.
 	Key []byte
 	// RemoveStrayKeys removes the CA's key and other hosts' keys from the hosts,
-	// once the controller's copy of the CA has been read back and has signed.
+	// once the control node's copy of the CA has been read back and has signed.
 	// The installer that left them there may need them to add a node.
 	RemoveStrayKeys bool
 }
 
 // PlanAdopt plans to take over a cluster that another tool built. It finds the
 // CA's key on whichever host has it, checks that this CA signed what the members
-// use, and stores it in the PKI folder. It never replaces a CA that is there, and
+// use, and stores it in the PKI directory. It never replaces a CA that is there, and
 // changes no host unless stray keys are to be removed.
 //
 // With [Spec.Signer], [Spec.Issue] or [Spec.Supply] no key is needed, and only
@@ -77,7 +77,7 @@ type adopter struct {
 	*cluster
 	*job.Builder
 	opts   AdoptOptions
-	folder *pki.Folder
+	pkiDir *pki.Directory
 	// givenCerts and givenKey are what the caller brought, if anything.
 	givenCerts []*x509.Certificate
 	givenKey   crypto.Signer
@@ -93,14 +93,14 @@ type adopter struct {
 
 func (a *adopter) load() (err error) {
 	if a.PKI == "" {
-		return errors.New("no PKI folder is named; the CA needs one in which to be kept")
+		return errors.New("no PKI directory is named; the CA needs one in which to be kept")
 	}
-	a.folder, err = a.openFolder()
+	a.pkiDir, err = a.openDirectory()
 	if err != nil {
 		return err
 	}
-	if a.folder.CA != nil && a.folder.CA.KeyErr != nil {
-		return a.folder.CA.KeyErr
+	if a.pkiDir.CA != nil && a.pkiDir.CA.KeyErr != nil {
+		return a.pkiDir.CA.KeyErr
 	}
 	if a.CACert != nil {
 		a.givenCerts, err = pki.ParseCerts(a.CACert)
@@ -127,7 +127,7 @@ func (a *adopter) decide() {
 			a.Warn(code.OfHostError(h.Err), h.Name, h.Err.Error(), "")
 		}
 	}
-	if a.folder.Rotating() {
+	if a.pkiDir.Rotating() {
 		a.Block(code.CARotating, "", "a rotation of the CA is under way", "finish the rotation")
 	}
 	if a.Blocked() {
@@ -138,16 +138,16 @@ func (a *adopter) decide() {
 		return
 	}
 	name := pki.Describe(a.ca.Cert())
-	held := a.folder.CA
+	held := a.pkiDir.CA
 	switch {
-	case a.folder.HoldsAnother(a.ca):
-		a.Block(code.CAMismatch, "", fmt.Sprintf("%s holds another CA than the cluster's, which is %s", a.PKI, name), "adopt into an empty folder")
+	case a.pkiDir.HoldsAnother(a.ca):
+		a.Block(code.CAMismatch, "", fmt.Sprintf("%s holds another CA than the cluster's, which is %s", a.PKI, name), "adopt into an empty directory")
 		return
 	case held == nil || held.Key == nil && a.ca.Key != nil:
 		a.stores = true
 		_, to := a.ca.Dates()
 		a.Steps = append(a.Steps, keelson.Step{Action: storeCA, Reason: "it signed what the members use", Details: []string{
-			fmt.Sprintf("%s: %s, valid until %s", a.folder.Path(pki.CertFile), name, leaf.Stamp(to)), source}})
+			fmt.Sprintf("%s: %s, valid until %s", a.pkiDir.Path(pki.CertFile), name, leaf.Stamp(to)), source}})
 	}
 	if _, to := a.ca.Dates(); a.now.After(to) {
 		a.Warn(code.CAExpired, "", fmt.Sprintf("the CA %s expired on %s", name, leaf.Stamp(to)), rotateRemedy)
@@ -155,7 +155,7 @@ func (a *adopter) decide() {
 	if a.opts.RemoveStrayKeys {
 		return
 	}
-	owners := newKeyOwners(a.cluster, a.state, trustIn(a.ca), a.folder)
+	owners := newKeyOwners(a.cluster, a.state, trustIn(a.ca), a.pkiDir)
 	var holders []string
 	for i, h := range a.state.Hosts {
 		if slices.ContainsFunc(owners.strays(h, a.found[i]), func(s stray) bool { return s.severity() == Warning }) {
@@ -185,7 +185,7 @@ func (a *adopter) findCA() (source string) {
 		// The hosts may know more of its chain.
 		a.ca = &pki.CA{Chain: pki.Chain(given.Cert(), slices.Concat(given.Chain, inUse.Chain))}
 	}
-	cert, keyFile := a.ca.Cert(), a.folder.Path(pki.KeyFile)
+	cert, keyFile := a.ca.Cert(), a.pkiDir.Path(pki.KeyFile)
 	switch {
 	case a.givenKey != nil && !pki.Matches(cert, a.givenKey):
 		a.Block(code.CAKeyMismatch, "", "the given key is not that of the cluster's CA, "+pki.Describe(cert), "")
@@ -193,11 +193,11 @@ func (a *adopter) findCA() (source string) {
 	case a.givenKey != nil:
 		a.ca.Key = a.givenKey
 		return keyFile + ": as given"
-	case pki.Matches(cert, a.folder.LoneKey):
-		a.ca.Key = a.folder.LoneKey
+	case pki.Matches(cert, a.pkiDir.LoneKey):
+		a.ca.Key = a.pkiDir.LoneKey
 		return keyFile + ": there already"
-	case a.folder.CA != nil && pki.Matches(cert, a.folder.CA.Key):
-		a.ca.Key = a.folder.CA.Key
+	case a.pkiDir.CA != nil && pki.Matches(cert, a.pkiDir.CA.Key):
+		a.ca.Key = a.pkiDir.CA.Key
 		return keyFile + ": there already"
 	case a.Signer != nil && !pki.Matches(cert, a.Signer):
 		a.Block(code.CAKeyMismatch, "", "the signer's key is not that of the cluster's CA, "+pki.Describe(cert), "")
@@ -255,10 +255,10 @@ func (a *adopter) checkInUse() bool {
 
 func (a *adopter) apply(ctx context.Context, tr transport.Transport, run *job.Run) error {
 	if a.stores {
-		if err := run.Change("", storeCA, func() error { return a.folder.Store(ctx, a.ca) }); err != nil {
+		if err := run.Change("", storeCA, func() error { return a.pkiDir.Store(ctx, a.ca) }); err != nil {
 			return err
 		}
-		run.Note(code.Note(code.CAStored, "", "the CA is in "+a.PKI, "back that folder up, and keep it private"))
+		run.Note(code.Note(code.CAStored, "", "the CA is in "+a.PKI, "back that directory up, and keep it private"))
 	}
 	return a.applyRemovals(ctx, tr, run)
 }

@@ -8,11 +8,13 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/keelson/keelson"
 	"github.com/keelson/keelson/certs"
+	"github.com/keelson/keelson/internal/code"
 	"github.com/keelson/keelson/transport"
 )
 
-// leftByKubespray is a cluster whose members hold every key, and whose PKI folder is empty.
+// leftByKubespray is a cluster whose members hold every key, and whose PKI directory is empty.
 func leftByKubespray(t testing.TB) (*world, pair) {
 	w := synced(t, "etcd1", "etcd2", "cp1", "cp2", "w1")
 	ca := w.ca()
@@ -31,13 +33,14 @@ func TestAdoptFindsTheKeyOnWhicheverHostHasIt(t *testing.T) {
 	w, ca := leftByKubespray(t)
 	w.Host("etcd1").SetDown(true)
 	plan := w.planAdopt(certs.AdoptOptions{})
-	mentions(t, plan.String(), "from "+dir+"ca-key.pem on etcd2", "keys stay on etcd2, cp2")
+	mentions(t, plan.String(), "from "+dir+"ca-key.pem on etcd2")
+	noted(t, plan.Warnings, code.StrayKeys)
 	equal(t, "changes", w.changes(func() { apply(t, plan) }), nil)
 	equal(t, "the CA", slices.Concat(w.ca().certPEM(), w.ca().keyPEM()), slices.Concat(ca.certPEM(), ca.keyPEM()))
 	equal(t, "a second adoption is empty", w.planAdopt(certs.AdoptOptions{}).Empty(), true)
 	w.Host("etcd1").SetDown(false)
 	w.add("w2")
-	equal(t, "a new worker", w.changes(func() { mentions(t, w.sync().String(), "cp2: its API server may read "+dir+"node-cp1.pem") }), []string{"w2:ca.pem", "w2:node-w2-key.pem", "w2:node-w2.pem"})
+	equal(t, "a new worker", w.changes(func() { notedOn(t, w.sync().Warnings, "cp2", code.ClientCertShared) }), []string{"w2:ca.pem", "w2:node-w2-key.pem", "w2:node-w2.pem"})
 }
 
 func TestAdoptAnIntermediateFromAFile(t *testing.T) {
@@ -57,27 +60,30 @@ func TestAdoptAnIntermediateFromAFile(t *testing.T) {
 
 func TestAdoptRefuses(t *testing.T) {
 	other := newCA()
-	for want, setup := range map[string]func(*world, *certs.AdoptOptions){
-		"no host that was reached holds the key": func(w *world, _ *certs.AdoptOptions) {
-			w.Host("etcd2").WriteFile(dir+"ca-key.pem", other.keyPEM(), 0o600)
-		},
-		"the given key is not that of": func(_ *world, o *certs.AdoptOptions) { o.Key = other.keyPEM() },
-		"did not sign":                 func(w *world, o *certs.AdoptOptions) { w.spec.CACert, o.Key = other.certPEM(), other.keyPEM() },
-		"holds another CA":             func(w *world, _ *certs.AdoptOptions) { w.keep(other.certPEM(), other.keyPEM()) },
-		"use the layout kubespray":     func(w *world, _ *certs.AdoptOptions) { w.spec.Layout, _ = certs.LayoutNamed("openshift3") },
-		"a new cluster needs": func(w *world, _ *certs.AdoptOptions) {
+	type options = *certs.AdoptOptions
+	for _, tt := range []struct {
+		want  keelson.Code
+		setup func(*world, options)
+	}{
+		{code.CAKeyMissing, func(w *world, _ options) { w.Host("etcd2").WriteFile(dir+"ca-key.pem", other.keyPEM(), 0o600) }},
+		{code.CAKeyMismatch, func(_ *world, o options) { o.Key = other.keyPEM() }},
+		{code.CAInvalid, func(w *world, _ options) { w.spec.CACert = other.issue("leaf").certPEM() }},
+		{code.CAMismatch, func(w *world, o options) { w.spec.CACert, o.Key = other.certPEM(), other.keyPEM() }},
+		{code.CAMismatch, func(w *world, _ options) { w.keep(other.certPEM(), other.keyPEM()) }},
+		{code.WrongLayout, func(w *world, _ options) { w.spec.Layout, _ = certs.LayoutNamed("openshift3") }},
+		{code.CANotOnHosts, func(w *world, _ options) {
 			w.Host("etcd1").Remove(dir)
 			w.Host("etcd2").Remove(dir)
-		},
-		"nothing shows": func(w *world, _ *certs.AdoptOptions) {
+		}},
+		{code.CANotOnHosts, func(w *world, _ options) {
 			w.Host("etcd1").Remove(dir + "member-etcd1.pem")
 			w.Host("etcd2").Remove(dir + "member-etcd2.pem")
-		},
+		}},
 	} {
 		w, _ := leftByKubespray(t)
 		opts := certs.AdoptOptions{RemoveStrayKeys: true}
-		setup(w, &opts)
-		w.refuses(w.planAdopt(opts), want)
+		tt.setup(w, &opts)
+		w.blocked(w.planAdopt(opts), tt.want)
 	}
 }
 
@@ -86,14 +92,14 @@ func TestRemovingStrayKeys(t *testing.T) {
 	w.put("etcd1", "calico", ca.issue("calico"))
 	w.Host("etcd1").SetProcess(transport.Process{Exe: "/usr/bin/kube-apiserver", Args: []string{"kube-apiserver", "--etcd-keyfile=" + dir + "member-etcd2-key.pem"}})
 	plan := w.planAdopt(certs.AdoptOptions{RemoveStrayKeys: true})
-	mentions(t, plan.String(), "may need these keys", "member-etcd2-key.pem stays: it is in use")
+	noted(t, plan.Warnings, code.InstallerNeedsKeys, code.StrayKeyKept)
 	equal(t, "changes", w.changes(func() { apply(t, plan) }),
 		[]string{"cp2:node-cp1-key.pem", "cp2:node-cp1.pem", "etcd1:node-w1-key.pem", "etcd2:ca-key.pem"})
 	equal(t, "the path that the API servers share", w.read("cp2", dir+"node-cp1-key.pem"), w.read("cp2", dir+"node-cp2-key.pem"))
-	equal(t, "the controller's copy", w.ca().keyPEM(), ca.keyPEM())
+	equal(t, "the control node's copy", w.ca().keyPEM(), ca.keyPEM())
 }
 
-func TestNoKeyIsRemovedUnlessTheControllersCopyIsGood(t *testing.T) {
+func TestNoKeyIsRemovedUnlessTheControlNodesCopyIsGood(t *testing.T) {
 	for want, text := range map[string][]byte{"no longer holds": []byte("damaged"), "does not belong": newCA().keyPEM()} {
 		w, _ := leftByKubespray(t)
 		apply(t, w.planAdopt(certs.AdoptOptions{}))
@@ -111,7 +117,7 @@ func TestACAKeyWithWhichKubernetesSignsStays(t *testing.T) {
 	w.Host("etcd2").SetProcess(transport.Process{Exe: "/usr/bin/kube-controller-manager",
 		Args: []string{"kube-controller-manager", "--cluster-signing-key-file=" + dir + "ca-key.pem"}})
 	plan := w.planAdopt(certs.AdoptOptions{RemoveStrayKeys: true})
-	mentions(t, plan.String(), "ca-key.pem stays: it is in use")
+	noted(t, plan.Warnings, code.StrayKeyKept)
 	apply(t, plan)
 	equal(t, "the key", w.read("etcd2", dir+"ca-key.pem"), ca.keyPEM())
 }

@@ -16,19 +16,19 @@ import (
 	"github.com/keelson/keelson/transport"
 )
 
-// maxSkew is how far a host's clock may be from the controller's without a warning.
+// maxSkew is how far a host's clock may be from the control node's without a warning.
 const maxSkew = time.Minute
 
 // Audit reports on every certificate of the layout, on the hosts' clocks, on
-// what a running etcd serves, and on keys that a host should not have. It
-// changes nothing. Without a CA on the controller, it judges by the one that
+// what a running etcd presents, and on keys that a host should not have. It
+// changes nothing. Without a CA on the control node, it judges by the one that
 // most members use. What is wrong with hosts is in the report, not the error.
 func Audit(ctx context.Context, tr transport.Transport, spec Spec) (*Report, error) {
 	c, err := newCluster(spec)
 	if err != nil {
 		return nil, err
 	}
-	folder, t, err := c.openTrust()
+	pkiDir, t, err := c.openTrust()
 	if err != nil {
 		return nil, err
 	}
@@ -39,14 +39,14 @@ func Audit(ctx context.Context, tr transport.Transport, spec Spec) (*Report, err
 	report := &Report{Time: c.now.UTC().Truncate(time.Second), Layout: c.Layout.Name, Findings: []Finding{}}
 	p := t.poll(s)
 	if t.issuer != nil {
-		report.Findings = append(report.Findings, c.auditControlNode(folder, t, p))
+		report.Findings = append(report.Findings, c.auditControlNode(pkiDir, t, p))
 	}
 	if t.issuer == nil || len(p.rivals) > len(p.ours) {
 		t = trustIn(cmp.Or(prevailingCA(s.witnesses()), prevailingCA(s.Hosts)))
 	}
 	j := newJudge(c, t, s)
 	hosts := slices.DeleteFunc(slices.Clone(s.Hosts), func(h *Host) bool { return !c.within(h.Name) })
-	owners := newKeyOwners(c, s, t, folder)
+	owners := newKeyOwners(c, s, t, pkiDir)
 	perHost := make([][]Finding, len(hosts))
 	err = job.Each(len(hosts), c.Parallel, func(i int) error {
 		perHost[i] = j.auditHost(ctx, tr, hosts[i], owners)
@@ -94,17 +94,17 @@ func (h *Host) caInUse() *pki.CA {
 		return nil
 	}
 	for _, p := range h.Pairs {
-		if way := pki.Path(p.Cert.Certs, bundle); way != nil {
-			return &pki.CA{Chain: pki.Chain(way[1], slices.Concat(way[2:], bundle))}
+		if chain := pki.Path(p.Cert.Certs, bundle); chain != nil {
+			return &pki.CA{Chain: pki.Chain(chain[1], slices.Concat(chain[2:], bundle))}
 		}
 	}
 	return &pki.CA{Chain: pki.Chain(bundle[0], bundle)}
 }
 
-func (c *cluster) auditControlNode(folder *pki.Folder, t trust, p poll) Finding {
+func (c *cluster) auditControlNode(pkiDir *pki.Directory, t trust, p poll) Finding {
 	f := Finding{Severity: Sound, Remarks: []string{}, Cert: c.summary(t.issuer.Cert())}
-	if folder.CA != nil && t.phase == "" {
-		f.Path = folder.Path(pki.CertFile)
+	if pkiDir.CA != nil && t.phase == "" {
+		f.Path = pkiDir.Path(pki.CertFile)
 	}
 	c.auditDates(&f, t.issuer.Chain)
 	if len(p.rivals) > len(p.ours) {
@@ -117,7 +117,7 @@ func (c *cluster) auditControlNode(folder *pki.Folder, t trust, p poll) Finding 
 	case t.issuer.KeyErr != nil:
 		f.remark(Notice, t.issuer.KeyErr.Error())
 	case !t.canIssue():
-		f.remark(Notice, "the controller has no key for it")
+		f.remark(Notice, "the control node has no key for it")
 	}
 	return f
 }
@@ -150,9 +150,9 @@ func (j *judge) auditHost(ctx context.Context, tr transport.Transport, h *Host, 
 		return findings
 	}
 	if h.Skew > maxSkew {
-		about("", Warning, "its clock is "+span(h.Skew)+" ahead of the controller's")
+		about("", Warning, "its clock is "+span(h.Skew)+" ahead of the control node's")
 	} else if h.Skew < -maxSkew {
-		about("", Warning, "its clock is "+span(h.Skew)+" behind the controller's")
+		about("", Warning, "its clock is "+span(h.Skew)+" behind the control node's")
 	}
 	for _, dir := range slices.Sorted(maps.Keys(h.dirs)) {
 		about(dir, Warning, dirFault(h.dirs[dir]))
@@ -162,7 +162,7 @@ func (j *judge) auditHost(ctx context.Context, tr transport.Transport, h *Host, 
 	}
 	for i := range h.Pairs {
 		f := j.auditPair(h, &h.Pairs[i])
-		j.auditServed(ctx, tr, h, &h.Pairs[i], &f)
+		j.auditPresented(ctx, tr, h, &h.Pairs[i], &f)
 		findings = append(findings, f)
 	}
 	for _, named := range h.namedFiles {
@@ -172,7 +172,7 @@ func (j *judge) auditHost(ctx context.Context, tr transport.Transport, h *Host, 
 	}
 	for _, b := range h.borrowed {
 		if why, s := j.reasonToRelink(b); s != Sound {
-			about(b.Cert, s, "the API server reads this copy of another host's pair: "+why)
+			about(b.Cert, s, "the API server reads this copy of another host's certificate: "+why)
 		}
 	}
 	found, err := h.search(ctx, tr)

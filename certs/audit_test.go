@@ -66,7 +66,7 @@ func TestAuditWithAndWithoutTheCA(t *testing.T) {
 		check(t, os.RemoveAll(w.spec.PKI))
 	}
 	if _, err := os.Stat(w.spec.PKI); !errors.Is(err, os.ErrNotExist) {
-		t.Error("the audit made the PKI folder")
+		t.Error("the audit made the PKI directory")
 	}
 	w.keep(other.certPEM(), other.keyPEM())
 	mentions(t, problems(w.audit()), "not the cluster's CA", "etcd1 ca.pem: wrong CA")
@@ -121,8 +121,8 @@ func TestAuditSeesWhatEtcdServes(t *testing.T) {
 	w.Host("etcd4").WriteFile("/etc/etcd.env", []byte("ETCD_LISTEN_CLIENT_URLS=https://0.0.0.0:2379\n"), 0o644)
 	report := w.audit()
 	equal(t, "problems", strings.Count(problems(report), "\n")+1, 2)
-	mentions(t, problems(report), "critical etcd2 member-etcd2.pem: etcd serves another certificate on 10.0.0.2:2379", "warning etcd3 member-etcd3.pem: on 10.0.0.3:2379 etcd trusts other CAs")
-	mentions(t, report.String(), "what etcd serves on localhost:2379 was not seen")
+	mentions(t, problems(report), "critical etcd2 member-etcd2.pem: etcd presents another certificate on 10.0.0.2:2379", "warning etcd3 member-etcd3.pem: on 10.0.0.3:2379 etcd trusts other CAs")
+	mentions(t, report.String(), "what etcd presents on localhost:2379 was not seen")
 }
 
 func TestClientTLS(t *testing.T) {
@@ -142,10 +142,10 @@ func TestClientTLS(t *testing.T) {
 		defer func() { _ = conn.Close() }()
 		return string(must(io.ReadAll(conn))(t))
 	}
-	before := folderText(t, w.spec.PKI)
+	before := directoryText(t, w.spec.PKI)
 	equal(t, "calls", w.ops(func() { equal(t, "user", userSeen("root"), "root") }), map[string]string{"etcd1": "read", "etcd2": "read", "etcd3": "read dial"})
 	must(certs.ClientTLS(t.Context(), nil, w.spec, ""))(t)
-	equal(t, "the folder", folderText(t, w.spec.PKI), before)
+	equal(t, "the directory", directoryText(t, w.spec.PKI), before)
 
 	w.expire("etcd1")
 	w.put("etcd1", "admin-etcd1", w.ca().issue("etcd-admin-etcd1", lives(-9*day, -day)))
@@ -154,7 +154,7 @@ func TestClientTLS(t *testing.T) {
 	equal(t, "with no pair for the user", userSeen("root"), "etcd-admin-etcd2")
 	equal(t, "with one", userSeen("etcd-admin-etcd3"), "etcd-admin-etcd3")
 	check(t, os.RemoveAll(w.spec.PKI))
-	equal(t, "with no folder", userSeen(""), "etcd-admin-etcd2")
+	equal(t, "with no directory", userSeen(""), "etcd-admin-etcd2")
 }
 
 func TestAuditWarnsOfUnsafeCertificatesThatWork(t *testing.T) {

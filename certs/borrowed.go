@@ -18,7 +18,7 @@ import (
 // A borrowed is a copy of another control plane's client pair that a host's API
 // server is set to read. Installers leave one where they copy every pair to
 // every host. It is not renewed, since its key is not this host's; once it no
-// longer serves, links to the host's own pair take its place.
+// longer works, links to the host's own pair take its place.
 type borrowed struct {
 	Pair
 	certs  []*x509.Certificate
@@ -64,15 +64,15 @@ func (h *Host) askBorrowed(q *batch, controlPlanes []Pair) {
 
 // reasonToRelink says why a borrowed pair should go, if it should, and how much that matters.
 func (j *judge) reasonToRelink(b borrowed) (why string, s Severity) {
-	way := pki.Path(b.certs, anchorsOf(j.known))
-	switch _, ends := pki.Dates(way); {
-	case way == nil:
+	chain := pki.Path(b.certs, anchorsOf(j.known))
+	switch _, ends := pki.Dates(chain); {
+	case chain == nil:
 		return fmt.Sprintf("wrong CA: signed by another %q", b.certs[0].Issuer.CommonName), Critical
 	case j.now.After(ends):
 		return "expired on " + leaf.Stamp(ends), Critical
 	case pki.Path(b.certs, anchorsOf(j.accepted)) == nil:
 		return fmt.Sprintf("signed by the CA that is not in force in phase %s", j.phase), Critical
-	case j.expiresSoon(way...):
+	case j.expiresSoon(chain...):
 		return "it expires in " + span(ends.Sub(j.now)), Warning
 	case j.Renew || j.Rekey:
 		return "renewal was asked for", Sound
@@ -81,7 +81,7 @@ func (j *judge) reasonToRelink(b borrowed) (why string, s Severity) {
 }
 
 // relink adds the edits for borrowed pairs that should go. They follow those of the
-// host's own pair, and the certificate goes last, so that a cut run is repeated.
+// host's own pair, and the certificate goes last, so that an interrupted run is repeated.
 func (y *syncer) relink(r *repair) {
 	h := r.host
 	for _, b := range h.borrowed {
@@ -93,12 +93,12 @@ func (y *syncer) relink(r *repair) {
 		if why == "" || ownIsLink || awaitsSwap {
 			continue
 		}
-		y.Warn(code.ClientUserChanges, h.Name, fmt.Sprintf("its API server will call etcd with the host's own pair, and no longer as %q", b.certs[0].Subject.CommonName),
+		y.Warn(code.ClientUserChanges, h.Name, fmt.Sprintf("its API server will call etcd with the host's own certificate, and no longer as %q", b.certs[0].Subject.CommonName),
 			"if etcd's authentication is on, give both users the same roles")
 		cert := link(b.Cert, own.Cert.Path)
 		cert.Replaces = b.sha256
 		r.edits = append(r.edits, edit{why,
-			fmt.Sprintf("%s: the API server's copy of another host's pair becomes links to the host's own (%s)", b.Cert, why),
+			fmt.Sprintf("%s: the API server's copies of another host's certificate and key become links to the host's own (%s)", b.Cert, why),
 			fixed(link(b.Key, own.Key.Path), cert)})
 	}
 }

@@ -3,6 +3,7 @@ package certs_test
 import (
 	"testing"
 
+	"github.com/keelson/keelson/internal/code"
 	"github.com/keelson/keelson/transport"
 )
 
@@ -34,7 +35,7 @@ func TestAnAPIServersCopyOfAnotherPairFollowsTheRenewal(t *testing.T) {
 			w.Host("cp2").Remove(dir + "node-cp1.pem")
 			w.Host("cp2").Remove(dir + "node-cp1-key.pem")
 			w.put("cp2", "node-cp1", newCA().issue("etcd-node-cp1"))
-			mentions(t, w.sync().String(), "wrong CA", `no longer as "etcd-node-cp1"`)
+			noted(t, w.sync().Warnings, code.ClientUserChanges)
 		})
 	}
 }

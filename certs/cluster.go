@@ -52,12 +52,12 @@ func newCluster(spec Spec) (*cluster, error) {
 		return nil, errors.New("the validity, the renewal window and the time-out cannot be negative")
 	}
 	known := make(map[string]bool, len(c.Inventory.Hosts))
-	served := false
+	anyGetsFiles := false
 	for _, h := range c.Inventory.Hosts {
 		known[h.Name] = true
-		served = served || c.serves(h)
+		anyGetsFiles = anyGetsFiles || c.getsFiles(h)
 	}
-	if !served {
+	if !anyGetsFiles {
 		return nil, errors.New("no host in the inventory is an etcd member or a client of etcd; check its groups")
 	}
 	if spec.Limit != nil {
@@ -112,8 +112,8 @@ func (c *cluster) useLayout(l Layout) {
 	}
 }
 
-// serves reports whether the layout gives the host any files.
-func (c *cluster) serves(h inventory.Host) bool {
+// getsFiles reports whether the layout gives the host any files.
+func (c *cluster) getsFiles(h inventory.Host) bool {
 	return h.Has(inventory.Etcd) || h.Has(c.Layout.ClientRoles...)
 }
 
@@ -131,13 +131,14 @@ func (c *cluster) covered(s *State) []string {
 	return names
 }
 
-func (c *cluster) openFolder() (*pki.Folder, error) {
+func (c *cluster) openDirectory() (*pki.Directory, error) {
 	return pki.Open(c.PKI, string(c.Passphrase), c.Timeout)
 }
 
 // span formats a length of time in the largest unit that suits it.
 func span(d time.Duration) string {
-	switch d = d.Abs(); {
+	d = d.Abs()
+	switch {
 	case d >= 48*time.Hour:
 		return fmt.Sprintf("%d days", d/(24*time.Hour))
 	case d >= 2*time.Hour:

@@ -59,7 +59,7 @@ func (w *world) skips(host string, want keelson.Code) {
 	plan := w.plan()
 	equal(w, "the skipped", codesOf(plan.Skipped), []keelson.Code{want})
 	equal(w, "changes", w.changes(func() { fails(w, plan) }), nil)
-	equal(w, "the skipped host", slices.ContainsFunc(plan.Skipped, func(n keelson.Note) bool { return n.Host == host }), true)
+	notedOn(w, plan.Skipped, host, want)
 }
 
 func TestFlagsAreFoundWhereverEtcdTakesThemFrom(t *testing.T) {

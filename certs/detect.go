@@ -42,7 +42,7 @@ func (c *cluster) detectLayout(ctx context.Context, tr transport.Transport) (*St
 	s := new(State)
 	for _, role := range []inventory.Role{inventory.Etcd, inventory.ControlPlane} {
 		var err error
-		s, err = c.readHosts(ctx, tr, s, func(h inventory.Host) bool { return c.serves(h) && h.Has(inventory.Etcd, role) })
+		s, err = c.readHosts(ctx, tr, s, func(h inventory.Host) bool { return c.getsFiles(h) && h.Has(inventory.Etcd, role) })
 		if err != nil {
 			return nil, err
 		}
@@ -83,7 +83,7 @@ const (
 	holdsFile
 	// startsWithFile means that etcd would start with that certificate.
 	startsWithFile
-	// runsWithFile means that a running etcd serves it.
+	// runsWithFile means that a running etcd presents it.
 	runsWithFile
 )
 
@@ -119,15 +119,15 @@ func (h *Host) evidenceFor(l *lookup, layout Layout) evidence {
 	exists := l.get(transport.Stat, cert).Exists
 	envFile := l.get(transport.Contents, layout.EnvFile)
 	pod, _ := staticpod.Parse(l.get(transport.Contents, layout.Manifest).Data, "etcd") // a broken one is no evidence
-	serves := func(s flagSet) bool { return samePath(pod.HostPath(s["cert-file"]), cert) }
+	presents := func(s flagSet) bool { return samePath(pod.HostPath(s["cert-file"]), cert) }
 	running := slices.ContainsFunc(l.etcdProcesses(layout), func(p transport.Process) bool {
 		// Somebody's pod may use the same path for a file of its own.
-		return serves(flagsOf(variables(p.Env), p.Args)) && (exists || !p.Container)
+		return presents(flagsOf(variables(p.Env), p.Args)) && (exists || !p.Container)
 	})
 	switch {
 	case running:
 		return runsWithFile
-	case serves(h.flags), serves(flagsOfEnvFile(envFile.Data)), serves(flagsOf(variables(pod.Env), pod.Args)):
+	case presents(h.flags), presents(flagsOfEnvFile(envFile.Data)), presents(flagsOf(variables(pod.Env), pod.Args)):
 		return startsWithFile
 	case exists:
 		return holdsFile
@@ -187,7 +187,7 @@ func (s *State) misplaced(h *Host) (keelson.Note, bool) {
 		return code.Note(code.WrongLayout, h.Name, text, "use the layout "+h.otherLayout), true
 	}
 	if !ours.Exists && inUse != "" && !samePath(inUse, ours.Path) {
-		text := fmt.Sprintf("etcd is set to serve %s, but the %s layout has %s", inUse, h.layout.Name, ours.Path)
+		text := fmt.Sprintf("etcd is set to present %s, but the %s layout has %s", inUse, h.layout.Name, ours.Path)
 		return code.Note(code.WrongLayout, h.Name, text, "use the layout, and the inventory names, with which the cluster was built"), true
 	}
 	return keelson.Note{}, false

@@ -6,7 +6,6 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/keelson/keelson"
 	"github.com/keelson/keelson/certs"
 	"github.com/keelson/keelson/internal/code"
 	"github.com/keelson/keelson/inventory"
@@ -19,32 +18,6 @@ func builtIn(t *testing.T, layout string, names ...string) *world {
 	w.sync()
 	w.spec.Layout = certs.Layout{}
 	return w
-}
-
-func codesOf(notes []keelson.Note) []keelson.Code {
-	var codes []keelson.Code
-	for _, n := range notes {
-		codes = append(codes, n.Code)
-	}
-	slices.Sort(codes)
-	return slices.Compact(codes)
-}
-
-// noted shows that the notes include one with each code.
-func noted(t testing.TB, notes []keelson.Note, codes ...keelson.Code) {
-	t.Helper()
-	for _, c := range codes {
-		if !slices.Contains(codesOf(notes), c) {
-			t.Errorf("no %s in %+v", c, notes)
-		}
-	}
-}
-
-// blocked shows that a plan is refused with just these codes, and changes nothing.
-func (w *world) blocked(plan *keelson.Plan, codes ...keelson.Code) {
-	w.Helper()
-	w.refuses(plan)
-	equal(w, "the blockers", codesOf(plan.Blockers), codes)
 }
 
 func TestEveryJobDetectsTheLayout(t *testing.T) {

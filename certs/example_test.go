@@ -12,13 +12,13 @@ import (
 	"github.com/keelson/keelson/transport/transporttest"
 )
 
-// exampleCluster returns two hosts in memory, and a spec with an empty PKI folder.
+// exampleCluster returns two hosts in memory, and a spec with an empty PKI directory.
 func exampleCluster() (*transporttest.Hosts, certs.Spec) {
-	folder, err := os.MkdirTemp("", "pki")
+	pkiDir, err := os.MkdirTemp("", "pki")
 	if err != nil {
 		log.Fatal(err)
 	}
-	return transporttest.New("etcd1", "worker1"), certs.Spec{PKI: folder, Inventory: &inventory.Inventory{Hosts: []inventory.Host{
+	return transporttest.New("etcd1", "worker1"), certs.Spec{PKI: pkiDir, Inventory: &inventory.Inventory{Hosts: []inventory.Host{
 		{Name: "etcd1", Address: "10.0.0.1", Roles: []inventory.Role{inventory.Etcd}},
 		{Name: "worker1", Roles: []inventory.Role{inventory.Worker}},
 	}}}
@@ -48,7 +48,7 @@ func ExamplePlanSync() {
 	spec.Inventory.Hosts[0].Address = "10.0.0.9"
 	carryOut(certs.PlanSync(ctx, hosts, spec))
 	// Output:
-	// "": make a CA (neither the PKI folder nor any etcd host holds one)
+	// "": make a CA (neither the PKI directory nor any etcd host holds one)
 	// "etcd1": write certificates (missing)
 	// "worker1": write certificates (missing)
 	// "etcd1": write certificates (SAN missing: 10.0.0.9)
@@ -80,11 +80,11 @@ func ExamplePlanAdopt() {
 
 	carryOut(certs.PlanAdopt(ctx, hosts, spec, certs.AdoptOptions{RemoveStrayKeys: true}))
 	// Output:
-	// "": make a CA (neither the PKI folder nor any etcd host holds one)
+	// "": make a CA (neither the PKI directory nor any etcd host holds one)
 	// "etcd1": write certificates (missing)
 	// "worker1": write certificates (missing)
 	// "": store the CA (it signed what the members use)
-	// "": verify the controller's copy of the CA (it will be the only one)
+	// "": verify the control node's copy of the CA (it will be the only one)
 	// "etcd1": remove stray keys (they are not this host's)
 }
 

@@ -144,7 +144,7 @@ func (w *world) changes(do func()) []string {
 // refuses shows that a plan is blocked for a reason, and changes nothing.
 func (w *world) refuses(plan *keelson.Plan, words ...string) {
 	w.Helper()
-	before := folderText(w, w.spec.PKI)
+	before := directoryText(w, w.spec.PKI)
 	equal(w, "changes", w.changes(func() {
 		_, err := plan.Apply(w.Context(), keelson.ApplyOptions{})
 		if plan.Err() == nil {
@@ -152,15 +152,15 @@ func (w *world) refuses(plan *keelson.Plan, words ...string) {
 		}
 		mentions(w, err.Error(), words...)
 	}), nil)
-	equal(w, "the PKI folder", folderText(w, w.spec.PKI), before)
+	equal(w, "the PKI directory", directoryText(w, w.spec.PKI), before)
 }
 
-func folderText(t testing.TB, folder string) map[string]string {
-	entries, _ := os.ReadDir(folder) // it may not exist
+func directoryText(t testing.TB, pkiDir string) map[string]string {
+	entries, _ := os.ReadDir(pkiDir) // it may not exist
 	files := map[string]string{}
 	for _, e := range entries {
 		if e.Name() != ".lock" {
-			files[e.Name()] = string(must(os.ReadFile(filepath.Join(folder, e.Name())))(t))
+			files[e.Name()] = string(must(os.ReadFile(filepath.Join(pkiDir, e.Name())))(t))
 		}
 	}
 	return files
@@ -180,14 +180,14 @@ func (w *world) put(host, stem string, p pair) {
 	w.Host(host).WriteFile(dir+stem+"-key.pem", p.keyPEM(), 0o600)
 }
 
-// ca returns the CA in the PKI folder.
+// ca returns the CA in the PKI directory.
 func (w *world) ca() pair {
 	w.Helper()
 	c := must(tls.LoadX509KeyPair(filepath.Join(w.spec.PKI, "ca.pem"), filepath.Join(w.spec.PKI, "ca-key.pem")))(w)
 	return pair{c.Leaf, c.PrivateKey.(crypto.Signer)}
 }
 
-// keep puts files in the PKI folder. A nil key is left out.
+// keep puts files in the PKI directory. A nil key is left out.
 func (w *world) keep(cert, key []byte) {
 	check(w, os.MkdirAll(w.spec.PKI, 0o700))
 	check(w, os.WriteFile(filepath.Join(w.spec.PKI, "ca.pem"), cert, 0o644))
@@ -338,5 +338,39 @@ func mentions(t testing.TB, text string, words ...string) {
 		if !strings.Contains(text, word) {
 			t.Errorf("no %q in:\n%s", word, text)
 		}
+	}
+}
+
+func codesOf(notes []keelson.Note) []keelson.Code {
+	var codes []keelson.Code
+	for _, n := range notes {
+		codes = append(codes, n.Code)
+	}
+	slices.Sort(codes)
+	return slices.Compact(codes)
+}
+
+// noted shows that the notes include one with each code.
+func noted(t testing.TB, notes []keelson.Note, codes ...keelson.Code) {
+	t.Helper()
+	for _, c := range codes {
+		if !slices.Contains(codesOf(notes), c) {
+			t.Errorf("no %s in %+v", c, notes)
+		}
+	}
+}
+
+// blocked shows that a plan is refused with just these codes, and changes nothing.
+func (w *world) blocked(plan *keelson.Plan, codes ...keelson.Code) {
+	w.Helper()
+	w.refuses(plan)
+	equal(w, "the blockers", codesOf(plan.Blockers), codes)
+}
+
+// notedOn shows that the notes include one with a code for a host.
+func notedOn(t testing.TB, notes []keelson.Note, host string, c keelson.Code) {
+	t.Helper()
+	if !slices.ContainsFunc(notes, func(n keelson.Note) bool { return n.Host == host && n.Code == c }) {
+		t.Errorf("no %s for %s in %+v", c, host, notes)
 	}
 }

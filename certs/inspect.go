@@ -20,7 +20,7 @@ import (
 )
 
 // Inspect reads the hosts' certificates, with one command on each. It does not
-// look at the PKI folder. A host that cannot be read is no error: its
+// look at the PKI directory. A host that cannot be read is no error: its
 // [Host.Err] says why.
 func Inspect(ctx context.Context, tr transport.Transport, spec Spec) (*State, error) {
 	c, err := newCluster(spec)
@@ -40,7 +40,7 @@ func (c *cluster) inspect(ctx context.Context, tr transport.Transport) (*State, 
 		}
 	}
 	return c.readHosts(ctx, tr, known, func(h inventory.Host) bool {
-		return h.Has(inventory.Etcd) || c.serves(h) && c.within(h.Name)
+		return h.Has(inventory.Etcd) || c.getsFiles(h) && c.within(h.Name)
 	})
 }
 
@@ -193,7 +193,8 @@ func (h *Host) learnAll(ctx context.Context, tr transport.Transport, c *cluster,
 	var l lookup
 	for {
 		if h.Member {
-			if err := h.learnFlags(&l, c.Flags[h.Name]); err != nil {
+			err := h.learnFlags(&l, c.Flags[h.Name])
+			if err != nil {
 				return fmt.Errorf("%s: %w", h.Name, err)
 			}
 		}
@@ -216,7 +217,7 @@ func (h *Host) takeDir(dir string, in *transport.Info) error {
 		return err
 	}
 	if in.Exists && !in.Mode.IsDir() {
-		return fmt.Errorf("%s is not a folder; move it aside", dir)
+		return fmt.Errorf("%s is not a directory; move it aside", dir)
 	}
 	h.dirs[dir] = in
 	own := mapped(h.files(), func(f *File) string { return f.Path })

@@ -18,7 +18,7 @@ import (
 )
 
 // opensslPrelude starts each installer's script. The scripts run on this
-// machine, in an empty folder; $m1, $m2 and $w1 are the hosts' root folders.
+// machine, in an empty directory; $m1, $m2 and $w1 are the hosts' root directories.
 const opensslPrelude = `
 ca()   { openssl req -x509 -new -newkey rsa:2048 -nodes -days 3650 -subj "/CN=$3" -out "$1" -keyout "$2"; }
 leaf() { # certificate, key, subject, extensions
@@ -154,7 +154,7 @@ func TestLabAdoptEachLayout(t *testing.T) {
 
 			var opts certs.AdoptOptions
 			if tt.keyFile != "" {
-				mentions(t, fails(t, must(certs.PlanAdopt(t.Context(), tr, spec, opts))(t)), "give the key as a file")
+				noted(t, must(certs.PlanAdopt(t.Context(), tr, spec, opts))(t).Blockers, code.CAKeyMissing)
 				opts.Key = must(os.ReadFile(filepath.Join(script.Dir, tt.keyFile)))(t)
 			}
 			apply(t, must(certs.PlanAdopt(t.Context(), tr, spec, opts))(t))

@@ -55,7 +55,7 @@ func TestLabSync(t *testing.T) {
 		}
 		for _, h := range clients {
 			opensslVerifies(t, h, "node")
-			equal(t, h.Name+"'s folder", strings.Fields(h.Run(t, "ls", "-A", dir)), []string{"ca.pem", "node-" + h.Name + "-key.pem", "node-" + h.Name + ".pem"})
+			equal(t, h.Name+"'s directory", strings.Fields(h.Run(t, "ls", "-A", dir)), []string{"ca.pem", "node-" + h.Name + "-key.pem", "node-" + h.Name + ".pem"})
 		}
 	}
 
@@ -97,13 +97,13 @@ func TestLabSync(t *testing.T) {
 
 		apply(t, planSync(t, tr, spec))
 		verifyAll(t)
-		equal(t, "the PKI folder", slices.Collect(maps.Keys(folderText(t, spec.PKI))), []string{"ca.pem"})
+		equal(t, "the PKI directory", slices.Collect(maps.Keys(directoryText(t, spec.PKI))), []string{"ca.pem"})
 		if plan := planSync(t, tr, spec); !plan.Empty() {
 			t.Errorf("a second plan:\n%s", plan)
 		}
 		must(certs.ClientTLS(t.Context(), tr, spec, "root"))(t)
 
-		// From here on the server's CA is the controller's own.
+		// From here on the server's CA is the control node's own.
 		check(t, os.WriteFile(filepath.Join(spec.PKI, "ca-key.pem"), caKey, 0o600))
 		spec.Issue = nil
 	})

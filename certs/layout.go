@@ -45,12 +45,12 @@ type Layout struct {
 	// like the Client pair. None is ever made.
 	Copies []Copy
 
-	// SharedDirs lists the folders that also hold other programs' files. They
+	// SharedDirs lists the directories that also hold other software's files. They
 	// are made with mode 0755, and other files in them are not reported. Every
-	// other folder is made with mode 0700.
+	// other directory is made with mode 0700.
 	SharedDirs []string
 	// Owner and Group, if set, must own every file. Otherwise a new file gets
-	// the owner of its folder, and may also belong to root or to "etcd".
+	// the owner of its directory, and may also belong to root or to "etcd".
 	Owner, Group string
 	// CAPairs lists where the layout's installer leaves the CA and its key on
 	// hosts. They are searched, and never written.
@@ -80,7 +80,7 @@ type Pair struct {
 
 // A Copy names a second set of a client's files.
 type Copy struct {
-	// Dir is the path of the folder, and CA, Cert and Key are names in it.
+	// Dir is the path of the directory, and CA, Cert and Key are names in it.
 	Dir, CA, Cert, Key string
 }
 
@@ -116,7 +116,7 @@ func (l Layout) For(host string) Layout {
 }
 
 // Under returns the layout with every path moved below root. Under(".") makes
-// the paths relative, for hosts that are folders; those have no systemd unit.
+// the paths relative, for hosts that are directories; those have no systemd unit.
 func (l Layout) Under(root string) Layout {
 	l = l.mapPaths(func(p string) string {
 		if p == "" {
@@ -154,7 +154,7 @@ func (l Layout) pair(u Use) Pair {
 	}
 }
 
-// dirMode returns the mode for a new folder.
+// dirMode returns the mode for a new directory.
 func (l Layout) dirMode(dir string) fs.FileMode {
 	if slices.Contains(l.SharedDirs, dir) {
 		return 0o755
@@ -195,7 +195,7 @@ func (l Layout) validate() error {
 		claimPair("Client", l.Client)
 	}
 	for _, c := range l.Copies {
-		claim("Copies", c.Dir, "a folder")
+		claim("Copies", c.Dir, "a directory")
 		claim("Copies", path.Join(c.Dir, c.CA), "a copy of the CA certificate")
 		claim("Copies", path.Join(c.Dir, c.Cert), "a copy of a certificate")
 		claim("Copies", path.Join(c.Dir, c.Key), "a copy of a key")

@@ -16,7 +16,7 @@ func (h *Host) sharesClientPath() bool {
 	return h.Err == nil && h.layout.LinkClients && h.host.Has(inventory.ControlPlane) && h.pairFor(Client) != nil
 }
 
-// entry returns what a listed folder holds at a path, or nil.
+// entry returns what a listed directory holds at a path, or nil.
 func (h *Host) entry(p string) *transport.Info {
 	dir := h.dirs[path.Dir(p)]
 	if dir == nil {
@@ -62,7 +62,7 @@ func (r *repair) addLinks(links []Pair) {
 	for _, l := range links {
 		if l.Cert != own.Cert.Path && h.entry(l.Cert) == nil {
 			r.edits = slices.Insert(r.edits, 0, edit{"missing",
-				fmt.Sprintf("%s: a link to the host's own pair, as the API servers share one path", l.Cert),
+				fmt.Sprintf("%s: a link to the host's own certificate, as the API servers share one path", l.Cert),
 				fixed(link(l.Key, own.Key.Path), link(l.Cert, own.Cert.Path))})
 		}
 	}

@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/keelson/keelson/certs"
+	"github.com/keelson/keelson/internal/code"
 	"github.com/keelson/keelson/internal/pki"
 )
 
@@ -43,7 +44,7 @@ func TestACAThatConstrainsNames(t *testing.T) {
 	w.sync()
 	check(t, verify(w.pair("etcd1", "member"), ca.certPEM(), "10.0.0.1", x509.ExtKeyUsageServerAuth))
 	w.listed("etcd1").SANs = []string{"other.example"}
-	equal(t, "changes", w.changes(func() { mentions(t, fails(t, w.plan()), "other.example", "not permitted") }), nil)
+	w.blocked(w.plan(), code.CAConstrained)
 }
 
 func TestAnEncryptedCAKey(t *testing.T) {
@@ -62,11 +63,11 @@ func TestAnEncryptedCAKey(t *testing.T) {
 // opaque hides a key's type, as a KMS does.
 type opaque struct{ crypto.Signer }
 
-func TestASignerKeepsTheKeyOutOfTheFolder(t *testing.T) {
+func TestASignerKeepsTheKeyOutOfTheDirectory(t *testing.T) {
 	w, ca := newWorld(t), newCA()
 	w.spec.CACert, w.spec.Signer = ca.certPEM(), opaque{ca.key}
 	w.sync()
-	equal(t, "the folder", slices.Collect(maps.Keys(folderText(t, w.spec.PKI))), []string{"ca.pem"})
+	equal(t, "the directory", slices.Collect(maps.Keys(directoryText(t, w.spec.PKI))), []string{"ca.pem"})
 	check(t, verify(w.pair("w1", "node"), ca.certPEM(), "", x509.ExtKeyUsageClientAuth))
 
 	w.spec.CACert = newCA().certPEM()
@@ -116,14 +117,14 @@ func TestWhatAnIssuerReturnsIsChecked(t *testing.T) {
 
 func TestReadyMadePairs(t *testing.T) {
 	ca := newCA()
-	folder := func(p pair, stem string) fstest.MapFS {
+	pkiDir := func(p pair, stem string) fstest.MapFS {
 		return fstest.MapFS{stem + ".crt": {Data: p.certPEM()}, stem + ".key": {Data: p.keyPEM()}}
 	}
 	setup := func(server pair) (*world, fstest.MapFS) {
 		w := newWorld(t, "etcd1", "cp1")
 		w.keep(ca.certPEM(), nil)
-		files := folder(ca.issue("kube"), "client")
-		maps.Copy(files, folder(server, "etcd1/server"))
+		files := pkiDir(ca.issue("kube"), "client")
+		maps.Copy(files, pkiDir(server, "etcd1/server"))
 		w.spec.Layout, w.spec.Supply = must(certs.LayoutNamed("kubekey"))(t), certs.SupplyFrom(files)
 		return w, files
 	}
@@ -133,8 +134,8 @@ func TestReadyMadePairs(t *testing.T) {
 	w.sync()
 	equal(t, "the certificate", w.read("etcd1", dir+"server.crt"), good.certPEM())
 	w.spec.Rekey = true
-	equal(t, "changes", w.changes(func() { mentions(t, w.sync().String(), "never reissued") }), nil)
-	maps.Copy(files, folder(ca.issue("kube"), "client"))
+	equal(t, "changes", w.changes(func() { noted(t, w.sync().Warnings, code.SuppliedCertDue) }), nil)
+	maps.Copy(files, pkiDir(ca.issue("kube"), "client"))
 	equal(t, "changes", w.changes(func() { w.sync() }), []string{"cp1:/etc/kubernetes/pki/etcd/client.crt", "cp1:/etc/kubernetes/pki/etcd/client.key"})
 
 	for want, server := range map[string]pair{
@@ -145,7 +146,8 @@ func TestReadyMadePairs(t *testing.T) {
 		"a CA's certificate":    ca,
 	} {
 		w, _ := setup(server)
-		w.refuses(w.plan(), "etcd1", want)
+		w.refuses(w.plan(), want)
+		notedOn(t, w.plan().Blockers, "etcd1", code.SuppliedCertInvalid)
 	}
 	w, files = setup(good)
 	files["etcd1/server.key"].Data = append(good.keyPEM(), ca.keyPEM()...)
@@ -193,5 +195,5 @@ func TestCFSSLFiles(t *testing.T) {
 		mentions(t, fmt.Sprint(err), want)
 	}
 	w.spec.CFSSL, w.spec.Renew = certs.CFSSL{Config: []byte(`{"signing": {"default": {"expiry": "1h", "usages": ["any"], "name_whitelist": "^w"}}}`)}, true
-	equal(t, "changes", w.changes(func() { mentions(t, fails(t, w.plan()), "name_whitelist does not allow") }), nil)
+	w.skips("etcd1", code.NameNotWhitelisted)
 }

@@ -19,7 +19,7 @@ import (
 )
 
 const (
-	verifyCA   = "verify the controller's copy of the CA"
+	verifyCA   = "verify the control node's copy of the CA"
 	removeKeys = "remove stray keys"
 )
 
@@ -32,10 +32,10 @@ type removal struct {
 
 func (a *adopter) decideRemovals(ctx context.Context, tr transport.Transport) error {
 	if a.ca.Key == nil && a.Signer == nil {
-		a.Block(code.CAKeyMissing, "", "stray keys are removed only when the controller is seen to have the CA's key", "give the key or a signer")
+		a.Block(code.CAKeyMissing, "", "stray keys are removed only when the control node is seen to have the CA's key", "give the key or a signer")
 		return nil
 	}
-	owners := newKeyOwners(a.cluster, a.state, trustIn(a.ca), a.folder)
+	owners := newKeyOwners(a.cluster, a.state, trustIn(a.ca), a.pkiDir)
 	hosts := a.state.Hosts
 	strays, inUse, errs := make([][]stray, len(hosts)), make([][]string, len(hosts)), make([]error, len(hosts))
 	err := job.Each(len(hosts), a.Parallel, func(i int) error {
@@ -72,7 +72,7 @@ func (a *adopter) decideRemovals(ctx context.Context, tr transport.Transport) er
 }
 
 // pathsInUse returns the files that etcd is set to read, that running processes
-// were told to read, and that links in the layout's folders lead to.
+// were told to read, and that links in the layout's directories lead to.
 func (h *Host) pathsInUse(ctx context.Context, tr transport.Transport) ([]string, error) {
 	var paths []string
 	for _, s := range h.flagSets {
@@ -106,18 +106,18 @@ func (a *adopter) removalOn(j *judge, h *Host, strays []stray, inUse []string) r
 		if shared, ok := a.sharedPair(h, s); ok {
 			own := h.pairFor(Client)
 			if len(j.pair(h, own, nil).faults) > 0 || own.Key.info.Link != "" {
-				a.keep(h, s, "the API server may use it, and the host has no working pair of its own", "sync first")
+				a.keep(h, s, "the API server may use it, and the host has no working certificate of its own", "sync first")
 				continue
 			}
 			key := link(shared.Key, own.Key.Path)
 			key.Replaces = s.sha256
-			// The certificate goes first, so that a cut run finds the key again.
+			// The certificate goes first, so that an interrupted run finds the key again.
 			r.files = append(r.files, link(shared.Cert, own.Cert.Path), key)
-			r.details = append(r.details, fmt.Sprintf("%s: a key of %s; its pair becomes links to the host's own", s.path, s.owner))
+			r.details = append(r.details, fmt.Sprintf("%s: a key of %s; it and its certificate become links to the host's own", s.path, s.owner))
 			continue
 		}
 		if slices.ContainsFunc(inUse, func(p string) bool { return samePath(p, s.path) }) {
-			a.keep(h, s, "it is in use", "point what uses it at the host's own pair")
+			a.keep(h, s, "it is in use", "point what uses it at the host's own certificate")
 			continue
 		}
 		whose := "a key of " + s.owner
@@ -125,10 +125,10 @@ func (a *adopter) removalOn(j *judge, h *Host, strays []stray, inUse []string) r
 			whose = "the key of a retired CA"
 		}
 		if s.ofCA {
-			// The key of a CA further up is not one that the controller has.
+			// The key of a CA further up is not one that the control node has.
 			whose = "the CA's key"
 			if !pki.Matches(a.ca.Cert(), s.key) {
-				a.keep(h, s, "the controller has no copy of it", "move it to a safe place yourself")
+				a.keep(h, s, "the control node has no copy of it", "move it to a safe place yourself")
 				continue
 			}
 		}
@@ -169,21 +169,21 @@ func (a *adopter) applyRemovals(ctx context.Context, tr transport.Transport, run
 	})
 }
 
-// verifyCopy reads the folder afresh, and has its key make a signature that the
+// verifyCopy reads the directory afresh, and has its key make a signature that the
 // cluster's CA certificate verifies.
 func (a *adopter) verifyCopy() error {
-	folder, err := a.folder.Reopen()
+	pkiDir, err := a.pkiDir.Reopen()
 	if err != nil {
 		return err
 	}
-	if folder.CA == nil || folder.Rotating() || folder.CA.Key == nil && a.Signer == nil {
+	if pkiDir.CA == nil || pkiDir.Rotating() || pkiDir.CA.Key == nil && a.Signer == nil {
 		return fmt.Errorf("%s no longer holds the CA and its key", a.PKI)
 	}
-	key := folder.CA.Key
+	key := pkiDir.CA.Key
 	if key == nil {
 		key = a.Signer
 	}
-	trial, err := pki.Sign(&x509.Certificate{PublicKey: key.Public(), NotAfter: time.Unix(0, 0)}, folder.CA.Cert(), key)
+	trial, err := pki.Sign(&x509.Certificate{PublicKey: key.Public(), NotAfter: time.Unix(0, 0)}, pkiDir.CA.Cert(), key)
 	if err != nil {
 		return err
 	}

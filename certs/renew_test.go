@@ -130,7 +130,7 @@ func TestOnlyAUnitThatFailedForItsCertificateIsStarted(t *testing.T) {
 	_ = failed.Systemctl("start", "etcd.service") // it crashes
 	equal(t, "before", failed.Unit("etcd.service").Active, "failed")
 	pid := running.Unit("etcd.service").Main.PID
-	changed := w.changes(func() { mentions(t, apply(t, w.plan()).String(), "etcd2: etcd was stopped by hand") })
+	changed := w.changes(func() { notedOn(t, apply(t, w.plan()).Notes, "etcd2", code.EtcdLeftStopped) })
 	equal(t, "changes", changed, []string{"etcd1:member-etcd1.pem", "etcd2:member-etcd2.pem", "etcd3:member-etcd3.pem"})
 	equal(t, "units", []string{failed.Unit("etcd.service").Active, stopped.Unit("etcd.service").Active}, []string{"active", "inactive"})
 	equal(t, "the running member's process", running.Unit("etcd.service").Main.PID, pid)
@@ -140,7 +140,7 @@ func TestWithNoCAKeyWhatWorksIsLeftAndWhatDoesNotIsNamed(t *testing.T) {
 	w := synced(t)
 	w.put("w1", "node-w1", w.ca().issue("etcd-node-w1", lives(-900*day, day)))
 	check(t, os.Remove(filepath.Join(w.spec.PKI, "ca-key.pem")))
-	mentions(t, w.sync().String(), "w1: "+dir+"node-w1.pem (it expires in 23 hours) cannot be issued")
+	notedOn(t, w.sync().Warnings, "w1", code.CAKeyMissing)
 	w.Host("w2").Remove(dir)
-	mentions(t, fails(t, w.plan()), "w2: ", "no key for the CA")
+	w.skips("w2", code.CAKeyMissing)
 }

@@ -157,7 +157,7 @@ func (y *syncer) repairBundle(r *repair, f *File) error {
 	}
 	from := y.caFrom
 	if y.phase != "" {
-		from, _ = y.folder.Next.Dates()
+		from, _ = y.pkiDir.Next.Dates()
 	}
 	if err := y.checkClock(h, from, y.caTo); err != nil {
 		return err

@@ -13,7 +13,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/keelson/keelson"
 	"github.com/keelson/keelson/certs"
+	"github.com/keelson/keelson/internal/code"
 	"github.com/keelson/keelson/inventory"
 	"github.com/keelson/keelson/transport/transporttest"
 )
@@ -86,7 +88,7 @@ func TestHarmlessQuirksAreLeftAloneAndReported(t *testing.T) {
 	text := append([]byte("Certificate:\n  Data:\n"), w.read("w2", dir+"node-w2.pem")...)
 	w.Host("w2").WriteFile(dir+"node-w2.pem", bytes.ReplaceAll(text, []byte("\n"), []byte("\r\n")), 0o700)
 	w.put("etcd1", "member-etcd1", w.ca().issue("etcd-member-etcd1", names("10.0.0.1")))
-	equal(t, "changes", w.changes(func() { mentions(t, w.sync().String(), `its CN is "calico"`, "notes.txt", "also trusts") }), nil)
+	equal(t, "changes", w.changes(func() { noted(t, w.sync().Warnings, code.CertUnusual, code.OtherFiles, code.ExtraCA) }), nil)
 	equal(t, "the audit is content", w.audit().OK(), true)
 }
 
@@ -132,23 +134,27 @@ func TestSANsCoverEveryURLOfAMember(t *testing.T) {
 }
 
 func TestHostsThatCannotBeServedAreSkipped(t *testing.T) {
-	for want, spoil := range map[string]func(*world){
-		"would be not yet valid there": func(w *world) { w.Host("etcd2").SetSkew(-time.Hour) },
-		"would be expired there":       func(w *world) { w.Host("etcd2").SetSkew(4000 * day) },
-		"ip is a template":             func(w *world) { w.listed("etcd2").Err = errors.New("ip is a template") },
-		"is not a regular file":        func(w *world) { w.Host("etcd2").Mkdir(dir+"admin-etcd2.pem", 0o700) },
-		"no default route": func(w *world) {
+	for _, tt := range []struct {
+		want  keelson.Code
+		spoil func(*world)
+	}{
+		{code.ClockSkew, func(w *world) { w.Host("etcd2").SetSkew(-time.Hour) }},
+		{code.ClockSkew, func(w *world) { w.Host("etcd2").SetSkew(4000 * day) }},
+		{code.SANInvalid, func(w *world) { w.listed("etcd2").Err = errors.New("ip is a template") }},
+		{code.HostUnreadable, func(w *world) { w.Host("etcd2").Mkdir(dir+"admin-etcd2.pem", 0o700) }},
+		{code.SANInvalid, func(w *world) {
 			w.listed("etcd2").Address = ""
 			w.Host("etcd2").SetAddresses()
-		},
+		}},
 	} {
 		w := synced(t, "etcd1")
 		w.add("etcd2")
 		w.add("w1")
 		w.Host("w1").SetSkew(-4 * time.Minute)
-		spoil(w)
-		changed := w.changes(func() { mentions(t, fails(t, w.plan()), "etcd2: ", want) })
-		equal(t, want, changed, []string{"w1:ca.pem", "w1:node-w1-key.pem", "w1:node-w1.pem"})
+		tt.spoil(w)
+		plan := w.plan()
+		notedOn(t, plan.Skipped, "etcd2", tt.want)
+		equal(t, "changes", w.changes(func() { fails(t, plan) }), []string{"w1:ca.pem", "w1:node-w1-key.pem", "w1:node-w1.pem"})
 	}
 }
 

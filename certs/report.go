@@ -10,7 +10,7 @@ import (
 
 // A Report is the outcome of an [Audit]. It holds no secret.
 type Report struct {
-	// Time is when the audit was made, by the controller's clock.
+	// Time is when the audit was made, by the control node's clock.
 	Time time.Time `json:"time"`
 	// Layout is the name of the layout.
 	Layout string `json:"layout"`
@@ -22,7 +22,7 @@ type Report struct {
 type Finding struct {
 	// Severity is that of the worst remark.
 	Severity Severity `json:"severity"`
-	// Host is empty for the controller.
+	// Host is empty for the control node.
 	Host string `json:"host,omitempty"`
 	// Path is empty when the finding is about no one file. For a pair it is the
 	// certificate's.
@@ -118,7 +118,7 @@ func (r *Report) String() string {
 	for _, f := range r.Findings {
 		host, file, left, issuer := f.Host, f.Path, "-", "-"
 		if host == "" {
-			host = "(controller)"
+			host = "(control node)"
 		}
 		if file == "" {
 			file = "-"

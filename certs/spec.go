@@ -17,7 +17,7 @@ type Spec struct {
 	// Limit names the hosts that may be changed; nil means all. Every etcd
 	// member is read whatever the limit, to learn which CA the cluster trusts.
 	Limit []string
-	// PKI is the folder on the controller that holds ca.pem and ca-key.pem.
+	// PKI is the directory on the control node that holds ca.pem and ca-key.pem.
 	PKI string
 	// Layout says where the files go. If it is zero, or has only ClientRoles set,
 	// it is detected: see [DetectLayout].
@@ -47,7 +47,7 @@ type Spec struct {
 	// Passphrase opens an encrypted CA key, and encrypts a new one.
 	Passphrase inventory.Secret
 	// CACert is the CA certificate and its chain in PEM, for use with Signer,
-	// Issue or Supply when the PKI folder does not hold it yet.
+	// Issue or Supply when the PKI directory does not hold it yet.
 	CACert []byte
 	// Signer stands in for ca-key.pem, so that the key can stay in a KMS. It
 	// must be safe for concurrent use.
@@ -57,9 +57,9 @@ type Spec struct {
 	// Supply brings ready-made pairs, which are sent and never reissued.
 	Supply SupplyFunc
 
-	// Parallel is how many hosts are served at once: 64 if zero.
+	// Parallel is how many hosts are read or written at once: 64 if zero.
 	Parallel int
-	// Timeout bounds each call of Issue and the wait for the PKI folder's lock
+	// Timeout bounds each call of Issue and the wait for the PKI directory's lock
 	// (30 seconds if zero), and each of an audit's handshakes (5 seconds).
 	Timeout time.Duration
 }
@@ -101,10 +101,10 @@ type IssueFunc func(ctx context.Context, r Request) ([]byte, error)
 
 // A Request asks an [IssueFunc] for one certificate.
 type Request struct {
-	// Host is the inventory name, or empty for the controller's own short-lived
+	// Host is the inventory name, or empty for the control node's own short-lived
 	// client certificate.
 	Host string
-	// Use is what the certificate is for. One that serves both ports is [Peer].
+	// Use is what the certificate is for. One for both ports is [Peer].
 	Use Use
 	// CSR is a signed PKCS #10 request in PEM, with the subject and the SANs.
 	CSR []byte

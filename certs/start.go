@@ -10,8 +10,8 @@ import (
 )
 
 // startMarkerName is an empty file that is written with a member's repaired
-// certificates and removed once its unit has been started. Without it, a run cut
-// between the two would leave a failed unit whose cause can no longer be seen.
+// certificates and removed once its unit has been started. Without it, a run
+// interrupted between the two would leave a failed unit whose cause can no longer be seen.
 const startMarkerName = ".keelson-start-v1"
 
 func (h *Host) startMarker() transport.File {

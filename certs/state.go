@@ -27,19 +27,19 @@ type Host struct {
 	Member bool
 	// Err says why the host could not be read. Nothing is then known of its files.
 	Err error
-	// Skew is how far the host's clock is ahead of the controller's.
+	// Skew is how far the host's clock is ahead of the control node's.
 	Skew time.Duration
 	// CAs are the files with the certificates that the host trusts. A member's
 	// first is the one that etcd reads.
 	CAs []File
 	// Pairs are the pairs that the layout gives the host, whether there or not.
 	Pairs []HeldPair
-	// Others are the paths of the other entries in the layout's folders.
+	// Others are the paths of the other entries in the layout's directories.
 	Others []string
 
 	host   inventory.Host
 	layout Layout
-	// dirs holds the folders of CAs and Pairs, by path.
+	// dirs holds the directories of CAs and Pairs, by path.
 	dirs map[string]*transport.Info
 	// apiCerts are the client certificates that its API server is seen to be set
 	// to read, and borrowed those of them that are another host's.

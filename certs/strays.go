@@ -15,7 +15,7 @@ import (
 	"github.com/keelson/keelson/transport"
 )
 
-// foundKeys are the keys and certificates that a host's folders hold besides the layout's own files.
+// foundKeys are the keys and certificates that a host's directories hold besides the layout's own files.
 type foundKeys struct {
 	keys  []foundKey
 	certs []*x509.Certificate
@@ -40,7 +40,7 @@ func (k foundKey) open(passphrase inventory.Secret) (crypto.Signer, error) {
 // searchDepth reaches OpenShift's generated_certs/etcd-HOST/server.key.
 const searchDepth = 3
 
-// search reads a host's other files, with one command for each level of folders.
+// search reads a host's other files, with one command for each level of directories.
 func (h *Host) search(ctx context.Context, tr transport.Transport) (foundKeys, error) {
 	var t foundKeys
 	var next []string
@@ -76,7 +76,7 @@ func (h *Host) search(ctx context.Context, tr transport.Transport) (foundKeys, e
 		}
 	}
 	for _, p := range h.layout.CAPairs {
-		// Where a listed folder holds them, that listing has told all.
+		// Where a listed directory holds them, that listing has told all.
 		for _, name := range []string{p.Cert, p.Key} {
 			if _, listed := h.dirs[path.Dir(name)]; !listed || slices.Contains(h.layout.SharedDirs, path.Dir(name)) {
 				q.ask(transport.Contents, name, take)
@@ -122,8 +122,8 @@ type keyOwners struct {
 	byPath map[string]string
 }
 
-func newKeyOwners(c *cluster, s *State, t trust, folder *pki.Folder) *keyOwners {
-	o := &keyOwners{cluster: c, trust: t, retired: folder.Retired(), byKey: map[string]string{}, byPath: map[string]string{}}
+func newKeyOwners(c *cluster, s *State, t trust, pkiDir *pki.Directory) *keyOwners {
+	o := &keyOwners{cluster: c, trust: t, retired: pkiDir.Retired(), byKey: map[string]string{}, byPath: map[string]string{}}
 	for _, h := range s.Hosts {
 		for _, p := range h.Pairs {
 			if p.Matches {

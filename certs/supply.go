@@ -17,17 +17,17 @@ import (
 	"github.com/keelson/keelson/transport"
 )
 
-// SupplyFrom supplies the pairs in a folder whose files are named as on the
-// hosts. It looks in a subfolder named after the host, then at the top. A pair
+// SupplyFrom supplies the pairs in a directory whose files are named as on the
+// hosts. It looks in a subdirectory named after the host, then at the top. A pair
 // that is in neither place is left to the CA.
-func SupplyFrom(folder fs.FS) SupplyFunc {
+func SupplyFrom(fsys fs.FS) SupplyFunc {
 	return func(host string, _ Use, at Pair) (cert, key []byte, err error) {
-		if _, err := fs.Stat(folder, "."); err != nil {
+		if _, err := fs.Stat(fsys, "."); err != nil {
 			return nil, nil, err
 		}
 		for _, dir := range []string{host, "."} {
-			cert, certErr := fs.ReadFile(folder, path.Join(dir, path.Base(at.Cert)))
-			key, keyErr := fs.ReadFile(folder, path.Join(dir, path.Base(at.Key)))
+			cert, certErr := fs.ReadFile(fsys, path.Join(dir, path.Base(at.Cert)))
+			key, keyErr := fs.ReadFile(fsys, path.Join(dir, path.Base(at.Key)))
 			if !errors.Is(certErr, fs.ErrNotExist) || !errors.Is(keyErr, fs.ErrNotExist) {
 				return cert, key, errors.Join(certErr, keyErr)
 			}
@@ -67,7 +67,7 @@ func (y *syncer) supply(r *repair, p *HeldPair, v verdict, sans []string) (bool,
 		key = nil
 		r.repairAccess(&p.Key, true)
 	}
-	reason := append(slices.Clip(v.faults), "another pair is supplied")[0]
+	reason := append(slices.Clip(v.faults), "another certificate is supplied")[0]
 	detail := fmt.Sprintf("%s: as supplied, CN %s, valid %s to %s (%s)", p.Cert.Path, cert.Subject.CommonName, leaf.Stamp(cert.NotBefore), leaf.Stamp(cert.NotAfter), reason)
 	r.edits = append(r.edits, edit{reason, detail, func(context.Context) ([]transport.File, error) { return h.pairFiles(p, v, certs, key) }})
 	return true, nil
@@ -88,7 +88,7 @@ func (y *syncer) supplied(h *Host, p *HeldPair, sans []string) ([]*x509.Certific
 		return nil, nil, err
 	}
 	// The pairs for the new CA may be at hand before the members trust it.
-	if y.phase == pki.Trust && pki.Path(certs, y.folder.Next.Chain) != nil {
+	if y.phase == pki.Trust && pki.Path(certs, y.pkiDir.Next.Chain) != nil {
 		return nil, nil, nil
 	}
 	ca, rules := y.issuer, y.rulesFor(h, p)

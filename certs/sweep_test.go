@@ -74,7 +74,7 @@ func (w *world) scenario(plan func(context.Context) (*keelson.Plan, error)) tran
 		},
 		State: func() string {
 			w.Intercept(nil)
-			return fmt.Sprint(slices.Sorted(maps.Keys(w.files())), len(folderText(w, w.spec.PKI)), w.Host("etcd1").Unit("etcd.service").Active, problems(w.audit()))
+			return fmt.Sprint(slices.Sorted(maps.Keys(w.files())), len(directoryText(w, w.spec.PKI)), w.Host("etcd1").Unit("etcd.service").Active, problems(w.audit()))
 		},
 	}
 	s.CheckDamaged = s.Check

@@ -21,7 +21,7 @@ import (
 // it. Planning takes one command on each host, and applying one more on each
 // host that changes. A host that fails stops no other.
 //
-// A CA is made only if the PKI folder holds none and every etcd host was reached
+// A CA is made only if the PKI directory holds none and every etcd host was reached
 // and holds none. A CA that the members do not trust is refused.
 //
 // Certificates are made to suit the flags that the members run with. One that
@@ -53,7 +53,7 @@ type syncer struct {
 	*judge
 	*job.Builder
 	policy *policy
-	folder *pki.Folder
+	pkiDir *pki.Directory
 	// newCA is set if a CA is to be made.
 	newCA *pki.CATemplate
 	// caFrom and caTo are the dates of the CA that issues.
@@ -66,20 +66,20 @@ type syncer struct {
 func newSyncer(c *cluster) (*syncer, error) {
 	y := &syncer{judge: &judge{cluster: c}, Builder: job.NewBuilder("certs sync")}
 	if c.PKI == "" && c.CACert == nil {
-		return nil, errors.New("no PKI folder is named; the CA needs one in which to be kept")
+		return nil, errors.New("no PKI directory is named; the CA needs one in which to be kept")
 	}
 	var err error
 	y.policy, err = c.loadPolicy()
 	if err != nil {
 		return nil, err
 	}
-	y.folder, y.trust, err = c.openTrust()
+	y.pkiDir, y.trust, err = c.openTrust()
 	if err != nil {
 		return nil, err
 	}
 	switch {
 	case y.issuer == nil && (c.Signer != nil || c.Issue != nil || c.Supply != nil):
-		return nil, fmt.Errorf("a signer, an issuer or ready-made pairs need their CA's certificate; put it in %s", y.folder.Path(pki.CertFile))
+		return nil, fmt.Errorf("a signer, an issuer or ready-made certificates need their CA's certificate; put it in %s", y.pkiDir.Path(pki.CertFile))
 	case y.issuer != nil && y.issuer.KeyErr != nil && !y.remote:
 		return nil, y.issuer.KeyErr
 	}
@@ -175,7 +175,7 @@ func skip(b *job.Builder, host string, err error) {
 
 const rotateRemedy = "rotate the CA"
 
-// decideCA plans the step on the controller, if any, and finds the CA's dates.
+// decideCA plans the step on the control node, if any, and finds the CA's dates.
 func (y *syncer) decideCA() error {
 	if y.issuer == nil {
 		t, err := pki.NewCATemplate(y.CFSSL.CACSR, string(y.KeyType), y.Validity, y.now)
@@ -184,16 +184,16 @@ func (y *syncer) decideCA() error {
 		}
 		y.newCA, y.caFrom, y.caTo = &t, t.NotBefore, t.NotAfter
 		key := "a new " + t.KeyType.String() + " key"
-		if y.folder.LoneKey != nil {
-			key = "the key in " + y.folder.Path(pki.KeyFile)
+		if y.pkiDir.LoneKey != nil {
+			key = "the key in " + y.pkiDir.Path(pki.KeyFile)
 		}
-		y.Steps = append(y.Steps, keelson.Step{Action: makeCA, Reason: "neither the PKI folder nor any etcd host holds one",
-			Details: []string{fmt.Sprintf("%s: CN %s, %s, valid %s to %s", y.folder.Path(pki.CertFile), t.Subject.CommonName, key, leaf.Stamp(t.NotBefore), leaf.Stamp(t.NotAfter))}})
+		y.Steps = append(y.Steps, keelson.Step{Action: makeCA, Reason: "neither the PKI directory nor any etcd host holds one",
+			Details: []string{fmt.Sprintf("%s: CN %s, %s, valid %s to %s", y.pkiDir.Path(pki.CertFile), t.Subject.CommonName, key, leaf.Stamp(t.NotBefore), leaf.Stamp(t.NotAfter))}})
 		return nil
 	}
 	ca := pki.Describe(y.issuer.Cert())
 	if y.storesCA() {
-		y.Steps = append(y.Steps, keelson.Step{Action: storeCA, Reason: "the PKI folder holds none", Details: []string{y.folder.Path(pki.CertFile) + ": " + ca}})
+		y.Steps = append(y.Steps, keelson.Step{Action: storeCA, Reason: "the PKI directory holds none", Details: []string{y.pkiDir.Path(pki.CertFile) + ": " + ca}})
 	}
 	if y.phase != "" {
 		y.Warn(code.CARotating, "", fmt.Sprintf("a rotation of the CA is in phase %s, which this sync follows", y.phase), "finish the rotation")
@@ -203,7 +203,7 @@ func (y *syncer) decideCA() error {
 	case y.now.After(y.caTo):
 		y.Block(code.CAExpired, "", fmt.Sprintf("the CA %s expired on %s", ca, leaf.Stamp(y.caTo)), rotateRemedy)
 	case y.now.Before(y.caFrom):
-		y.Block(code.CANotYetValid, "", fmt.Sprintf("the CA %s is not valid before %s", ca, leaf.Stamp(y.caFrom)), "check the controller's clock")
+		y.Block(code.CANotYetValid, "", fmt.Sprintf("the CA %s is not valid before %s", ca, leaf.Stamp(y.caFrom)), "check the control node's clock")
 	case y.expiresSoon(y.issuer.Chain...) && y.phase == "":
 		y.Warn(code.CAExpiresSoon, "", fmt.Sprintf("the CA %s expires in %s, and no certificate outlives it", ca, span(y.caTo.Sub(y.now))), rotateRemedy)
 	}
@@ -218,8 +218,8 @@ const (
 	startEtcd  = "start etcd"
 )
 
-// storesCA reports whether the caller's CA certificate is yet to go in the folder.
-func (y *syncer) storesCA() bool { return y.issuer != nil && y.folder.CA == nil && y.PKI != "" }
+// storesCA reports whether the caller's CA certificate is yet to go in the directory.
+func (y *syncer) storesCA() bool { return y.issuer != nil && y.pkiDir.CA == nil && y.PKI != "" }
 
 func (y *syncer) apply(ctx context.Context, tr transport.Transport, run *job.Run) error {
 	if err := y.applyCA(ctx, run); err != nil {
@@ -247,17 +247,17 @@ func (y *syncer) applyCA(ctx context.Context, run *job.Run) error {
 	switch {
 	case y.newCA != nil:
 		return run.Change("", makeCA, func() error {
-			ca, err := y.newCA.Make(y.folder.LoneKey)
+			ca, err := y.newCA.Make(y.pkiDir.LoneKey)
 			if err != nil {
 				return err
 			}
 			y.trust = trustIn(ca)
-			return y.folder.Store(ctx, ca)
+			return y.pkiDir.Store(ctx, ca)
 		})
 	case y.storesCA():
-		return run.Change("", storeCA, func() error { return y.folder.Store(ctx, &pki.CA{Chain: y.issuer.Chain}) })
+		return run.Change("", storeCA, func() error { return y.pkiDir.Store(ctx, &pki.CA{Chain: y.issuer.Chain}) })
 	case len(y.repairs) > 0:
-		return y.folder.Check()
+		return y.pkiDir.Check()
 	}
 	return nil
 }

@@ -19,6 +19,7 @@ import (
 
 	"github.com/keelson/keelson"
 	"github.com/keelson/keelson/certs"
+	"github.com/keelson/keelson/internal/code"
 	"github.com/keelson/keelson/inventory"
 	"github.com/keelson/keelson/transport"
 )
@@ -35,7 +36,8 @@ func TestEachHostGetsItsOwnFilesAndNoMore(t *testing.T) {
 		"rr1:ca.pem", "rr1:node-rr1-key.pem", "rr1:node-rr1.pem",
 		"w1.example.com:ca.pem", "w1.example.com:node-w1.example.com-key.pem", "w1.example.com:node-w1.example.com.pem",
 	})
-	mentions(t, plan.String(), "make a CA", "lets w1.example.com, rr1 read and write everything", time.Now().UTC().AddDate(10, 0, 0).Format("to 2006"))
+	mentions(t, plan.String(), "make a CA", "w1.example.com, rr1", time.Now().UTC().AddDate(10, 0, 0).Format("to 2006"))
+	noted(t, plan.Warnings, code.ClientAccessGiven)
 
 	bundle, member, client := w.read("rr1", dir+"ca.pem"), w.pair("etcd1", "member"), w.pair("w1.example.com", "node")
 	for _, name := range []string{"10.0.0.1", "etcd1", "localhost", "127.0.0.1", "::1", "etcd.kube-system.svc"} {
@@ -91,7 +93,7 @@ func TestOneReadPerHostAndOneWritePerChange(t *testing.T) {
 	w := newWorld(t, "etcd1", "w1")
 	once := func() { apply(t, w.plan()) }
 	equal(t, "a plan", w.ops(func() { w.plan() }), map[string]string{"etcd1": "read", "w1": "read"})
-	equal(t, "the PKI folder after a plan", len(folderText(t, w.spec.PKI)), 0)
+	equal(t, "the PKI directory after a plan", len(directoryText(t, w.spec.PKI)), 0)
 	equal(t, "first run", w.ops(once), map[string]string{"etcd1": "read write", "w1": "read write"})
 	equal(t, "second run", w.ops(once), map[string]string{"etcd1": "read", "w1": "read"})
 	w.add("w2")
@@ -156,7 +158,7 @@ func TestAHostsShareDoesNotGrowWithTheCluster(t *testing.T) {
 		return m
 	}
 	small, large := measure(1), measure(100)
-	equal(t, "a worker's queries: its clock, its folder, three files and two plugins' folders", large.queries["w0000"], 7)
+	equal(t, "a worker's queries: its clock, its directory, three files and two plugins' directories", large.queries["w0000"], 7)
 	for _, host := range []string{"etcd1", "w0000"} {
 		equal(t, "queries", large.queries[host], small.queries[host])
 		// The length of a signature varies by a few bytes.
@@ -196,7 +198,11 @@ func TestADeadHostStopsNobodyElse(t *testing.T) {
 		t.Fatal("no error")
 	}
 	mentions(t, err.Error(), "etcd1: unreachable")
-	mentions(t, result.String(), "1 changed, 3 unchanged, 1 failed")
+	var statuses []keelson.HostStatus
+	for _, h := range result.Hosts {
+		statuses = append(statuses, h.Status)
+	}
+	equal(t, "statuses", statuses, []keelson.HostStatus{keelson.HostSkipped, keelson.HostUnchanged, keelson.HostUnchanged, keelson.HostUnchanged, keelson.HostChanged})
 	w.pair("w2", "node")
 }
 
@@ -215,14 +221,14 @@ func TestAStalePlanOverwritesNothing(t *testing.T) {
 	stale = w.plan()
 	other := newCA()
 	w.keep(other.certPEM(), other.keyPEM())
-	equal(t, "changes", w.changes(func() { mentions(t, fails(t, stale), "PKI folder has changed") }), nil)
+	equal(t, "changes", w.changes(func() { mentions(t, fails(t, stale), "PKI directory has changed") }), nil)
 }
 
 func TestBadSpecs(t *testing.T) {
 	for want, spoil := range map[string]func(*certs.Spec){
 		"no hosts":                         func(s *certs.Spec) { s.Inventory = nil },
 		"check its groups":                 func(s *certs.Spec) { s.Inventory = &inventory.Inventory{Hosts: []inventory.Host{{Name: "a"}}} },
-		"no PKI folder":                    func(s *certs.Spec) { s.PKI = "" },
+		"no PKI directory":                 func(s *certs.Spec) { s.PKI = "" },
 		`the limit names "w9"`:             func(s *certs.Spec) { s.Limit = []string{"w9"} },
 		`unknown key type "rsa-1024"`:      func(s *certs.Spec) { s.KeyType = "rsa-1024" },
 		"cannot be negative":               func(s *certs.Spec) { s.Validity = -time.Hour },

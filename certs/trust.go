@@ -12,7 +12,7 @@ import (
 	"github.com/keelson/keelson/internal/pki"
 )
 
-// A trust says which CAs count, as the PKI folder and its rotation have it. The
+// A trust says which CAs count, as the PKI directory and its rotation have it. The
 // zero value has no CA.
 type trust struct {
 	// issuer is the CA under which new leaves are issued.
@@ -36,18 +36,18 @@ func trustIn(ca *pki.CA) trust {
 	return trust{issuer: ca, trusted: only, accepted: only, known: only}
 }
 
-// openTrust reads the PKI folder, and returns it with the CAs that count.
-func (c *cluster) openTrust() (*pki.Folder, trust, error) {
-	folder, err := c.openFolder()
+// openTrust reads the PKI directory, and returns it with the CAs that count.
+func (c *cluster) openTrust() (*pki.Directory, trust, error) {
+	pkiDir, err := c.openDirectory()
 	if err != nil {
 		return nil, trust{}, err
 	}
-	t, err := c.loadTrust(folder)
-	return folder, t, err
+	t, err := c.loadTrust(pkiDir)
+	return pkiDir, t, err
 }
 
-// loadTrust joins what the folder holds with what the caller brings.
-func (c *cluster) loadTrust(f *pki.Folder) (trust, error) {
+// loadTrust joins what the directory holds with what the caller brings.
+func (c *cluster) loadTrust(f *pki.Directory) (trust, error) {
 	if c.Signer != nil && c.Issue != nil {
 		return trust{}, errors.New("give either a signer or an issuer, not both")
 	}
@@ -82,8 +82,8 @@ func (c *cluster) loadTrust(f *pki.Folder) (trust, error) {
 	return t, nil
 }
 
-// givenCA returns the folder's CA, or else the one in Spec.CACert.
-func (c *cluster) givenCA(f *pki.Folder) (*pki.CA, error) {
+// givenCA returns the directory's CA, or else the one in Spec.CACert.
+func (c *cluster) givenCA(f *pki.Directory) (*pki.CA, error) {
 	if c.CACert == nil {
 		return f.CA, nil
 	}
@@ -139,11 +139,11 @@ func (t trust) trustedCAOf(h *Host) trustedCA {
 		if !t.knownIn(bundle) {
 			return trustedCA{other: pki.Describe(h.caInUse().Cert())}
 		}
-		// So it looks from a copy of the PKI folder that has missed a rotation's start.
-		way := pki.Path(h.mainPair().Cert.Certs, bundle)
-		signedByAnother := way != nil && !slices.ContainsFunc(way[1:], t.issuer.Has)
+		// So it looks from a copy of the PKI directory that has missed a rotation's start.
+		chain := pki.Path(h.mainPair().Cert.Certs, bundle)
+		signedByAnother := chain != nil && !slices.ContainsFunc(chain[1:], t.issuer.Has)
 		if t.phase == "" && signedByAnother {
-			return trustedCA{other: pki.Describe(way[1])}
+			return trustedCA{other: pki.Describe(chain[1])}
 		}
 		return trustedCA{ours: true}
 	}
@@ -271,7 +271,7 @@ func (y *syncer) refuseRenamedCA() {
 }
 
 // samePath reports whether a path in etcd's settings may be the layout's, which
-// can be relative to a folder that we do not know.
+// can be relative to a directory that we do not know.
 func samePath(configured, ours string) bool {
 	return configured == ours || !strings.HasPrefix(ours, "/") && strings.HasSuffix(configured, "/"+ours)
 }

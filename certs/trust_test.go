@@ -29,26 +29,26 @@ func TestTrustIsNeverReplacedByAccident(t *testing.T) {
 		setup func(*world)
 		want  keelson.Code
 	}{
-		{"an empty folder", forget, code.CAMissing},
-		{"an empty folder, under a limit", func(w *world) { forget(w); w.spec.Limit = []string{"w1"} }, code.CAMissing},
-		{"an empty folder, and only leaves on the members", func(w *world) {
+		{"an empty directory", forget, code.CAMissing},
+		{"an empty directory, under a limit", func(w *world) { forget(w); w.spec.Limit = []string{"w1"} }, code.CAMissing},
+		{"an empty directory, and only leaves on the members", func(w *world) {
 			forget(w)
 			onMembers(func(host string) { w.Host(host).Remove(dir + "ca.pem") })
 		}, code.CAMissing},
-		{"an empty folder, and a member that is down", func(w *world) {
+		{"an empty directory, and a member that is down", func(w *world) {
 			forget(w)
 			onMembers(func(host string) { w.Host(host).Remove(dir) })
 			w.Host("etcd3").SetDown(true)
 		}, code.HostUnreachable},
-		{"an empty folder, and an unreadable CA", func(w *world) {
+		{"an empty directory, and an unreadable CA", func(w *world) {
 			forget(w)
 			onMembers(func(host string) { w.Host(host).Remove(dir) })
 			w.Host("etcd2").WriteFile(dir+"ca.pem", []byte("?"), 0o644)
 		}, code.CAMissing},
-		{"an empty folder, and no member", func(w *world) { forget(w); w.spec.Inventory.Hosts = w.spec.Inventory.Hosts[3:] }, code.CAMissing},
+		{"an empty directory, and no member", func(w *world) { forget(w); w.spec.Inventory.Hosts = w.spec.Inventory.Hosts[3:] }, code.CAMissing},
 		// Kubespray 10441: a rebuilt first member came back under a new CA.
 		{"a CA that no member has", func(w *world) { swap(w) }, code.CAMismatch},
-		{"a folder from before a rotation's swap", func(w *world) {
+		{"a directory from before a rotation's swap", func(w *world) {
 			next := newCA()
 			onMembers(func(host string) {
 				w.Host(host).WriteFile(dir+"ca.pem", append(w.ca().certPEM(), next.certPEM()...), 0o644)
@@ -82,17 +82,18 @@ func TestAWorkersCAStaysWhileNoMemberCanSayWhichIsRight(t *testing.T) {
 	other := newCA()
 	w.keep(other.certPEM(), other.keyPEM())
 	w.Host("etcd1").SetDown(true)
-	equal(t, "changes", w.changes(func() { mentions(t, fails(t, w.plan()), "without etcd1 too few") }), nil)
+	noted(t, w.plan().Skipped, code.CADisputed)
+	equal(t, "changes", w.changes(func() { fails(t, w.plan()) }), nil)
 }
 
 func TestARebuiltMembersCADoesNotWinByDefault(t *testing.T) {
 	for _, tt := range []struct {
 		hosts, down []string
-		want        string
+		disputed    string
 	}{
-		{nil, []string{"etcd3"}, "etcd2: it is under the CA"},
-		{nil, []string{"etcd2", "etcd3"}, "w1: it is under the CA"},
-		{[]string{"etcd1", "etcd2", "w1"}, nil, "as many members use"},
+		{nil, []string{"etcd3"}, "etcd2"},
+		{nil, []string{"etcd2", "etcd3"}, "w1"},
+		{[]string{"etcd1", "etcd2", "w1"}, nil, "etcd2"},
 	} {
 		w, other := synced(t, tt.hosts...), newCA()
 		w.keep(other.certPEM(), other.keyPEM())
@@ -102,7 +103,8 @@ func TestARebuiltMembersCADoesNotWinByDefault(t *testing.T) {
 		for _, host := range tt.down {
 			w.Host(host).SetDown(true)
 		}
-		equal(t, "changes", w.changes(func() { mentions(t, fails(t, w.plan()), tt.want) }), nil)
+		notedOn(t, w.plan().Skipped, tt.disputed, code.CADisputed)
+		equal(t, "changes", w.changes(func() { fails(t, w.plan()) }), nil)
 	}
 }
 
@@ -124,7 +126,7 @@ func TestTwoRunsCannotMakeTwoCAs(t *testing.T) {
 		}
 	}
 	equal(t, "runs that made a CA", won, 1)
-	equal(t, "the hosts have the folder's CA", w.plan().Empty(), true)
+	equal(t, "the hosts have the directory's CA", w.plan().Empty(), true)
 }
 
 func TestARunCutBetweenTheCAsTwoFilesKeepsTheKey(t *testing.T) {
@@ -140,7 +142,7 @@ func TestARenewedCACertificateReachesTheHosts(t *testing.T) {
 	renewed := pair{}.issueFor(w.ca().key, "etcd-ca", isCA, lives(-day, 9000*day))
 	w.keep(renewed.certPEM(), nil)
 	plan := w.plan()
-	equal(t, "changes", w.changes(func() { mentions(t, apply(t, plan).String(), "read it only when they start") }), []string{"etcd1:ca.pem"})
+	equal(t, "changes", w.changes(func() { noted(t, apply(t, plan).Notes, code.CAFileChanged) }), []string{"etcd1:ca.pem"})
 	mentions(t, string(w.read("etcd1", dir+"ca.pem")), string(renewed.certPEM()))
 	check(t, verify(w.pair("etcd1", "member"), renewed.certPEM(), "", x509.ExtKeyUsageServerAuth))
 	equal(t, "a second plan is empty", w.plan().Empty(), true)

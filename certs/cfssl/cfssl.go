@@ -1,5 +1,5 @@
 // Package cfssl has certificates issued by a remote cfssl server, so that the
-// CA's key need not be on the controller.
+// CA's key need not be on the control node.
 package cfssl
 
 import (

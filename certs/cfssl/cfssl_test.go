@@ -75,7 +75,7 @@ func TestFailuresNameTheCauseAndNoSecret(t *testing.T) {
 	}
 }
 
-// A server signs a cluster's certificates, so the PKI folder gets no key.
+// A server signs a cluster's certificates, so the PKI directory gets no key.
 func Example() {
 	ca := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		fmt.Fprint(w, `{"success": true, "result": {"certificate": "-----BEGIN CERTIFICATE-----"}}`)

@@ -52,7 +52,8 @@ func ParseCA(certText, keyText []byte, passphrase string) (*CA, error) {
 	}
 	var key crypto.Signer
 	if keyText != nil {
-		if key, err = ParseKey(keyText, passphrase); err != nil {
+		key, err = ParseKey(keyText, passphrase)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -89,17 +90,17 @@ func (ca *CA) Has(c *x509.Certificate) bool {
 	return slices.ContainsFunc(ca.Chain, func(d *x509.Certificate) bool { return SameKey(c, d) })
 }
 
-// Path returns the way from a leaf, through the intermediates that follow it in
-// served, up to the first of the anchors that it meets. It returns nil if there
+// Path returns the chain from a leaf, through the intermediates that follow it in
+// presented, up to the first of the anchors that it meets. It returns nil if there
 // is none. Dates play no part.
-func Path(served, anchors []*x509.Certificate) []*x509.Certificate {
-	if len(served) == 0 {
+func Path(presented, anchors []*x509.Certificate) []*x509.Certificate {
+	if len(presented) == 0 {
 		return nil
 	}
-	way := Chain(served[0], served[1:])
-	for i, c := range way {
+	chain := Chain(presented[0], presented[1:])
+	for i, c := range chain {
 		if j := slices.IndexFunc(anchors, func(a *x509.Certificate) bool { return Issued(a, c) }); j >= 0 {
-			return append(way[:i+1:i+1], anchors[j])
+			return append(chain[:i+1:i+1], anchors[j])
 		}
 	}
 	return nil
@@ -107,16 +108,16 @@ func Path(served, anchors []*x509.Certificate) []*x509.Certificate {
 
 // Chain returns c and as many of its issuers as the pool holds.
 func Chain(c *x509.Certificate, pool []*x509.Certificate) []*x509.Certificate {
-	way := []*x509.Certificate{c}
+	chain := []*x509.Certificate{c}
 	for {
 		i := slices.IndexFunc(pool, func(p *x509.Certificate) bool {
-			return !slices.ContainsFunc(way, func(w *x509.Certificate) bool { return SameKey(w, p) }) && Issued(p, c)
+			return !slices.ContainsFunc(chain, func(w *x509.Certificate) bool { return SameKey(w, p) }) && Issued(p, c)
 		})
 		if i < 0 {
-			return way
+			return chain
 		}
 		c = pool[i]
-		way = append(way, c)
+		chain = append(chain, c)
 	}
 }
 

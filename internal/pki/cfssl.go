@@ -49,7 +49,8 @@ func ParseRequest(data []byte) (Request, error) {
 		}
 	}
 	if in.CA != nil {
-		if r.Expiry, err = parseDuration("ca.expiry", in.CA.Expiry); err != nil {
+		r.Expiry, err = parseDuration("ca.expiry", in.CA.Expiry)
+		if err != nil {
 			return Request{}, err
 		}
 		r.Backdate, err = parseDuration("ca.backdate", in.CA.Backdate)

@@ -91,7 +91,8 @@ func NewCATemplate(request []byte, keyType string, leaves time.Duration, now tim
 func (t CATemplate) Make(key crypto.Signer) (*CA, error) {
 	if key == nil {
 		var err error
-		if key, err = t.KeyType.Generate(); err != nil {
+		key, err = t.KeyType.Generate()
+		if err != nil {
 			return nil, err
 		}
 	}

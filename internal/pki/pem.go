@@ -1,5 +1,5 @@
-// Package pki reads keys and certificates, and keeps the controller's PKI
-// folder: the CA, and the phase of a rotation. Packages certs and etcd share it.
+// Package pki reads keys and certificates, and keeps the control node's PKI
+// directory: the CA, and the phase of a rotation. Packages certs and etcd share it.
 package pki
 
 import (
@@ -60,7 +60,8 @@ func decodeAll(data []byte) []*pem.Block {
 	var found []*pem.Block
 	for {
 		var b *pem.Block
-		if b, data = pem.Decode(data); b == nil {
+		b, data = pem.Decode(data)
+		if b == nil {
 			return found
 		}
 		found = append(found, b)
@@ -72,7 +73,8 @@ func tidy(data []byte) []byte {
 	data = marker.ReplaceAll(data, []byte("\n$0\n"))
 	var out []byte
 	for line := range bytes.FieldsFuncSeq(data, func(r rune) bool { return r == '\r' || r == '\n' }) {
-		if line = bytes.TrimSpace(line); len(line) > 0 {
+		line = bytes.TrimSpace(line)
+		if len(line) > 0 {
 			out = append(append(out, line...), '\n')
 		}
 	}

@@ -52,7 +52,8 @@ func Handshake(ctx context.Context, conn net.Conn, client tls.Certificate) (Prob
 			greeting = "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + "\x00\x00\x00\x04\x00\x00\x00\x00\x00" // and empty settings
 		}
 		_, writeErr := io.WriteString(c, greeting)
-		if _, err = bufio.NewReader(c).ReadByte(); err != nil && !isAlert(err) {
+		_, err = bufio.NewReader(c).ReadByte()
+		if err != nil && !isAlert(err) {
 			err = errors.Join(writeErr, err)
 		}
 	}

@@ -7,7 +7,7 @@ import (
 
 // Retired returns the CAs that finished rotations have replaced, without their keys.
 // A file that cannot be read is passed over.
-func (f *Folder) Retired() []*CA {
+func (f *Directory) Retired() []*CA {
 	entries, _ := os.ReadDir(f.Dir)
 	var retired []*CA
 	for _, e := range entries {

@@ -80,12 +80,13 @@ func readRotation(path string) (*Rotation, error) {
 }
 
 // Rotating reports whether a rotation is under way.
-func (f *Folder) Rotating() bool { return f.Rotation != nil && f.Rotation.Phase != Done }
+func (f *Directory) Rotating() bool { return f.Rotation != nil && f.Rotation.Phase != Done }
 
 // readBoth reads a rotation's two CAs from their own files, so that it does not
-// matter how far a cut [Folder.Finish] came with ca.pem and ca-key.pem.
-func (f *Folder) readBoth() (err error) {
-	if f.CA, err = f.readCA(f.Rotation.Old); err == nil {
+// matter how far an interrupted [Directory.Finish] came with ca.pem and ca-key.pem.
+func (f *Directory) readBoth() (err error) {
+	f.CA, err = f.readCA(f.Rotation.Old)
+	if err == nil {
 		f.Next, err = f.readCA(nextStem)
 	}
 	if err == nil && KeyID(f.Next.Cert()) != f.Rotation.NewKey {
@@ -101,16 +102,16 @@ func (f *Folder) readBoth() (err error) {
 func OldName(ca *CA) string { return "ca-old-" + KeyID(ca.Cert()) }
 
 // Successor returns the CA to which a new rotation leads: the given one, or the
-// one that lies in the folder as the next, or nil. It is an error if [Folder.Begin]
+// one that lies in the directory as the next, or nil. It is an error if [Directory.Begin]
 // would overwrite another, under which pairs may have been issued.
-func (f *Folder) Successor(given *CA) (*CA, error) {
+func (f *Directory) Successor(given *CA) (*CA, error) {
 	staged, err := f.readCA(nextStem)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		return given, nil
 	case err != nil:
 		return nil, err
-	case f.CA != nil && SameKey(f.CA.Cert(), staged.Cert()): // a cut Finish left it
+	case f.CA != nil && SameKey(f.CA.Cert(), staged.Cert()): // an interrupted Finish left it
 		return given, nil
 	case given != nil && !SameKey(given.Cert(), staged.Cert()):
 		return nil, fmt.Errorf("%s holds another new CA, %s; move it and its key aside", f.Path(nextStem+".pem"), Describe(staged.Cert()))
@@ -123,7 +124,7 @@ func (f *Folder) Successor(given *CA) (*CA, error) {
 }
 
 // Begin records the start of a rotation from old to next.
-func (f *Folder) Begin(ctx context.Context, old, next *CA, outage bool) error {
+func (f *Directory) Begin(ctx context.Context, old, next *CA, outage bool) error {
 	if f.Rotating() {
 		return errors.New("a rotation of the CA is under way")
 	}
@@ -149,12 +150,12 @@ func (f *Folder) Begin(ctx context.Context, old, next *CA, outage bool) error {
 }
 
 // Record stores the progress of the rotation under way.
-func (f *Folder) Record(ctx context.Context, r Rotation) error {
+func (f *Directory) Record(ctx context.Context, r Rotation) error {
 	return f.change(ctx, func() error { return f.writeRotation(r) })
 }
 
-// Finish makes the new CA the folder's own.
-func (f *Folder) Finish(ctx context.Context) error {
+// Finish makes the new CA the directory's own.
+func (f *Directory) Finish(ctx context.Context) error {
 	return f.change(ctx, func() error {
 		// The old key may have been found, and put back, since Begin.
 		if key, _ := f.readKey(KeyFile); f.CA.Key == nil && Matches(f.CA.Cert(), key) {
@@ -182,7 +183,7 @@ func (f *Folder) Finish(ctx context.Context) error {
 }
 
 // copyKey copies a key's file as it is, if there is one.
-func (f *Folder) copyKey(from, to string) error {
+func (f *Directory) copyKey(from, to string) error {
 	data, err := f.readOptional(from)
 	if data == nil {
 		return err
@@ -190,7 +191,7 @@ func (f *Folder) copyKey(from, to string) error {
 	return f.write(to, data, 0o600)
 }
 
-func (f *Folder) writeRotation(r Rotation) error {
+func (f *Directory) writeRotation(r Rotation) error {
 	r.Version, r.Updated = rotationVersion, time.Now().UTC().Truncate(time.Second)
 	data, err := json.MarshalIndent(r, "", "  ")
 	if err != nil {

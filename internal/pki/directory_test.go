@@ -39,10 +39,10 @@ func TestTheFormatOfARotationsRecord(t *testing.T) {
 }
 
 func TestAFinishCutAnywhereLosesNeitherCA(t *testing.T) {
-	for name, cut := range map[string]func(*Folder) error{
-		"before it":         func(*Folder) error { return nil },
-		"with no key":       func(f *Folder) error { return f.remove(KeyFile) },
-		"between the files": func(f *Folder) error { return f.copyKey(nextStem+"-key.pem", KeyFile) },
+	for name, cut := range map[string]func(*Directory) error{
+		"before it":         func(*Directory) error { return nil },
+		"with no key":       func(f *Directory) error { return f.remove(KeyFile) },
+		"between the files": func(f *Directory) error { return f.copyKey(nextStem+"-key.pem", KeyFile) },
 	} {
 		old, next := makeCA(), makeCA()
 		f := must(Open(t.TempDir(), "", time.Second))

@@ -15,24 +15,24 @@ import (
 	"github.com/gofrs/flock"
 )
 
-// The names of the CA's files in the folder.
+// The names of the CA's files in the directory.
 const (
 	CertFile = "ca.pem"
 	KeyFile  = "ca-key.pem"
 	lockFile = ".lock"
 )
 
-// ErrChanged says that someone else changed the folder after it was read.
-var ErrChanged = errors.New("the PKI folder has changed since the plan was made; plan again")
+// ErrChanged says that someone else changed the directory after it was read.
+var ErrChanged = errors.New("the PKI directory has changed since the plan was made; plan again")
 
-// A Folder is one reading of the PKI folder. Its methods that write first check,
+// A Directory is one reading of the PKI directory. Its methods that write first check,
 // under a lock, that the reading still holds, and then bring it up to date.
-type Folder struct {
-	// Dir is the folder's path. It need not exist.
+type Directory struct {
+	// Dir is the directory's path. It need not exist.
 	Dir string
 	// CA is nil if there is none. During a rotation it is the old CA.
 	CA *CA
-	// LoneKey is a key that has no certificate beside it, as a cut run leaves it.
+	// LoneKey is a key that has no certificate beside it, as an interrupted run leaves it.
 	LoneKey crypto.Signer
 	// Next is the new CA during a rotation, and otherwise nil.
 	Next *CA
@@ -44,36 +44,40 @@ type Folder struct {
 	stamp      [sha256.Size]byte
 }
 
-// Open reads a folder. Its methods wait for the lock for as long as wait.
-func Open(dir, passphrase string, wait time.Duration) (*Folder, error) {
-	f := &Folder{Dir: dir, passphrase: passphrase, wait: wait}
+// Open reads a directory. Its methods wait for the lock for as long as wait.
+func Open(dir, passphrase string, wait time.Duration) (*Directory, error) {
+	f := &Directory{Dir: dir, passphrase: passphrase, wait: wait}
 	if dir == "" {
 		return f, nil
 	}
 	var err error
-	if f.stamp, err = f.readStamp(); err != nil {
+	f.stamp, err = f.readStamp()
+	if err != nil {
 		return nil, err
 	}
-	if f.Rotation, err = readRotation(f.Path(rotationFile)); err != nil {
+	f.Rotation, err = readRotation(f.Path(rotationFile))
+	if err != nil {
 		return nil, err
 	}
 	if f.Rotating() {
 		return f, f.readBoth()
 	}
-	if f.CA, err = f.readCA("ca"); !errors.Is(err, fs.ErrNotExist) {
+	f.CA, err = f.readCA("ca")
+	if !errors.Is(err, fs.ErrNotExist) {
 		return f, err
 	}
-	if f.LoneKey, err = f.readKey(KeyFile); err != nil {
+	f.LoneKey, err = f.readKey(KeyFile)
+	if err != nil {
 		return nil, err
 	}
 	return f, nil
 }
 
-// Path returns the path of a file in the folder.
-func (f *Folder) Path(name string) string { return filepath.Join(f.Dir, name) }
+// Path returns the path of a file in the directory.
+func (f *Directory) Path(name string) string { return filepath.Join(f.Dir, name) }
 
 // readCA reads stem.pem and, if it is there, stem-key.pem.
-func (f *Folder) readCA(stem string) (*CA, error) {
+func (f *Directory) readCA(stem string) (*CA, error) {
 	path := f.Path(stem + ".pem")
 	data, err := os.ReadFile(path)
 	if err != nil {
@@ -93,7 +97,7 @@ func (f *Folder) readCA(stem string) (*CA, error) {
 }
 
 // readKey returns nil and no error for a file that is not there.
-func (f *Folder) readKey(name string) (crypto.Signer, error) {
+func (f *Directory) readKey(name string) (crypto.Signer, error) {
 	data, err := f.readOptional(name)
 	if data == nil {
 		return nil, err
@@ -105,19 +109,19 @@ func (f *Folder) readKey(name string) (crypto.Signer, error) {
 	return key, nil
 }
 
-func (f *Folder) readOptional(name string) ([]byte, error) {
+func (f *Directory) readOptional(name string) ([]byte, error) {
 	data, err := os.ReadFile(f.Path(name))
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		return nil, nil
 	case err != nil:
-		return nil, fmt.Errorf("reading the PKI folder: %w", err)
+		return nil, fmt.Errorf("reading the PKI directory: %w", err)
 	}
 	return data, nil
 }
 
 // readStamp returns a hash of the files that say which CA is in force.
-func (f *Folder) readStamp() ([sha256.Size]byte, error) {
+func (f *Directory) readStamp() ([sha256.Size]byte, error) {
 	var all []byte
 	for _, name := range []string{CertFile, KeyFile, rotationFile} {
 		data, err := f.readOptional(name)
@@ -130,7 +134,7 @@ func (f *Folder) readStamp() ([sha256.Size]byte, error) {
 }
 
 // Check returns [ErrChanged] if the reading no longer holds.
-func (f *Folder) Check() error {
+func (f *Directory) Check() error {
 	if f.Dir == "" {
 		return nil
 	}
@@ -141,19 +145,19 @@ func (f *Folder) Check() error {
 	return err
 }
 
-// Reopen reads the folder again.
-func (f *Folder) Reopen() (*Folder, error) { return Open(f.Dir, f.passphrase, f.wait) }
+// Reopen reads the directory again.
+func (f *Directory) Reopen() (*Directory, error) { return Open(f.Dir, f.passphrase, f.wait) }
 
-// HoldsAnother reports whether the folder has the certificate or key of another CA.
-func (f *Folder) HoldsAnother(ca *CA) bool {
+// HoldsAnother reports whether the directory has the certificate or key of another CA.
+func (f *Directory) HoldsAnother(ca *CA) bool {
 	otherCert := f.CA != nil && !SameKey(f.CA.Cert(), ca.Cert())
 	otherKey := f.LoneKey != nil && !Matches(ca.Cert(), f.LoneKey)
 	return otherCert || otherKey
 }
 
-// Store makes ca the folder's CA. It never replaces a key, and replaces a
+// Store makes ca the directory's CA. It never replaces a key, and replaces a
 // certificate only by one for the same key.
-func (f *Folder) Store(ctx context.Context, ca *CA) error {
+func (f *Directory) Store(ctx context.Context, ca *CA) error {
 	switch {
 	case f.Rotating():
 		return errors.New("a rotation of the CA is under way")
@@ -172,10 +176,10 @@ func (f *Folder) Store(ctx context.Context, ca *CA) error {
 	})
 }
 
-// change runs edit under the folder's lock, and then reads the folder again.
-func (f *Folder) change(ctx context.Context, edit func() error) (err error) {
+// change runs edit under the directory's lock, and then reads the directory again.
+func (f *Directory) change(ctx context.Context, edit func() error) (err error) {
 	if err := os.MkdirAll(f.Dir, 0o700); err != nil {
-		return fmt.Errorf("making the PKI folder: %w", err)
+		return fmt.Errorf("making the PKI directory: %w", err)
 	}
 	ctx, cancel := context.WithTimeout(ctx, f.wait)
 	defer cancel()
@@ -198,7 +202,7 @@ func (f *Folder) change(ctx context.Context, edit func() error) (err error) {
 }
 
 // writeKey stores a key, or with a nil key removes the file.
-func (f *Folder) writeKey(name string, key crypto.Signer) error {
+func (f *Directory) writeKey(name string, key crypto.Signer) error {
 	if key == nil {
 		return f.remove(name)
 	}
@@ -209,7 +213,7 @@ func (f *Folder) writeKey(name string, key crypto.Signer) error {
 	return f.write(name, data, 0o600)
 }
 
-func (f *Folder) remove(name string) error {
+func (f *Directory) remove(name string) error {
 	if err := os.Remove(f.Path(name)); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
@@ -217,8 +221,8 @@ func (f *Folder) remove(name string) error {
 }
 
 // write replaces a file atomically and durably. The caller holds the lock, so
-// the temporary name can be fixed, and one that a cut run left is reused.
-func (f *Folder) write(name string, data []byte, mode fs.FileMode) error {
+// the temporary name can be fixed, and one that an interrupted run left is reused.
+func (f *Directory) write(name string, data []byte, mode fs.FileMode) error {
 	const staging = ".staging"
 	if err := f.remove(staging); err != nil {
 		return err
@@ -228,13 +232,14 @@ func (f *Folder) write(name string, data []byte, mode fs.FileMode) error {
 		return err
 	}
 	_, err = tmp.Write(data)
-	if err = errors.Join(err, tmp.Sync(), tmp.Close()); err != nil {
+	err = errors.Join(err, tmp.Sync(), tmp.Close())
+	if err != nil {
 		return errors.Join(err, f.remove(staging))
 	}
 	if err := os.Rename(tmp.Name(), f.Path(name)); err != nil {
 		return err
 	}
-	if runtime.GOOS == "windows" { // it cannot sync a folder
+	if runtime.GOOS == "windows" { // it cannot sync a directory
 		return nil
 	}
 	dir, err := os.Open(f.Dir)

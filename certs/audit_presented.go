@@ -14,17 +14,17 @@ import (
 	"github.com/keelson/keelson/transport"
 )
 
-// auditServed remarks on a running etcd that does not serve the pair on disk, or
+// auditPresented remarks on a running etcd that does not present the pair on disk, or
 // does not trust the CA file on disk.
-func (j *judge) auditServed(ctx context.Context, tr transport.Transport, h *Host, p *HeldPair, f *Finding) {
+func (j *judge) auditPresented(ctx context.Context, tr transport.Transport, h *Host, p *HeldPair, f *Finding) {
 	for _, u := range []Use{Server, Peer} {
 		path := h.flags[portFlag(u, "cert-file")]
-		servesAnother := path != "" && !samePath(path, p.Cert.Path)
-		onlyDials := servesAnother && h.flags.presents(u, p.Cert.Path)
+		presentsAnother := path != "" && !samePath(path, p.Cert.Path)
+		onlyDials := presentsAnother && h.flags.presents(u, p.Cert.Path)
 		if !p.has(u) || onlyDials {
 			continue
 		}
-		if servesAnother {
+		if presentsAnother {
 			f.remark(Warning, fmt.Sprintf("etcd's %s is %s, which a sync does not renew", portFlag(u, "cert-file"), path))
 		}
 		addr := h.listenAddress(u)
@@ -34,11 +34,11 @@ func (j *judge) auditServed(ctx context.Context, tr transport.Transport, h *Host
 		probe, err := j.probe(ctx, tr, h.Name, addr)
 		switch {
 		case len(probe.Served) == 0:
-			f.remark(Notice, fmt.Sprintf("what etcd serves on %s was not seen: %s", addr, withoutHost(h.Name, err)))
+			f.remark(Notice, fmt.Sprintf("what etcd presents on %s was not seen: %s", addr, withoutHost(h.Name, err)))
 			continue
 		case p.leaf() == nil || !p.leaf().Equal(probe.Served[0]):
-			served := probe.Served[0]
-			f.remark(Critical, fmt.Sprintf("etcd serves another certificate on %s: %s, until %s", addr, pki.Describe(served), leaf.Stamp(served.NotAfter)))
+			presented := probe.Served[0]
+			f.remark(Critical, fmt.Sprintf("etcd presents another certificate on %s: %s, until %s", addr, pki.Describe(presented), leaf.Stamp(presented.NotAfter)))
 		}
 		caPath, trusted := h.trustedOn(u)
 		if probe.Trusts != nil && trusted != nil && !probe.TrustsJust(trusted) {
