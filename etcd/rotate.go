@@ -110,7 +110,7 @@ type rotation struct {
 	// issuing is the caller's spec for certificates. That of the cluster leaves
 	// out what serves the new CA until the rotation has begun.
 	issuing certs.Spec
-	folder  *pki.Folder
+	folder  *pki.Directory
 
 	// next is nil until the CA that template describes has been made.
 	old, next *pki.CA

@@ -27,8 +27,8 @@ type Spec struct {
 	// read and locked whatever the limit.
 	Limit []string
 	// Certs gives the PKI folder and the layout, and says how certificates are
-	// issued. Its Inventory and Limit are not used. With no layout, the members'
-	// own is detected.
+	// issued. Its Inventory, Limit and Flags are not used. With no layout, the
+	// members' own is detected.
 	Certs certs.Spec
 	// Unit is the cluster's systemd unit, on hosts that run more than one etcd.
 	// If empty, it is the layout's. Another unit, such as "etcd-events", uses the
