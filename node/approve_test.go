@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/keelson/keelson/internal/code"
 	"github.com/keelson/keelson/node"
 	"github.com/keelson/keelson/node/nodetest"
 )
@@ -36,7 +37,7 @@ func TestApprove(t *testing.T) {
 			time.Sleep(time.Hour)
 			k.SetCrash(nil) // In the background, each start makes another request.
 			w.submit(strays("n1", openshift3User)...)
-			contains(t, w.plan(node.PlanApprove).String(), "CSR extra-group stays pending", "CSR wrong-requester stays pending", "CSR foreign-san stays pending")
+			refuses(t, w.plan(node.PlanApprove).Warnings, "extra-group", "wrong-requester", "foreign-san")
 			w.run(node.PlanApprove)
 			w.clean("n1", k)
 			same(t, "approvals", len(w.calls("approve")), 2)
@@ -51,7 +52,7 @@ func TestApproveSaysWhyADeadNodeGetsNothing(t *testing.T) {
 		w.join("n1", openshift3()).Expire()
 		p := w.plan(node.PlanApprove)
 		same(t, "steps", actions(p), nil)
-		contains(t, p.String(), "expired on", "run node rebootstrap")
+		hasCode(t, p.Warnings, code.KubeletCredentials)
 	})
 }
 
@@ -63,7 +64,7 @@ func TestStraysThatComeDuringARepairAreReported(t *testing.T) {
 		result := w.run(node.PlanRebootstrap)
 		w.clean("n1", k)
 		same(t, "strays", w.approvedStrays(), nil)
-		contains(t, result.String(), `CSR extra-group stays pending: it asks for the groups ["system:nodes" "system:masters"]`, "wrong-requester", "foreign-san")
+		refuses(t, result.Notes, "extra-group", "wrong-requester", "foreign-san")
 	})
 }
 
@@ -76,7 +77,7 @@ func TestForgeryWithTheSharedToken(t *testing.T) {
 		k := w.join("n1", openshift3())
 		k.Expire()
 		w.after("n1: run systemctl start", forge(w))
-		contains(t, w.run(node.PlanRebootstrap).String(), "its key is not the one that the host holds")
+		refuses(t, w.run(node.PlanRebootstrap).Notes, "forged")
 		same(t, "strays", w.approvedStrays(), nil)
 	})
 	subtest(t, "background, just before the restart", func(t *testing.T, w *world) {
@@ -88,7 +89,7 @@ func TestForgeryWithTheSharedToken(t *testing.T) {
 	subtest(t, "background, beside the kubelet's", func(t *testing.T, w *world) {
 		w.join("n1", nodetest.Options{Layout: layout("openshift3")}).Expire()
 		w.after("n1: run systemctl start", forge(w))
-		w.fail(node.PlanRebootstrap, "both claim to be the kubelet's")
+		hasCode(t, w.fail(node.PlanRebootstrap).Notes, code.CSRRefused)
 		same(t, "approvals", w.calls("approve"), nil)
 	})
 	// This is the gap that the manual describes.
@@ -101,7 +102,7 @@ func TestForgeryWithTheSharedToken(t *testing.T) {
 			w.cluster.DenyPending()
 			forge(w)()
 		})
-		contains(t, w.fail(node.PlanRebootstrap, "the host does not hold its certificate").String(), openshift3User+" as stolen")
+		hasCode(t, w.fail(node.PlanRebootstrap).Notes, code.CSRNotCollected)
 	})
 	subtest(t, "background, long after the kubelet's", func(t *testing.T, w *world) {
 		k := w.join("n1", nodetest.Options{Layout: layout("openshift3")})
@@ -121,7 +122,8 @@ func TestRequestForAHealthyNodeIsNotApproved(t *testing.T) {
 		w.join("n1", nodetest.Options{Layout: layout("openshift3")}).RenewBootstrap()
 		w.submit(clientCSR("forged", openshift3User, subject("n1")))
 		for _, f := range []planFunc{node.PlanApprove, node.PlanRebootstrap} {
-			contains(t, w.plan(f).String(), "nothing to do", "the kubelet has no use for it")
+			same(t, "steps", actions(w.plan(f)), nil)
+			refuses(t, w.plan(f).Warnings, "forged")
 		}
 	})
 }
@@ -134,7 +136,7 @@ func TestAgeIsJudgedAcrossClocks(t *testing.T) {
 			w.submit(servingCSR("old", "system:node:n1", subject("n1"), "n1"))
 			time.Sleep(10 * time.Second)
 			k.ExpireServing()
-			contains(t, w.plan(node.PlanApprove).String(), "CSR old stays pending: it is older than the running kubelet")
+			refuses(t, w.plan(node.PlanApprove).Warnings, "CSR old ")
 			w.run(node.PlanApprove)
 			w.clean("n1", k)
 		})
@@ -150,7 +152,8 @@ func TestServingAddresses(t *testing.T) {
 		h.SetAddresses(own, public)
 		k.ExpireServing()
 		h.SetAddresses(own)
-		contains(t, w.plan(node.PlanApprove).String(), "nothing to do", public.String())
+		same(t, "steps", actions(w.plan(node.PlanApprove)), nil)
+		refuses(t, w.plan(node.PlanApprove).Warnings, public.String())
 		w.spec.SANs = map[string][]string{"n1": {public.String()}}
 		w.run(node.PlanApprove)
 		w.clean("n1", k)
@@ -161,6 +164,7 @@ func TestServingAddresses(t *testing.T) {
 		h.SetAddresses(h.Addresses()[0], control.Addresses()[0])
 		control.SetAddresses(control.Addresses()...)
 		k.ExpireServing()
-		contains(t, w.plan(node.PlanApprove).String(), "nothing to do", `"10.0.0.1"`)
+		same(t, "steps", actions(w.plan(node.PlanApprove)), nil)
+		refuses(t, w.plan(node.PlanApprove).Warnings, `"10.0.0.1"`)
 	})
 }

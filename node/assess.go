@@ -38,7 +38,7 @@ type assessment struct {
 	unknown *obstacle
 }
 
-// assess judges a host. It is a pure function of what was inspected, and of the time.
+// assess judges a host. It is a pure function of what was inspected.
 func assess(h *Host, info ClusterInfo, spec Spec) *assessment {
 	a := &assessment{Host: h, needs: make(map[kind]string), waiting: make(map[kind]*request)}
 	if h.standalone() {
@@ -49,7 +49,7 @@ func assess(h *Host, info ClusterInfo, spec Spec) *assessment {
 		a.add(Unknown, strings.TrimPrefix(a.unknown.cause.Error(), h.Name+": "), a.unknown.remedy)
 		return a
 	}
-	a.checkSurroundings(spec)
+	a.checkClockAndServer(spec)
 	if h.live.usesCertificate() {
 		a.checkClient(info, spec)
 	}
@@ -62,10 +62,11 @@ func assess(h *Host, info ClusterInfo, spec Spec) *assessment {
 	return a
 }
 
-// elsewhere reports a host whose API server is not the one that we asked. To the
+// inAnotherCluster reports a host whose API server is not the one that we asked. To the
 // wrong cluster every healthy node looks as if its CA had been replaced.
-func (h *Host) elsewhere(info ClusterInfo) bool {
-	if !h.asked || h.bootstrapper != "" || h.client.usable(h.now()) && !h.clientRejected {
+func (h *Host) inAnotherCluster(info ClusterInfo) bool {
+	accepted := h.bootstrapper != "" || h.client.usable(h.now) && !h.clientRejected
+	if !h.asked || accepted {
 		return false
 	}
 	known := slices.ContainsFunc(h.Status.Addresses, h.owns)
@@ -86,7 +87,7 @@ func (h *Host) whyUnknown(info ClusterInfo) *obstacle {
 		return &obstacle{code.HostUnreadable, err, "log in as root, or use sudo"}
 	case errors.Is(err, errWrongLayout):
 		return &obstacle{code.NodeLayoutMismatch, err, "correct the layout, or leave it to be detected"}
-	case errors.Is(err, errNoKubelet), errors.Is(err, errNotJoined):
+	case foundNoNode(err):
 		return &obstacle{code.NodeLayoutMismatch, err, "name the layout, or leave the host out"}
 	case err != nil:
 		return &obstacle{code.HostUnreadable, err, "fix that and run again"}
@@ -94,7 +95,7 @@ func (h *Host) whyUnknown(info ClusterInfo) *obstacle {
 	if k := kindOf(h.files[h.Layout.Kubeconfig].Data); k != "" && k != "Config" {
 		return refuse(code.NodeLayoutMismatch, "name the layout that the host has", "%s is a %s, not a kubeconfig", h.Layout.Kubeconfig, k)
 	}
-	if h.elsewhere(info) {
+	if h.inAnotherCluster(info) {
 		return refuse(code.NodeOfAnotherCluster, "use a kubeconfig for the host's cluster, with the CA that signed "+h.Server,
 			"the host seems to belong to another cluster than the one at %s", endpoint{Server: info.Server}.shown())
 	}
@@ -118,9 +119,9 @@ func (a *assessment) need(k kind, p Problem, evidence string) {
 	a.add(p, evidence, remedyRebootstrap)
 }
 
-func (a *assessment) checkSurroundings(spec Spec) {
+func (a *assessment) checkClockAndServer(spec Spec) {
 	if a.Skew.Abs() > spec.MaxSkew {
-		way, other := "ahead of", "the controller's"
+		way, other := "ahead of", "the control node's"
 		if a.Skew < 0 {
 			way = "behind"
 		}
@@ -131,21 +132,21 @@ func (a *assessment) checkSurroundings(spec Spec) {
 			"set the clock; the kubelet judges its certificates by it")
 	}
 	switch p := a.probe; {
-	case p.err != nil && a.localProxy && a.reportsReady():
-		// The kubelet gets through. A transport that dials directly has tried the controller's loopback.
+	case p.err != nil && a.localProxy && a.reportsReady(a.Status):
+		// The kubelet gets through. A transport that dials directly has tried the control node's loopback.
 	case p.err != nil:
 		a.add(APIUnreachable, fmt.Sprintf("the host cannot reach %s: %s", a.Server, strings.TrimPrefix(p.err.Error(), a.Name+": ")),
 			"check the network, and the balancer or proxy at that address")
-	case len(p.chain) > 0 && a.now().After(p.chain[0].NotAfter):
+	case len(p.chain) > 0 && a.now.After(p.chain[0].NotAfter):
 		a.add(APIExpired, fmt.Sprintf("the certificate of %s expired on %s", a.Server, date(p.chain[0].NotAfter)), remedyAPIExpired)
 	}
 }
 
 func (a *assessment) checkClient(info ClusterInfo, spec Spec) {
-	problem, evidence := a.client.fault(client, a.now(), spec.ExpiryWindow)
+	problem, evidence := a.client.fault(client, a.now, spec.ExpiryWindow)
 	distrusted := !a.endpoint.Insecure && a.probe.distrusts(a.trust)
-	// Without the API server's word, a certificate from the CA that the server has left is as good as rejected.
-	rejected := a.clientRejected || !a.asked && distrusted && signedBy(a.client.chain, a.trust)
+	fromOldCA := distrusted && signedBy(a.client.chain, a.trust)
+	rejected := a.clientRejected || !a.asked && fromOldCA
 	if rejected && (problem == "" || problem == NearExpiry) {
 		problem = ReplacedCA
 		evidence = fmt.Sprintf("the client certificate in %s is from a CA that the API server no longer trusts", a.client.Path)
@@ -158,26 +159,26 @@ func (a *assessment) checkClient(info ClusterInfo, spec Spec) {
 	if problem != "" {
 		a.need(client, problem, evidence)
 		a.dead = problem != NearExpiry
-		a.fromMemory = (problem == ClientMissing || problem == KeyMismatch) && a.reportsReady()
+		a.fromMemory = (problem == ClientMissing || problem == KeyMismatch) && a.reportsReady(a.Status)
 	}
-	// A CA that was renewed with its old key has signed all that it did before, but
-	// the kubelet goes by the dates of its own copy.
-	lapsed := a.asked && !a.endpoint.Insecure && !distrusted &&
-		a.probe.distrusts(unexpired(a.trust, a.now())) && !a.probe.distrusts(unexpired(info.CA, a.now()))
-	if lapsed {
+	// A CA renewed with its old key verifies the same certificates, but the kubelet checks the dates of its own copy.
+	copyExpired := !a.endpoint.Insecure && !distrusted && a.probe.distrusts(unexpired(a.trust, a.now))
+	caRenewed := a.asked && copyExpired && !a.probe.distrusts(unexpired(info.CA, a.now))
+	if caRenewed {
 		a.repoint = "the CA in the kubelet's kubeconfig has expired, and the cluster has renewed it"
 		a.add(ReplacedCA, a.repoint, remedyRebootstrap)
 	}
 	// Where no handshake could be tried, an unrelated CA is the only sign.
-	a.newCA = distrusted || lapsed || len(a.probe.chain) == 0 && a.dead && len(info.CA) > 0 && !shareCA(a.trust, info.CA)
+	unrelatedCA := len(a.probe.chain) == 0 && len(info.CA) > 0 && !shareCA(a.trust, info.CA)
+	a.newCA = distrusted || caRenewed || a.dead && unrelatedCA
 	if distrusted {
 		a.repoint = fmt.Sprintf("%s is not signed by the CA in the kubelet's kubeconfig", a.Server)
 		if problem != ReplacedCA {
 			a.add(ReplacedCA, a.repoint, remedyRebootstrap)
 		}
 	}
-	if !a.dead && a.client.Path != a.named.Path && !a.named.usable(a.now()) {
-		_, why := a.named.fault(client, a.now(), spec.ExpiryWindow)
+	if !a.dead && a.client.Path != a.named.Path && !a.named.usable(a.now) {
+		_, why := a.named.fault(client, a.now, spec.ExpiryWindow)
 		a.repoint = fmt.Sprintf("%s, but the one in %s is valid", why, a.client.Path)
 		a.add(StaleKubeconfig, a.repoint, remedyRebootstrap+", which repoints the kubeconfig and needs no CSR")
 	}
@@ -187,7 +188,7 @@ func (a *assessment) checkClient(info ClusterInfo, spec Spec) {
 }
 
 func (a *assessment) checkServing(info ClusterInfo, spec Spec) {
-	problem, evidence := a.serving.fault(serving, a.now(), spec.ExpiryWindow)
+	problem, evidence := a.serving.fault(serving, a.now, spec.ExpiryWindow)
 	// Some clusters sign serving certificates with a CA of their own, so another
 	// issuer is not enough to go by.
 	suspect := a.newCA || a.clientRejected || a.health != nil && strings.Contains(a.health.Error(), "unknown authority")
@@ -195,7 +196,8 @@ func (a *assessment) checkServing(info ClusterInfo, spec Spec) {
 		problem = ServingMissing
 		evidence = fmt.Sprintf("the serving certificate in %s is node %s's", a.serving.Path, a.serving.node())
 	}
-	if problem == "" && suspect && len(info.CA) > 0 && !signedBy(a.serving.chain, info.CA) {
+	otherIssuer := len(info.CA) > 0 && !signedBy(a.serving.chain, info.CA)
+	if problem == "" && suspect && otherIssuer {
 		problem = ReplacedCA
 		evidence = fmt.Sprintf("the serving certificate in %s is not from the cluster's CA", a.serving.Path)
 	}
@@ -209,31 +211,34 @@ func (a *assessment) checkRequests(spec Spec) {
 	for _, k := range []kind{client, serving} {
 		r, refusals := pick(a.requests, k, applicant)
 		a.refusals = append(a.refusals, refusals...)
+		if r == nil || r.Issued {
+			continue
+		}
+		needed := a.needs[k] != ""
+		renewal := applicant.isSelf(r.Requester) && (k == client || a.settings.servingCSR)
 		switch {
-		case r == nil || r.Issued:
 		case !a.runsOrRestarts():
 			a.refusals = append(a.refusals, Refusal{r.Name, "no kubelet is running that would collect the certificate"})
-		case a.needs[k] == "" && (r.Approved || k == serving && !a.settings.servingCSR || !applicant.isSelf(r.Requester)):
-			if !r.Approved {
-				a.refusals = append(a.refusals, Refusal{r.Name, "the kubelet has no use for it"})
-			}
-		case r.Approved:
+		case r.Approved && needed:
 			a.waiting[k] = r
 			a.add(AwaitingSigner, fmt.Sprintf("the %s request %s is approved, and has not been issued", k, r.Name), remedySigner)
-		default:
+		case r.Approved:
+		case needed || renewal:
 			a.waiting[k] = r
-			a.add(AwaitingApproval, fmt.Sprintf("the kubelet waits for its %s request %s", k, r.Name), "run node approve")
+			a.add(AwaitingApproval, fmt.Sprintf("the kubelet waits for its %s request %s", k, r.Name), "approve it")
+		default:
+			a.refusals = append(a.refusals, Refusal{r.Name, "the kubelet has no use for it"})
 		}
 	}
 	// A request that passed shows better than the old certificate what the kubelet asks for.
-	if old := a.serving.leaf(); old != nil && a.serving.node() == a.Node && a.waiting[serving] == nil {
-		a.foreignSANs = applicant.foreignSANs(old.DNSNames, old.IPAddresses)
+	if a.serving.node() == a.Node && a.waiting[serving] == nil {
+		a.foreignSANs = applicant.foreignSANs(a.serving.leaf().DNSNames, a.serving.leaf().IPAddresses)
 	}
-	if len(a.waiting) > 0 && (!a.dead || a.waiting[client] != nil) && a.repoint == "" {
-		for i, f := range a.findings {
-			if f.Remedy == remedyRebootstrap && (a.waiting[client] != nil || f.Evidence == a.needs[serving]) {
-				a.findings[i].Remedy = "the kubelet has asked for a new one"
-			}
+	for i, f := range a.findings {
+		servingRequested := a.waiting[serving] != nil && !a.dead && f.Evidence == a.needs[serving]
+		requested := a.waiting[client] != nil || servingRequested
+		if f.Remedy == remedyRebootstrap && requested && a.repoint == "" {
+			a.findings[i].Remedy = "the kubelet has asked for a new one"
 		}
 	}
 }

@@ -8,29 +8,27 @@ import (
 	"strings"
 	"time"
 
-	"github.com/keelson/keelson"
+	"github.com/keelson/keelson/internal/code"
 	"github.com/keelson/keelson/internal/job"
 )
 
 // obtain approves the kubelet's request of one kind, unless someone else does so
 // first, and waits until the host holds the certificate.
 func (r *repair) obtain(ctx context.Context, k kind) error {
-	w := &watch{repair: r, kind: k, looked: time.Now()}
+	w := &watch{repair: r, kind: k, lastRead: time.Now()}
 	err := w.follow(ctx)
 	for _, line := range describeRefusals(w.refusals) {
-		r.run.Note(keelson.Note{Host: r.Name, Text: line})
+		r.note(code.CSRRefused, line, "")
 	}
-	if w.astray && ctx.Err() == nil {
-		r.run.Note(keelson.Note{
-			Host: r.Name, Text: fmt.Sprintf("CSR %s was approved and issued, but the host does not hold its certificate", w.approved.Name),
-			Remedy: "unless the kubelet ended just then, treat the credential of " + w.approved.Requester + " as stolen",
-		})
+	if w.uncollected && ctx.Err() == nil {
+		r.note(code.CSRNotCollected, "CSR "+w.approved.Name+" was approved and issued, but the host does not hold its certificate",
+			"unless the kubelet exited just then, treat the credential of "+w.approved.Requester+" as stolen")
 	}
 	if errors.Is(err, job.ErrTimeout) && errors.Is(err, errNoRequest) {
 		if own := r.ownName(); k == client && own != r.Node {
 			err = fmt.Errorf("%w; it must be for node %s, but the host calls itself %s: give the node's name if that is the right one", err, r.Node, own)
 		}
-		if said := lastComplaint(ctx, r.tr, r.Host); said != "" {
+		if said := lastError(ctx, r.tr, r.Host); said != "" {
 			err = fmt.Errorf("%w; the kubelet last said: %s", err, said)
 		}
 	}
@@ -45,21 +43,23 @@ type watch struct {
 	kind kind
 	// approved is the request that we approved, or tried to.
 	approved *request
-	// astray reports that its certificate was issued, and is not on the host.
-	astray bool
-	// refusals are the near misses that the plan did not report already.
+	// uncollected reports that its certificate was issued, and is not on the host.
+	uncollected bool
+	// refusals are those that the plan has not reported already.
 	refusals []Refusal
-	// looked is when the host was last read.
-	looked time.Time
+	// lastRead is when the host was last read.
+	lastRead time.Time
 }
 
 // follow polls until the host holds the certificate. A signer answers in a moment,
 // so after the first approval it polls as eagerly as at the start.
 func (w *watch) follow(ctx context.Context) error {
-	began, held := time.Now(), false
+	began := time.Now()
+	var held bool
 	err := job.Wait(ctx, w.spec.Timeout, func(ctx context.Context) error {
 		err := w.poll(ctx)
-		if held = err == nil; w.approved != nil {
+		held = err == nil
+		if w.approved != nil {
 			return nil
 		}
 		return err
@@ -76,21 +76,24 @@ func (w *watch) poll(ctx context.Context) error {
 		return err
 	}
 	requests = slices.DeleteFunc(slices.Clone(requests), func(r request) bool { return w.earlier[r.UID] || r.kind() != w.kind })
-	// Asking the API server is cheap and reading the host is not.
-	if time.Since(w.looked) < 3*time.Second {
-		if len(requests) == 0 {
-			return errNoRequest
-		}
-		if w.approved != nil && slices.ContainsFunc(requests, func(r request) bool { return r.UID == w.approved.UID && r.Approved && !r.Issued }) {
-			return w.approved.unsigned()
-		}
+	var ours request
+	if i := slices.IndexFunc(requests, func(r request) bool { return w.approved != nil && r.UID == w.approved.UID }); i >= 0 {
+		ours = requests[i]
 	}
-	w.looked = time.Now()
-	now, err := w.reread(ctx, w.tr, w.Layout.store(w.kind)...)
+	// Asking the API server is cheap and reading the host is not.
+	recently := time.Since(w.lastRead) < 3*time.Second
+	switch {
+	case recently && len(requests) == 0:
+		return errNoRequest
+	case recently && ours.Approved && !ours.Issued:
+		return ours.unsigned()
+	}
+	w.lastRead = time.Now()
+	current, err := w.reread(ctx, w.tr, w.Layout.store(w.kind)...)
 	if err != nil {
 		return err
 	}
-	applicant := now.applicant(w.bootstrapper, w.spec.SANs[w.Name], requests)
+	applicant := current.applicant(w.bootstrapper, w.spec.SANs[w.Name], requests)
 	if w.bootstraps() {
 		applicant.Bootstrapper = w.requester
 		applicant.User = "" // Its kubeconfig is gone.
@@ -100,19 +103,19 @@ func (w *watch) poll(ctx context.Context) error {
 		return slices.ContainsFunc(w.assessment.refusals, func(known Refusal) bool { return known.CSR == f.CSR })
 	})
 
-	if w.renewed(now, w.kind) {
-		w.started = now.Started
-		w.astray = w.approved != nil && !w.approved.holds(now.stored(w.kind).leaf())
+	if w.renewed(current, w.kind) {
+		w.started = current.Started
+		w.uncollected = w.approved != nil && !sameKey(current.stored(w.kind).leaf().PublicKey, w.approved.key)
 		return nil
 	}
-	w.astray = w.approved != nil && slices.ContainsFunc(requests, func(r request) bool { return r.UID == w.approved.UID && r.Issued })
+	w.uncollected = ours.Issued
 	switch {
 	case r == nil && len(w.refusals) > 0:
 		return fmt.Errorf("%w: %s", errNoRequest, strings.Join(describeRefusals(w.refusals), "; "))
 	case r == nil && slices.ContainsFunc(requests, func(r request) bool { return r.Denied }):
 		return fmt.Errorf("%w: an earlier one was denied", errNoRequest)
 	case r == nil:
-		return fmt.Errorf("%w (%s)", errNoRequest, now.unitState())
+		return fmt.Errorf("%w (%s)", errNoRequest, current.unitState())
 	case r.Issued:
 		return fmt.Errorf("CSR %s was issued, but the host does not hold its certificate", r.Name)
 	case r.Approved:
@@ -133,9 +136,9 @@ func (r *request) unsigned() error {
 
 // renewed reports whether the host's store now holds a working certificate for
 // this node that it did not hold when the plan was made.
-func (r *repair) renewed(now *Host, k kind) bool {
-	p := now.stored(k)
-	return p.usable(r.now()) && p.node() == r.Node && p.fingerprint() != r.stored(k).fingerprint()
+func (r *repair) renewed(current *Host, k kind) bool {
+	p := current.stored(k)
+	return p.usable(current.now) && p.node() == r.Node && p.fingerprint() != r.stored(k).fingerprint()
 }
 
 // awaitHealth waits for proof that the running kubelet works in both directions:
@@ -143,13 +146,14 @@ func (r *repair) renewed(now *Host, k kind) bool {
 func (r *repair) awaitHealth(ctx context.Context) error {
 	return job.Wait(ctx, r.spec.Timeout, func(ctx context.Context) error {
 		if r.started.IsZero() {
-			now, err := r.reread(ctx, r.tr)
+			current, err := r.reread(ctx, r.tr)
 			if err != nil {
 				return err
 			}
-			if r.started = now.Started; r.started.IsZero() {
-				return errors.New(now.unitState())
+			if current.Started.IsZero() {
+				return errors.New(current.unitState())
 			}
+			r.started = current.Started
 		}
 		status, err := r.spec.Cluster.Node(ctx, r.Node)
 		switch {

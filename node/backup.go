@@ -124,7 +124,8 @@ func parseBackup(data []byte) (backup, error) {
 			path: path.Join("/", h.Name), link: h.Linkname, mode: fs.FileMode(h.Mode).Perm(), modified: h.ModTime,
 			owner: cmp.Or(h.Uname, strconv.Itoa(h.Uid)), group: cmp.Or(h.Gname, strconv.Itoa(h.Gid)),
 		}
-		if e.data, err = io.ReadAll(r); err != nil {
+		e.data, err = io.ReadAll(r)
+		if err != nil {
 			return nil, err
 		}
 		b = append(b, e)
@@ -172,7 +173,7 @@ func backupName(now time.Time) string {
 	return fmt.Sprintf("backup-%s-%s.tar", now.UTC().Format("20060102T150405Z"), strings.ToLower(rand.Text()[:6]))
 }
 
-// saveCopy writes a host's backup to a new private file in dir, on the controller.
+// saveCopy writes a host's backup to a new private file in dir, on the control node.
 func saveCopy(dir, host, name string, archive []byte) (string, error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return "", err
@@ -183,7 +184,8 @@ func saveCopy(dir, host, name string, archive []byte) (string, error) {
 		return "", err
 	}
 	_, err = f.Write(archive)
-	if err = errors.Join(err, f.Sync(), f.Close()); err != nil {
+	err = errors.Join(err, f.Sync(), f.Close())
+	if err != nil {
 		return "", errors.Join(err, os.Remove(file))
 	}
 	return file, nil

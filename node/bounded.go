@@ -13,63 +13,55 @@ type bounded struct {
 	timeout time.Duration
 }
 
-func (b bounded) Info(ctx context.Context) (ClusterInfo, error) {
-	ctx, cancel := context.WithTimeout(ctx, b.timeout)
+func call[T any](ctx context.Context, timeout time.Duration, do func(context.Context) (T, error)) (T, error) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	return b.cluster.Info(ctx)
+	return do(ctx)
+}
+
+func send(ctx context.Context, timeout time.Duration, do func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	return do(ctx)
+}
+
+func (b bounded) Info(ctx context.Context) (ClusterInfo, error) {
+	return call(ctx, b.timeout, b.cluster.Info)
 }
 
 func (b bounded) Node(ctx context.Context, name string) (Status, error) {
-	ctx, cancel := context.WithTimeout(ctx, b.timeout)
-	defer cancel()
-	return b.cluster.Node(ctx, name)
+	return call(ctx, b.timeout, func(ctx context.Context) (Status, error) { return b.cluster.Node(ctx, name) })
 }
 
 func (b bounded) Healthz(ctx context.Context, name string) (string, error) {
-	ctx, cancel := context.WithTimeout(ctx, b.timeout)
-	defer cancel()
-	return b.cluster.Healthz(ctx, name)
+	return call(ctx, b.timeout, func(ctx context.Context) (string, error) { return b.cluster.Healthz(ctx, name) })
 }
 
 func (b bounded) SetCordon(ctx context.Context, name string, on bool) error {
-	ctx, cancel := context.WithTimeout(ctx, b.timeout)
-	defer cancel()
-	return b.cluster.SetCordon(ctx, name, on)
+	return send(ctx, b.timeout, func(ctx context.Context) error { return b.cluster.SetCordon(ctx, name, on) })
 }
 
 // Drain leaves the implementation time to say which pods held it up.
 func (b bounded) Drain(ctx context.Context, name string, opts DrainOptions) error {
-	ctx, cancel := context.WithTimeout(ctx, opts.Timeout+b.timeout)
-	defer cancel()
-	return b.cluster.Drain(ctx, name, opts)
+	return send(ctx, opts.Timeout+b.timeout, func(ctx context.Context) error { return b.cluster.Drain(ctx, name, opts) })
 }
 
 func (b bounded) CSRs(ctx context.Context) ([]CSR, error) {
-	ctx, cancel := context.WithTimeout(ctx, b.timeout)
-	defer cancel()
-	return b.cluster.CSRs(ctx)
+	return call(ctx, b.timeout, b.cluster.CSRs)
 }
 
 func (b bounded) Approve(ctx context.Context, csr CSR) error {
-	ctx, cancel := context.WithTimeout(ctx, b.timeout)
-	defer cancel()
-	return b.cluster.Approve(ctx, csr)
+	return send(ctx, b.timeout, func(ctx context.Context) error { return b.cluster.Approve(ctx, csr) })
 }
 
 func (b bounded) NewToken(ctx context.Context, req TokenRequest) (inventory.Secret, error) {
-	ctx, cancel := context.WithTimeout(ctx, b.timeout)
-	defer cancel()
-	return b.cluster.NewToken(ctx, req)
+	return call(ctx, b.timeout, func(ctx context.Context) (inventory.Secret, error) { return b.cluster.NewToken(ctx, req) })
 }
 
 func (b bounded) DeleteTokens(ctx context.Context, host string) error {
-	ctx, cancel := context.WithTimeout(ctx, b.timeout)
-	defer cancel()
-	return b.cluster.DeleteTokens(ctx, host)
+	return send(ctx, b.timeout, func(ctx context.Context) error { return b.cluster.DeleteTokens(ctx, host) })
 }
 
 func (b bounded) Authorize(ctx context.Context, c Credential) (string, error) {
-	ctx, cancel := context.WithTimeout(ctx, b.timeout)
-	defer cancel()
-	return b.cluster.Authorize(ctx, c)
+	return call(ctx, b.timeout, func(ctx context.Context) (string, error) { return b.cluster.Authorize(ctx, c) })
 }

@@ -23,15 +23,15 @@ type Certificate struct {
 	KeyMatches bool `json:"keyMatches"`
 }
 
-// A pair is a certificate with its key, as found on a host.
-type pair struct {
+// A certAndKey is a certificate with its key, as found on a host.
+type certAndKey struct {
 	Certificate
 	chain      []*x509.Certificate
 	credential Credential
 }
 
-func newPair(path string, c Credential) pair {
-	p := pair{Certificate: Certificate{Path: path}, chain: certificates([]byte(c.Certificate)), credential: c}
+func newCertAndKey(path string, c Credential) certAndKey {
+	p := certAndKey{Certificate: Certificate{Path: path}, chain: certificates([]byte(c.Certificate)), credential: c}
 	if leaf := p.leaf(); leaf != nil {
 		p.Subject, p.NotBefore, p.NotAfter = leaf.Subject.CommonName, leaf.NotBefore, leaf.NotAfter
 		p.KeyMatches = sameKey(leaf.PublicKey, publicKey([]byte(c.Key)))
@@ -39,17 +39,17 @@ func newPair(path string, c Credential) pair {
 	return p
 }
 
-// stored returns the pair that the kubelet's store holds.
-func (h *Host) stored(k kind) pair {
+// stored returns the certificate and key in the kubelet's store.
+func (h *Host) stored(k kind) certAndKey {
 	store := h.Layout.store(k)
 	where := kubeconfig{user: user{CertFile: store[0], KeyFile: store[0]}}
 	if !h.files[store[0]].Exists && h.files[store[1]].Exists {
 		where.CertFile, where.KeyFile = store[1], store[2]
 	}
-	return newPair(where.CertFile, where.credential(h.files))
+	return newCertAndKey(where.CertFile, where.credential(h.files))
 }
 
-func (p pair) leaf() *x509.Certificate {
+func (p certAndKey) leaf() *x509.Certificate {
 	if len(p.chain) == 0 {
 		return nil
 	}
@@ -57,17 +57,17 @@ func (p pair) leaf() *x509.Certificate {
 }
 
 // node returns the name of the node that the certificate is for, or "".
-func (p pair) node() string {
+func (p certAndKey) node() string {
 	if name, ok := strings.CutPrefix(p.Subject, nodeUserPrefix); ok {
 		return name
 	}
 	return ""
 }
 
-func (p pair) ofAnotherNode(name string) bool { return p.node() != "" && p.node() != name }
+func (p certAndKey) ofAnotherNode(name string) bool { return p.node() != "" && p.node() != name }
 
 // fingerprint tells one certificate from another. It is empty for none.
-func (p pair) fingerprint() string {
+func (p certAndKey) fingerprint() string {
 	if p.leaf() == nil {
 		return ""
 	}
@@ -75,10 +75,10 @@ func (p pair) fingerprint() string {
 	return hex.EncodeToString(sum[:])
 }
 
-func (p pair) usable(now time.Time) bool { return p.KeyMatches && now.Before(p.NotAfter) }
+func (p certAndKey) usable(now time.Time) bool { return p.KeyMatches && now.Before(p.NotAfter) }
 
-// fault says what makes the pair unusable, or will soon. The problem is empty if nothing does.
-func (p pair) fault(k kind, now time.Time, window time.Duration) (Problem, string) {
+// fault says what makes the certificate unusable, or will soon. The problem is empty if nothing does.
+func (p certAndKey) fault(k kind, now time.Time, window time.Duration) (Problem, string) {
 	missing, expired := ClientMissing, ClientExpired
 	if k == serving {
 		missing, expired = ServingMissing, ServingExpired
@@ -99,17 +99,19 @@ func (p pair) fault(k kind, now time.Time, window time.Duration) (Problem, strin
 	return "", ""
 }
 
-// judgeCredentials works out which certificates the kubelet uses.
-func (h *Host) judgeCredentials() {
-	h.named = newPair(h.Layout.Kubeconfig, h.live.credential(h.files))
+// selectCertificates works out which certificates the kubelet uses.
+func (h *Host) selectCertificates() {
+	h.named = newCertAndKey(h.Layout.Kubeconfig, h.live.credential(h.files))
 	if h.live.CertData == "" && h.live.CertFile != "" {
 		h.named.Path = h.live.CertFile
 	}
-	// With rotation on, the store's certificate wins over the kubeconfig's. So it
-	// does, once repointed, over one that is worse.
+	// With rotation on, the kubelet prefers the store's certificate to the kubeconfig's.
+	// With rotation off it can be repointed at the store, if that has a better one.
 	h.client = h.named
 	store := h.stored(client)
-	if h.named.leaf() == nil || store.leaf() != nil && (h.settings.rotationOn || !h.named.usable(h.now()) && store.NotAfter.After(h.named.NotAfter)) {
+	storeIsBetter := !h.named.usable(h.now) && store.NotAfter.After(h.named.NotAfter)
+	storeWins := store.leaf() != nil && (h.settings.rotationOn || storeIsBetter)
+	if h.named.leaf() == nil || storeWins {
 		h.client = store
 	}
 	h.Client = h.client.Certificate
@@ -118,8 +120,5 @@ func (h *Host) judgeCredentials() {
 		h.Serving = h.serving.Certificate
 	}
 }
-
-// now returns the time by the API server's clock, which decides what has expired.
-func (h *Host) now() time.Time { return time.Now().Add(h.clusterOffset) }
 
 func date(t time.Time) string { return t.UTC().Format("2006-01-02 15:04 UTC") }

@@ -8,9 +8,9 @@ import (
 	"github.com/keelson/keelson/transport"
 )
 
-// changes returns the cure's changes to the files. New files come first and the
-// live kubeconfig last, so that wherever they are cut, the host still shows the
-// API server's URL and the reason for the cure.
+// changes returns the repair's changes to the files. New files come first and the
+// live kubeconfig last, so that wherever the write is interrupted, the host still shows the
+// API server's URL and the reason for the repair.
 func (r *repair) changes() ([]transport.File, error) {
 	l, was := r.Layout, r.before.files
 	var changes []transport.File
@@ -20,7 +20,7 @@ func (r *repair) changes() ([]transport.File, error) {
 	if r.clientCA != nil {
 		write(l.ClientCA, 0o644, r.clientCA)
 	}
-	if r.bootstraps() && !r.bootstrapWillDo() {
+	if r.bootstraps() && !r.bootstrapIsUsable() {
 		data, err := renderKubeconfig(r.endpoint, r.ca, ourUser, inlineUser(r.credential))
 		if err != nil {
 			return nil, err
@@ -45,35 +45,35 @@ func (r *repair) changes() ([]transport.File, error) {
 	return changes, nil
 }
 
-// bootstrapWillDo reports that the host's bootstrap kubeconfig works as it is.
-func (c *cure) bootstrapWillDo() bool {
-	ca := c.files.inline(c.bootstrap.CAData, c.bootstrap.CAFile)
-	return c.ownBootstrap && c.bootstrap.Server == c.endpoint.Server && shareCA(ca, c.ca) && !c.probe.distrusts(ca)
+// bootstrapIsUsable reports that the host's bootstrap kubeconfig works as it is.
+func (p *nodePlan) bootstrapIsUsable() bool {
+	ca := p.files.inline(p.bootstrap.CAData, p.bootstrap.CAFile)
+	return p.ownBootstrap && p.bootstrap.Server == p.endpoint.Server && shareCA(ca, p.ca) && !p.probe.distrusts(ca)
 }
 
-// removals returns the changes that take the old credentials out of the
-// kubelet's sight. They fail if a certificate is no longer the one in the backup.
-func (c *cure) removals(was files) []transport.File {
+// removals returns the changes that remove the old
+// credentials. They fail if a certificate is no longer the one in the backup.
+func (p *nodePlan) removals(was files) []transport.File {
 	var changes []transport.File
 	remove := func(file, hash string) {
 		changes = append(changes, transport.File{Path: file, Kind: transport.Absent, Replaces: hash})
 	}
-	for _, k := range slices.Backward(c.replace) {
-		for _, file := range c.Layout.store(k)[1:] {
+	for _, k := range slices.Backward(p.replace) {
+		for _, file := range p.Layout.store(k)[1:] {
 			remove(file, "")
 		}
-		link := c.Layout.current(k)
+		link := p.Layout.current(k)
 		if !was[link].Exists {
 			remove(link, transport.Nothing)
 			continue
 		}
 		remove(link, was[link].SHA256)
-		if was[link].Mode.IsRegular() && path.Dir(was[link].RealPath) == c.Layout.CertDir {
+		if was[link].Mode.IsRegular() && path.Dir(was[link].RealPath) == p.Layout.CertDir {
 			remove(was[link].RealPath, "")
 		}
 	}
-	if c.bootstraps() {
-		remove(c.Layout.Kubeconfig, "")
+	if p.bootstraps() {
+		remove(p.Layout.Kubeconfig, "")
 	}
 	return changes
 }

@@ -2,6 +2,7 @@ package node
 
 import (
 	"bytes"
+	"cmp"
 	"crypto"
 	"crypto/x509"
 	"encoding/asn1"
@@ -21,7 +22,7 @@ const (
 )
 
 // An Applicant is what is known of a kubelet apart from its requests: the facts
-// against which [CheckCSR] holds them.
+// against which [CheckCSR] checks them.
 type Applicant struct {
 	// Node is the node's name.
 	Node string
@@ -64,10 +65,8 @@ func CheckCSR(csr CSR, a Applicant) error {
 		return fmt.Errorf("its signature is not valid: %w", err)
 	}
 	k := csr.kind()
-	for _, err := range []error{checkSubject(req, a.Node), checkPurpose(csr, k), checkExtensions(req, k)} {
-		if err != nil {
-			return err
-		}
+	if err := cmp.Or(checkSubject(req, a.Node), checkPurpose(csr, k), checkExtensions(req, k)); err != nil {
+		return err
 	}
 	if k == serving {
 		return checkServing(csr, req, a)
@@ -85,7 +84,8 @@ func (c CSR) kind() kind {
 func parseRequest(data []byte) (*x509.CertificateRequest, error) {
 	block, rest := pem.Decode(data)
 	// pem.Decode passes over a block that it cannot read; another parser may not.
-	if block == nil || block.Type != "CERTIFICATE REQUEST" || len(bytes.TrimSpace(rest)) > 0 || bytes.Count(data, []byte("-----BEGIN")) != 1 {
+	alone := len(bytes.TrimSpace(rest)) == 0 && bytes.Count(data, []byte("-----BEGIN")) == 1
+	if block == nil || block.Type != "CERTIFICATE REQUEST" || !alone {
 		return nil, errors.New("it is not exactly one PEM certificate request")
 	}
 	req, err := x509.ParseCertificateRequest(block.Bytes)
@@ -137,11 +137,13 @@ func checkExtensions(req *x509.CertificateRequest, k kind) error {
 			return errors.New("it has SANs, which a client certificate does not need")
 		}
 		var names []asn1.RawValue
-		if rest, err := asn1.Unmarshal(ext.Value, &names); err != nil || len(rest) > 0 {
+		rest, err := asn1.Unmarshal(ext.Value, &names)
+		if err != nil || len(rest) > 0 {
 			return errors.New("its SANs cannot be parsed")
 		}
 		for _, n := range names {
-			if n.Class != asn1.ClassContextSpecific || n.IsCompound || n.Tag != tagDNS && n.Tag != tagIP {
+			nameOrAddress := n.Tag == tagDNS || n.Tag == tagIP
+			if n.Class != asn1.ClassContextSpecific || n.IsCompound || !nameOrAddress {
 				return errors.New("it has a SAN that is neither a DNS name nor an IP address")
 			}
 		}

@@ -1,6 +1,7 @@
 package node
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -14,7 +15,7 @@ import (
 
 // A Report says what is wrong with each node. It holds no secret.
 type Report struct {
-	// Cluster holds what is wrong with the controller's way to the API server.
+	// Cluster holds what is wrong with the control node's connection to the API server.
 	Cluster []Finding `json:"cluster"`
 	// HostsOnly reports that the API server was not asked, so that only what the
 	// hosts show was checked.
@@ -43,11 +44,7 @@ type Diagnosis struct {
 // Diagnose says what is wrong with each node, with evidence and a remedy. It
 // changes nothing, and without a working [Spec.Cluster] goes as far as the hosts allow.
 func Diagnose(ctx context.Context, tr transport.Transport, spec Spec) (*Report, error) {
-	spec, hosts, err := spec.prepare()
-	if err != nil {
-		return nil, err
-	}
-	s, err := inspect(ctx, tr, spec, hosts)
+	s, err := inspect(ctx, tr, &spec)
 	if err != nil {
 		return nil, err
 	}
@@ -55,10 +52,10 @@ func Diagnose(ctx context.Context, tr transport.Transport, spec Spec) (*Report, 
 	if s.ClusterErr != nil && !errors.Is(s.ClusterErr, errNoCluster) {
 		r.Cluster = append(r.Cluster, s.clusterFinding())
 	}
-	// A plan does not need a dead kubelet's own words, but a person does.
+	// A plan does not need a dead kubelet's last error, but a person does.
 	_ = job.Each(len(s.Hosts), 0, func(i int) error {
-		if h := s.Hosts[i]; h.Err == nil && (h.clientRejected || !h.client.usable(h.now())) {
-			h.lastLog = lastComplaint(ctx, tr, h)
+		if h := s.Hosts[i]; h.Err == nil && (h.clientRejected || !h.client.usable(h.now)) {
+			h.lastLog = lastError(ctx, tr, h)
 		}
 		return nil
 	})
@@ -85,7 +82,7 @@ func (r *Report) String() string {
 	table := tabwriter.NewWriter(&b, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "HOST\tNODE\tLAYOUT\tCLIENT UNTIL\tSERVING UNTIL\tSTATE")
 	for _, d := range nodes {
-		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\n", d.Host, orDash(d.Node), orDash(d.Layout), d.Client.until(), d.Serving.until(), d.summary())
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\n", d.Host, cmp.Or(d.Node, "-"), cmp.Or(d.Layout, "-"), d.Client.until(), d.Serving.until(), d.summary())
 	}
 	_ = table.Flush() // A strings.Builder does not fail.
 	writeFindings(&b, "The cluster", r.Cluster, nil)
@@ -132,9 +129,10 @@ func describeRefusals(refusals []Refusal) []string {
 	var first []Refusal
 	more := make(map[string]int)
 	for _, r := range refusals {
-		if more[r.Reason]++; more[r.Reason] == 1 {
+		if more[r.Reason] == 0 {
 			first = append(first, r)
 		}
+		more[r.Reason]++
 	}
 	lines := make([]string, len(first))
 	for i, r := range first {
@@ -151,11 +149,4 @@ func (c Certificate) until() string {
 		return "-"
 	}
 	return c.NotAfter.UTC().Format("2006-01-02")
-}
-
-func orDash(s string) string {
-	if s == "" {
-		return "-"
-	}
-	return s
 }

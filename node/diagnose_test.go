@@ -48,7 +48,7 @@ func TestDiagnose(t *testing.T) {
 		{"rejected bootstrap credential", openshift3(), func(_ *world, k *nodetest.Kubelet) { k.Expire() },
 			P{node.ClientExpired, node.BootstrapRejected, node.ServingExpired}, P{node.ClientExpired, node.ServingExpired}, "Unauthorized"},
 		{"waiting", openshift3(), func(_ *world, k *nodetest.Kubelet) { k.Expire(); k.RenewBootstrap() },
-			P{node.ClientExpired, node.ServingExpired, node.AwaitingApproval}, P{node.ClientExpired, node.ServingExpired}, "run node approve"},
+			P{node.ClientExpired, node.ServingExpired, node.AwaitingApproval}, P{node.ClientExpired, node.ServingExpired}, "awaiting-approval"},
 		{"serving expired", nodetest.Options{}, func(_ *world, k *nodetest.Kubelet) { k.ExpireServing() },
 			P{node.ServingExpired, node.AwaitingApproval}, P{node.ServingExpired}, "waits for its serving request"},
 		{"stale kubeconfig", nodetest.Options{}, func(_ *world, k *nodetest.Kubelet) { k.StaleKubeconfig() },
@@ -123,7 +123,7 @@ n2:
   - the serving certificate in /var/lib/kubelet/pki/kubelet-server-current.pem expired on 1999-12-31 00:02 UTC
     remedy: the kubelet has asked for a new one
   - the kubelet waits for its serving request csr-N
-    remedy: run node approve
+    remedy: approve it
   - CSR foreign-san stays pending: its SANs ["kubernetes.default"] are not names or addresses of the host
 `)
 		contains(t, string(must(json.Marshal(r))), `{"cluster":[],"hostsOnly":false,"nodes":[{"host":"n1","node":"n1","layout":"kubeadm","client":{`,

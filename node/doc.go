@@ -1,7 +1,7 @@
 // Package node brings back kubelets whose credentials are dead.
 //
 // [Diagnose] says what is wrong with each node. [PlanRebootstrap] picks the
-// smallest cure for each, up to a new bootstrap with backup, cordon, drain and
+// smallest repair for each, up to a new bootstrap with backup, cordon, drain and
 // approval. [PlanApprove] only approves the requests for which kubelets wait.
 // All three start from [Inspect].
 //

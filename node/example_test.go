@@ -63,7 +63,7 @@ func ExampleDiagnose() {
 	}
 	// Output:
 	// serving-expired: the kubelet has asked for a new one
-	// awaiting-approval: run node approve
+	// awaiting-approval: approve it
 }
 
 func ExampleCheckCSR() {

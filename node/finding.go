@@ -1,6 +1,8 @@
 package node
 
 import (
+	"cmp"
+
 	"github.com/keelson/keelson"
 	"github.com/keelson/keelson/internal/code"
 )
@@ -18,7 +20,7 @@ type Finding struct {
 // A Problem is a kind of [Finding]. Later releases may add kinds.
 type Problem string
 
-// Problems that [PlanRebootstrap] cures.
+// Problems that [PlanRebootstrap] repairs.
 const (
 	// ClientExpired and ClientMissing are about the certificate with which the kubelet logs in.
 	ClientExpired Problem = "client-expired"
@@ -38,7 +40,7 @@ const (
 	BootstrapRejected Problem = "bootstrap-rejected"
 	// AwaitingApproval is a CSR of the kubelet's that nobody has approved.
 	AwaitingApproval Problem = "awaiting-approval"
-	// Unfinished is what a repair that was cut short has left.
+	// Unfinished is what an interrupted repair has left.
 	Unfinished Problem = "unfinished"
 )
 
@@ -48,7 +50,7 @@ const (
 	AwaitingSigner Problem = "awaiting-signer"
 	// ClockSkew is a host's clock that is off by more than [Spec.MaxSkew].
 	ClockSkew Problem = "clock-skew"
-	// APIUnreachable is an API server that the node, or the controller, cannot reach.
+	// APIUnreachable is an API server that the node, or the control node, cannot reach.
 	APIUnreachable Problem = "api-unreachable"
 	// APIExpired is an API server whose own certificate has expired.
 	APIExpired Problem = "api-expired"
@@ -63,29 +65,21 @@ const (
 
 // code returns the code of a plan's note about the problem.
 func (p Problem) code() keelson.Code {
-	switch p {
-	case AwaitingApproval:
-		return code.CSRAwaitingApproval
-	case AwaitingSigner:
-		return code.CSRAwaitingSigner
-	case Unfinished:
-		return code.NodeRepairUnfinished
-	case ClockSkew:
-		return code.ClockSkew
-	case APIUnreachable:
-		return code.APIUnreachable
-	case APIExpired:
-		return code.APIExpired
-	case KubeletDown:
-		return code.KubeletDown
-	case NotReady:
-		return code.NodeNotReady
+	codes := map[Problem]keelson.Code{
+		AwaitingApproval: code.CSRAwaitingApproval,
+		AwaitingSigner:   code.CSRAwaitingSigner,
+		Unfinished:       code.NodeRepairUnfinished,
+		ClockSkew:        code.ClockSkew,
+		APIUnreachable:   code.APIUnreachable,
+		APIExpired:       code.APIExpired,
+		KubeletDown:      code.KubeletDown,
+		NotReady:         code.NodeNotReady,
 	}
-	return code.KubeletCredentials
+	return cmp.Or(codes[p], code.KubeletCredentials)
 }
 
 const (
-	remedyRebootstrap = "run node rebootstrap"
+	remedyRebootstrap = "rebootstrap the node"
 	remedyAPIExpired  = "renew the control plane's certificates first; no kubelet can bootstrap until then"
 	remedySigner      = "check that kube-controller-manager is running and has the CA's key to sign with"
 )

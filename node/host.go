@@ -20,13 +20,10 @@ type files map[string]transport.Info
 // load reads, in one command, those of the paths that f lacks. A file that
 // cannot be read is an error: it is unknown, not absent.
 func (f files) load(ctx context.Context, tr transport.Transport, host string, paths ...string) error {
-	var qs []transport.Query
-	for _, p := range paths {
-		q := transport.Query{Want: transport.Contents, Name: p}
-		if _, ok := f[p]; !ok && p != "" && !slices.Contains(qs, q) {
-			qs = append(qs, q)
-		}
-	}
+	qs := slices.DeleteFunc(withQueries(nil, transport.Contents, paths...), func(q transport.Query) bool {
+		_, known := f[q.Name]
+		return known
+	})
 	if len(qs) == 0 {
 		return nil
 	}
@@ -35,6 +32,17 @@ func (f files) load(ctx context.Context, tr transport.Transport, host string, pa
 		return err
 	}
 	return f.add(host, qs, infos)
+}
+
+// withQueries adds a query for each name that is neither empty nor asked for already.
+func withQueries(qs []transport.Query, want transport.Want, names ...string) []transport.Query {
+	for _, name := range names {
+		q := transport.Query{Want: want, Name: name}
+		if name != "" && !slices.Contains(qs, q) {
+			qs = append(qs, q)
+		}
+	}
+	return qs
 }
 
 func (f files) add(host string, qs []transport.Query, infos []transport.Info) error {
@@ -51,29 +59,28 @@ func (f files) add(host string, qs []transport.Query, infos []transport.Info) er
 
 // Errors for a host that was read, and is not a node as far as we can tell.
 var (
-	errNoKubelet = errors.New("no kubelet found")
-	errNotJoined = errors.New("the host has not joined a cluster")
+	errNoKubelet   = errors.New("no kubelet found")
+	errNotJoined   = errors.New("the host has not joined a cluster")
+	errWrongLayout = errors.New("the layout that was named does not fit")
 )
 
-var errWrongLayout = errors.New("the layout that was named does not fit")
+func foundNoNode(err error) bool { return errors.Is(err, errNoKubelet) || errors.Is(err, errNotJoined) }
 
-// blameLayout returns the error of a read, or a better one if the caller's layout
+// checkNamedLayout returns the error of a read, or a better one if the caller's layout
 // found nothing where detection finds a kubelet. A control-plane host would
 // otherwise pass for one that has none.
-func (h *Host) blameLayout(ctx context.Context, tr transport.Transport, spec Spec, err error) error {
-	if spec.detects() || !errors.Is(err, errNoKubelet) && !errors.Is(err, errNotJoined) {
+func (h *Host) checkNamedLayout(ctx context.Context, tr transport.Transport, spec Spec, err error) error {
+	if spec.detects() || !foundNoNode(err) {
 		return err
 	}
-	named, detected := spec.Layout.Name, Host{Name: h.Name, observed: new(observed)}
+	named := spec.Layout.Name
 	spec.Layout = Layout{}
-	switch again := detected.read(ctx, tr, spec); {
-	case again == nil:
-		return fmt.Errorf("%s: %w: the host has the %s layout, not %q", h.Name, errWrongLayout, detected.Layout.Name, named)
-	case errors.Is(again, errNoKubelet), errors.Is(again, errNotJoined):
+	detected := Host{Name: h.Name, observed: new(observed)}
+	detectErr := detected.read(ctx, tr, spec)
+	if foundNoNode(detectErr) {
 		return err
-	default:
-		return again
 	}
+	return cmp.Or(detectErr, fmt.Errorf("%s: %w: the host has the %s layout, not %q", h.Name, errWrongLayout, detected.Layout.Name, named))
 }
 
 // read fills in all that the host itself can tell.
@@ -84,11 +91,8 @@ func (h *Host) read(ctx context.Context, tr transport.Transport, spec Spec) erro
 	}
 	qs := []transport.Query{{Want: transport.Clock}, {Want: transport.Machine}, {Want: transport.Addresses}, {Want: transport.Contents, Name: markerPath}}
 	for _, l := range candidates {
-		for _, q := range []transport.Query{{Want: transport.UnitState, Name: l.Unit}, {Want: transport.Contents, Name: l.Config}, {Want: transport.Contents, Name: l.firstConfig()}} {
-			if q.Name != "" && !slices.Contains(qs, q) {
-				qs = append(qs, q)
-			}
-		}
+		qs = withQueries(qs, transport.UnitState, l.Unit)
+		qs = withQueries(qs, transport.Contents, l.Config, l.firstConfig())
 	}
 	asked := time.Now()
 	infos, err := tr.Read(ctx, h.Name, qs...)
@@ -100,6 +104,7 @@ func (h *Host) read(ctx context.Context, tr transport.Transport, spec Spec) erro
 		return err
 	}
 	h.clockOffset, h.clockError = time.Until(infos[0].Clock), min(time.Since(asked), 10*time.Second)
+	h.now = time.Now().Add(h.clusterOffset)
 	h.hostname, h.addresses, h.defaultAddress = infos[1].Hostname, infos[2].Addresses, infos[2].DefaultAddress
 	units := make(map[string]transport.Unit)
 	for i, q := range qs {
@@ -137,10 +142,11 @@ func (h *Host) read(ctx context.Context, tr transport.Transport, spec Spec) erro
 	if config := h.Layout.Config; config != "" && !h.files[config].Exists {
 		return fmt.Errorf("%s: %w in the %s layout: %s does not exist", h.Name, errNotJoined, h.Layout.Name, config)
 	}
-	if h.marker, err = parseMarker(h.files[markerPath]); err != nil {
+	h.marker, err = parseMarker(h.files[markerPath])
+	if err != nil {
 		return fmt.Errorf("%s: %w", h.Name, err)
 	}
-	h.judgeCredentials()
+	h.selectCertificates()
 
 	h.Node = cmp.Or(spec.Names[h.Name], h.likelyName())
 	if !nodeName.MatchString(h.Node) {
@@ -203,16 +209,15 @@ func (h *Host) readCredentials(ctx context.Context, tr transport.Transport) erro
 
 // reread returns a copy of h with the unit's state and the given files as they are now.
 func (h *Host) reread(ctx context.Context, tr transport.Transport, paths ...string) (*Host, error) {
-	qs := []transport.Query{{Want: transport.UnitState, Name: h.Layout.Unit}}
-	for _, p := range paths {
-		qs = append(qs, transport.Query{Want: transport.Contents, Name: p})
-	}
+	qs := withQueries([]transport.Query{{Want: transport.UnitState, Name: h.Layout.Unit}}, transport.Contents, paths...)
 	infos, err := tr.Read(ctx, h.Name, qs...)
 	if err != nil {
 		return nil, err
 	}
-	now, copied := *h, *h.observed
-	now.observed, copied.files = &copied, make(files)
-	now.setUnit(infos[0].Unit)
-	return &now, now.files.add(h.Name, qs, infos)
+	current := *h
+	current.observed = new(*h.observed)
+	current.files = make(files)
+	current.now = time.Now().Add(h.clusterOffset)
+	current.setUnit(infos[0].Unit)
+	return &current, current.files.add(h.Name, qs, infos)
 }

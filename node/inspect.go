@@ -24,6 +24,8 @@ type State struct {
 	ClusterErr error
 
 	info ClusterInfo
+	// credentialErr is why the API server refuses [Spec.Credential].
+	credentialErr error
 }
 
 // A Host is one node as its own files and the API server show it.
@@ -62,7 +64,9 @@ type observed struct {
 	hostname             string
 	addresses            []netip.Addr
 	defaultAddress       netip.Addr
-	// The offsets are from the controller's clock. The host's may be up to
+	// now is when the host was read, by the API server's clock, which decides what has expired.
+	now time.Time
+	// The offsets are from the control node's clock. The host's may be up to
 	// clockError too low, as it was read before its answer came.
 	clockOffset, clockError, clusterOffset time.Duration
 
@@ -71,15 +75,15 @@ type observed struct {
 	marker          marker
 	settings        settings
 	live, bootstrap kubeconfig
-	// named is the pair in the live kubeconfig, which need not be the one in use.
-	named, client, serving pair
+	// named is the certificate in the live kubeconfig, which need not be the one in use.
+	named, client, serving certAndKey
 	// endpoint is the API server, and trust the CA by which the kubelet knows it.
 	endpoint endpoint
 	trust    []byte
 	probe    probe
 	// localProxy reports that the probe failed at an address on the host itself.
 	localProxy bool
-	// lastLog is the kubelet's last complaint, where that is wanted as evidence.
+	// lastLog is the kubelet's last error, where that is wanted as evidence.
 	lastLog string
 
 	// asked reports that the API server was asked for what follows.
@@ -107,31 +111,32 @@ var (
 // Cluster. It changes nothing. It returns an error only for an unusable spec or
 // an ended context: what cannot be reached is recorded in the State.
 func Inspect(ctx context.Context, tr transport.Transport, spec Spec) (*State, error) {
-	spec, hosts, err := spec.prepare()
+	return inspect(ctx, tr, &spec)
+}
+
+// inspect also checks the spec, and fills in its defaults.
+func inspect(ctx context.Context, tr transport.Transport, spec *Spec) (*State, error) {
+	hosts, err := spec.prepare()
 	if err != nil {
 		return nil, err
 	}
-	return inspect(ctx, tr, spec, hosts)
-}
-
-func inspect(ctx context.Context, tr transport.Transport, spec Spec, hosts []inventory.Host) (*State, error) {
 	if tr == nil {
 		return nil, errors.New("no transport was given")
 	}
 	s := &State{Hosts: make([]*Host, len(hosts)), ClusterErr: errNoCluster}
-	var offset time.Duration
-	var requests map[string][]request
 	if spec.Cluster != nil {
-		if s.info, s.ClusterErr = spec.Cluster.Info(ctx); s.ClusterErr == nil {
-			if !s.info.Time.IsZero() {
-				offset = time.Until(s.info.Time)
-			}
-			// Requests are listed first: a kubelet stores its key before it asks.
-			var csrs []CSR
-			csrs, s.ClusterErr = spec.Cluster.CSRs(ctx)
-			requests = byNode(csrs)
-		}
+		s.info, s.ClusterErr = spec.Cluster.Info(ctx)
 	}
+	var offset time.Duration
+	var csrs []CSR
+	if s.ClusterErr == nil {
+		if !s.info.Time.IsZero() {
+			offset = time.Until(s.info.Time)
+		}
+		// Requests are listed first: a kubelet stores its key before it asks.
+		csrs, s.ClusterErr = spec.Cluster.CSRs(ctx)
+	}
+	requests := byNode(csrs)
 	_ = job.Each(len(hosts), 0, func(i int) error {
 		h := &Host{Name: hosts[i].Name, observed: &observed{
 			controlPlane:  hosts[i].Has(inventory.ControlPlane),
@@ -139,7 +144,7 @@ func inspect(ctx context.Context, tr transport.Transport, spec Spec, hosts []inv
 			clusterOffset: offset,
 			hasToken:      slices.Contains(s.info.TokenHosts, hosts[i].Name),
 		}}
-		h.Err = h.inspect(ctx, tr, spec, s, requests)
+		h.Err = h.inspect(ctx, tr, *spec, s, requests)
 		s.Hosts[i] = h
 		return nil
 	})
@@ -151,12 +156,12 @@ func inspect(ctx context.Context, tr transport.Transport, spec Spec, hosts []inv
 
 func (h *Host) inspect(ctx context.Context, tr transport.Transport, spec Spec, s *State, requests map[string][]request) error {
 	if err := h.read(ctx, tr, spec); err != nil {
-		return h.blameLayout(ctx, tr, spec, err)
+		return h.checkNamedLayout(ctx, tr, spec, err)
 	}
 	h.Skew = h.clockOffset - h.clusterOffset
 	h.findServer(ctx, tr, spec, s.info)
-	if h.Started.IsZero() && h.client.usable(h.now()) {
-		h.lastLog = lastComplaint(ctx, tr, h)
+	if h.Started.IsZero() && h.client.usable(h.now) {
+		h.lastLog = lastError(ctx, tr, h)
 	}
 	if s.ClusterErr == nil {
 		if err := h.ask(ctx, spec, s.info); err != nil {
@@ -193,20 +198,23 @@ func (h *Host) ask(ctx context.Context, spec Spec, info ClusterInfo) (err error)
 			return err
 		}
 	}
-	if h.Status, err = spec.Cluster.Node(ctx, h.Node); err != nil {
+	h.Status, err = spec.Cluster.Node(ctx, h.Node)
+	if err != nil {
 		return err
 	}
 	h.asked, h.health = true, errNotHealthy
-	usable := h.client.usable(h.now())
+	usable := h.client.usable(h.now)
 	if usable && h.Status.Registered && !h.Started.IsZero() {
 		h.health = healthz(ctx, spec.Cluster, h.Node)
 	}
 	// A healthy node of this name may be another cluster's, so a doubt about the server counts too.
-	if usable && (h.health != nil || !h.Status.Ready || h.probe.distrusts(info.CA)) {
+	doubtful := h.health != nil || !h.Status.Ready || h.probe.distrusts(info.CA)
+	if usable && doubtful {
 		_, err := spec.Cluster.Authorize(ctx, h.client.credential)
-		if h.clientRejected = errors.Is(err, ErrRejected); err != nil && !refused(err) {
+		if err != nil && !refused(err) {
 			return err
 		}
+		h.clientRejected = errors.Is(err, ErrRejected)
 	}
 	if c := h.bootstrap.credential(h.files); c != (Credential{}) {
 		h.bootstrapper, h.bootstrapErr = spec.Cluster.Authorize(ctx, c)
@@ -246,12 +254,12 @@ func (s *State) clusterFinding() Finding {
 // standalone reports a control-plane host with no kubelet, which is no fault.
 func (h *Host) standalone() bool { return errors.Is(h.Err, errNoKubelet) && !h.worker }
 
-// reportsReady reports that the node is Ready on the word of the kubelet that runs now.
-func (h *Host) reportsReady() bool {
-	return h.Status.Ready && !h.Started.IsZero() && h.Status.postedSince(h.Started)
+// reportsReady reports that the node is Ready, and that the running kubelet said so.
+func (h *Host) reportsReady(s Status) bool {
+	return s.Ready && !h.Started.IsZero() && s.postedSince(h.Started)
 }
 
-// postedSince takes a time by the host's clock. A heartbeat is cut to the second.
+// postedSince takes a time by the host's clock. A heartbeat is truncated to the second.
 func (s Status) postedSince(t time.Time) bool {
 	return !s.Heartbeat.Before(t.Add(-100 * time.Millisecond).Truncate(time.Second))
 }

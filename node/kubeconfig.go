@@ -1,6 +1,7 @@
 package node
 
 import (
+	"cmp"
 	"encoding/base64"
 	"path"
 	"strings"
@@ -117,7 +118,8 @@ func (k kubeconfig) paths() []string { return []string{k.CAFile, k.TokenFile, k.
 
 // usesCertificate is false for a kubelet that logs in some other way.
 func (k kubeconfig) usesCertificate() bool {
-	return k.CertFile != "" || k.CertData != "" || k.Token == "" && k.TokenFile == "" && k.Exec.IsZero() && k.Provider.IsZero()
+	otherLogin := k.Token != "" || k.TokenFile != "" || !k.Exec.IsZero() || !k.Provider.IsZero()
+	return k.CertFile != "" || k.CertData != "" || !otherLogin
 }
 
 func (k kubeconfig) credential(f files) Credential {
@@ -125,11 +127,7 @@ func (k kubeconfig) credential(f files) Credential {
 	if c.Certificate != "" {
 		return c
 	}
-	token := k.Token
-	if token == "" {
-		token = strings.TrimSpace(string(f[k.TokenFile].Data))
-	}
-	return Credential{Token: inventory.Secret(token)}
+	return Credential{Token: inventory.Secret(cmp.Or(k.Token, strings.TrimSpace(string(f[k.TokenFile].Data))))}
 }
 
 // inline returns the content of a kubeconfig's pair of fields: data in base64, or a file.

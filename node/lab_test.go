@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/keelson/keelson"
+	"github.com/keelson/keelson/internal/code"
 	"github.com/keelson/keelson/internal/lab"
 	"github.com/keelson/keelson/node"
 	"github.com/keelson/keelson/node/kube"
@@ -66,7 +67,8 @@ func labExpired(t *testing.T, s *site) {
 	if err != nil {
 		t.Fatalf("%v\n%v", err, result)
 	}
-	contains(t, result.String(), "2 changed", "CSR extra-group stays pending", "CSR foreign-san stays pending", "CSR wrong-requester stays pending")
+	same(t, "statuses", statuses(result), map[string]keelson.HostStatus{"control": keelson.HostUnchanged, "n1": keelson.HostChanged, "n2": keelson.HostChanged})
+	refuses(t, result.Notes, "extra-group", "foreign-san", "wrong-requester")
 	same(t, "strays", len(names), 4)
 	for _, name := range names {
 		same(t, "the conditions of "+name, s.kube.Kubectl(t, "get", "csr", name, "-o", "jsonpath={.status.conditions}"), "")
@@ -222,7 +224,7 @@ func labSignerStopped(t *testing.T, s *site) {
 		t.Fatal("no error")
 	}
 	contains(t, err.Error(), "no signer has issued it", "kube-controller-manager")
-	contains(t, result.String(), "files are as they were")
+	hasCode(t, result.Notes, code.NodeRolledBack)
 	same(t, "files", s.credentials(t, n), before)
 	s.kube.Host.Run(t, "systemctl", "start", lab.ControllerManagerUnit)
 	s.clean(t, n)
@@ -263,7 +265,7 @@ func labKilled(t *testing.T, s *site) {
 	}
 	_, _ = cmd.Process.Kill(), cmd.Wait()
 	if !s.cordoned(t, n) || s.tokens(t) == "" {
-		t.Fatal("the run was not cut with its cordon and its token in place")
+		t.Fatal("the run was not interrupted with its cordon and its token in place")
 	}
 	contains(t, s.keelson(t, 3, "node", "diagnose"), "unfinished")
 	s.keelson(t, 0, "node", "rebootstrap", "--yes")

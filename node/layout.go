@@ -143,7 +143,7 @@ func (l Layout) store(k kind) []string {
 	return paths
 }
 
-// credentials lists every path that a cure may change.
+// credentials lists every path that a repair may change.
 func (l Layout) credentials() []string {
 	paths := slices.Concat(l.store(client), l.store(serving), []string{l.Kubeconfig, l.Bootstrap})
 	if l.ClientCA != "" {

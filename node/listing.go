@@ -7,8 +7,8 @@ import (
 )
 
 // A listing lets the nodes that wait at the same time share one list of CSRs. It
-// rests between lists for as long as the last one took, several times over, so
-// that the many who poll neither crowd a busy API server nor slow an idle one.
+// pauses between lists for four times as long as the last one took, up to 200 ms,
+// so that polling neither overloads a busy API server nor waits for an idle one.
 type listing struct {
 	cluster Cluster
 
@@ -19,10 +19,10 @@ type listing struct {
 
 // A round is one list. Its other fields are set when done is closed.
 type round struct {
-	done     chan struct{}
-	requests map[string][]request
-	err      error
-	rested   time.Time
+	done        chan struct{}
+	requests    map[string][]request
+	err         error
+	nextAllowed time.Time
 }
 
 // of returns the CSRs that name a node, from a list that was asked for after
@@ -52,7 +52,7 @@ func (l *listing) run(ctx context.Context, r, last *round) {
 		select {
 		case <-last.done:
 			select {
-			case <-time.After(time.Until(last.rested)):
+			case <-time.After(time.Until(last.nextAllowed)):
 			case <-ctx.Done():
 			}
 		case <-ctx.Done():
@@ -64,5 +64,5 @@ func (l *listing) run(ctx context.Context, r, last *round) {
 	began := time.Now()
 	csrs, err := l.cluster.CSRs(ctx)
 	r.requests, r.err = byNode(csrs), err
-	r.rested = time.Now().Add(min(4*time.Since(began), 200*time.Millisecond))
+	r.nextAllowed = time.Now().Add(min(4*time.Since(began), 200*time.Millisecond))
 }

@@ -20,6 +20,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/keelson/keelson"
+	"github.com/keelson/keelson/internal/code"
 	"github.com/keelson/keelson/inventory"
 	"github.com/keelson/keelson/node"
 	"github.com/keelson/keelson/node/nodetest"
@@ -105,7 +106,13 @@ func (w *world) plan(f planFunc) *keelson.Plan {
 }
 
 func (w *world) apply(ctx context.Context, p *keelson.Plan) (*keelson.Result, error) {
-	return p.Apply(ctx, keelson.ApplyOptions{OnEvent: func(e keelson.Event) { w.events = append(w.events, e) }})
+	result, err := p.Apply(ctx, keelson.ApplyOptions{OnEvent: func(e keelson.Event) { w.events = append(w.events, e) }})
+	for _, n := range slices.Concat(p.Warnings, p.Skipped, p.Blockers, result.Notes) {
+		if n.Code == "" {
+			w.t.Errorf("a note has no code: %v", n)
+		}
+	}
+	return result, err
 }
 
 func (w *world) try(ctx context.Context, f planFunc) (*keelson.Result, error) {
@@ -226,6 +233,16 @@ func hasCode(t testing.TB, notes []keelson.Note, want keelson.Code) {
 	t.Helper()
 	if !slices.Contains(codes(notes), want) {
 		t.Errorf("no note has the code %s: %+v", want, notes)
+	}
+}
+
+// refuses requires, for each name, a note that refuses a CSR and has that name in it.
+func refuses(t testing.TB, notes []keelson.Note, names ...string) {
+	t.Helper()
+	for _, name := range names {
+		if !slices.ContainsFunc(notes, func(n keelson.Note) bool { return n.Code == code.CSRRefused && strings.Contains(n.Text, name) }) {
+			t.Errorf("no refusal names %s: %+v", name, notes)
+		}
 	}
 }
 

@@ -13,7 +13,7 @@ const (
 	stateDir      = "/var/lib/keelson/node"
 	markerPath    = stateDir + "/repair.json"
 	markerVersion = 1
-	// lockDir keeps two controllers from repairing one host at once.
+	// lockDir keeps two control nodes from repairing one host at once.
 	lockDir = "/run/keelson-node.lock"
 )
 
@@ -23,7 +23,7 @@ type marker struct {
 	Version int `json:"version"`
 	// Node is the node's name.
 	Node string `json:"node"`
-	// Backup is the name, in stateDir, of the backup to go back to.
+	// Backup is the name, in stateDir, of the backup that a rollback restores.
 	Backup string `json:"backup"`
 	// Client is the fingerprint of the client certificate from before the repair.
 	Client string `json:"client"`
@@ -37,10 +37,11 @@ func parseMarker(info transport.Info) (marker, error) {
 		return m, nil
 	}
 	err := json.Unmarshal(info.Data, &m)
+	namesBackup := m.Backup == path.Base(m.Backup) && path.Ext(m.Backup) == ".tar"
 	switch {
 	case m.Version > markerVersion:
 		return marker{}, fmt.Errorf("%s has version %d, from a newer Keelson; finish the repair with that one", markerPath, m.Version)
-	case err != nil || m.Version < 1 || m.Backup != path.Base(m.Backup) || path.Ext(m.Backup) != ".tar":
+	case err != nil || m.Version < 1 || !namesBackup:
 		return marker{}, fmt.Errorf("%s is damaged; remove it and run again", markerPath)
 	}
 	return m, nil

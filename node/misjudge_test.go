@@ -10,13 +10,14 @@ import (
 	"testing"
 	"time"
 
+	"github.com/keelson/keelson/internal/code"
 	"github.com/keelson/keelson/node"
 	"github.com/keelson/keelson/node/nodetest"
 )
 
 const clientCA = "/etc/kubernetes/pki/ca.crt"
 
-// fronted is a cluster that the controller reaches under a name with a CA of its own.
+// fronted is a cluster that the control node reaches under a name with a CA of its own.
 type fronted struct {
 	node.Cluster
 	ca []byte
@@ -28,7 +29,7 @@ func (f fronted) Info(ctx context.Context) (node.ClusterInfo, error) {
 	return info, err
 }
 
-func TestCAThatOnlyTheControllerUsesStaysOffTheHosts(t *testing.T) {
+func TestCAThatOnlyTheControlNodeUsesStaysOffTheHosts(t *testing.T) {
 	for _, c := range []struct {
 		name, host string
 		missing    bool
@@ -77,7 +78,7 @@ func TestNodeThatWorksFromMemoryIsDrained(t *testing.T) {
 	subtest(t, "a budget keeps it working", func(t *testing.T, w *world) {
 		k := w.join("n1", nodetest.Options{Pods: []nodetest.Pod{{Name: "db", Protected: true}}})
 		w.hosts.Host("n1").Remove("/var/lib/kubelet/pki")
-		contains(t, w.plan(node.PlanRebootstrap).String(), "only in memory")
+		hasCode(t, w.plan(node.PlanRebootstrap).Warnings, code.KubeletCertificateInMemory)
 		w.fail(node.PlanRebootstrap, "n1: drain")
 		w.clean("n1", k)
 	})
@@ -94,7 +95,7 @@ func TestNodeThatWorksFromMemoryIsDrained(t *testing.T) {
 	})
 }
 
-// A transport that dials from the controller finds nothing at a node's local proxy.
+// A transport that dials from the control node finds nothing at a node's local proxy.
 func TestLocalProxyOfAWorkingNodeIsNotBlamed(t *testing.T) {
 	simulate(t, func(t *testing.T, w *world) {
 		k := w.join("n1", nodetest.Options{})
@@ -113,7 +114,7 @@ func TestWrongLayoutHidesNoKubelet(t *testing.T) {
 			r := w.diagnose()
 			same(t, "problems", problems(r, "control"), []node.Problem{node.Unknown})
 			contains(t, r.String(), "the host has the kubeadm layout", "leave it to be detected")
-			w.fail(node.PlanRebootstrap, "the host has the kubeadm layout")
+			w.skips("control", code.NodeLayoutMismatch)
 		})
 	}
 }
@@ -123,7 +124,7 @@ func TestWrongNameIsPointedOut(t *testing.T) {
 		k := w.join("n1", nodetest.Options{})
 		k.Expire()
 		w.spec.Names = map[string]string{"n1": "nl"}
-		contains(t, w.plan(node.PlanRebootstrap).String(), "the cluster has no node nl")
+		hasCode(t, w.plan(node.PlanRebootstrap).Warnings, code.NodeJoinsAsNew)
 		w.fail(node.PlanRebootstrap, "for node nl, but the host calls itself n1")
 		same(t, "approvals", w.calls("approve"), nil)
 		w.nothingLeft("n1", k)
@@ -134,6 +135,8 @@ func TestApproveWaitsForNoRequestThatCannotCome(t *testing.T) {
 	simulate(t, func(t *testing.T, w *world) {
 		w.join("n1", nodetest.Options{})
 		w.hosts.Host("n1").Remove(servingPEM)
-		contains(t, w.plan(node.PlanApprove).String(), "nothing to do", "run node rebootstrap")
+		p := w.plan(node.PlanApprove)
+		same(t, "steps", actions(p), nil)
+		hasCode(t, p.Warnings, code.KubeletCredentials)
 	})
 }

@@ -22,14 +22,13 @@ func (h *Host) likelyName() string {
 // checkRenamed takes the name in the certificate if the running kubelet reports
 // under it. The host was then renamed after the kubelet started.
 func (h *Host) checkRenamed(ctx context.Context, c Cluster) error {
-	old := h.client.node()
-	if old == "" || old == h.Node || h.Started.IsZero() || !h.client.usable(h.now()) {
+	if !h.client.ofAnotherNode(h.Node) || !h.client.usable(h.now) {
 		return nil
 	}
-	status, err := c.Node(ctx, old)
-	h.renamed = status.Ready && status.postedSince(h.Started) && slices.ContainsFunc(status.Addresses, h.owns)
+	status, err := c.Node(ctx, h.client.node())
+	h.renamed = h.reportsReady(status) && slices.ContainsFunc(status.Addresses, h.owns)
 	if h.renamed {
-		h.Node = old
+		h.Node = h.client.node()
 	}
 	return err
 }

@@ -18,82 +18,82 @@ type obstacle struct {
 	remedy string
 }
 
-func refuse(c keelson.Code, remedy, format string, args ...any) *obstacle {
-	return &obstacle{c, fmt.Errorf(format, args...), remedy}
+func refuse(reason keelson.Code, remedy, format string, args ...any) *obstacle {
+	return &obstacle{reason, fmt.Errorf(format, args...), remedy}
 }
 
-// obstacle returns why the cure must not be tried, or nil. The namesakes are the
-// hosts that have this node's name, its own included.
-func (c *cure) obstacle(namesakes []string) *obstacle {
-	addresses := c.Status.Addresses
-	if c.Status.Ready && len(addresses) > 0 && !slices.ContainsFunc(addresses, c.owns) {
-		return refuse(code.NodeNameConflict, "give the node's name", "node %s is Ready at %v, which is not this host", c.Node, addresses)
+// obstacle returns why the repair must not be tried, or nil. sameName lists the
+// hosts that have this node's name, this one included.
+func (p *nodePlan) obstacle(sameName []string) *obstacle {
+	addresses := p.Status.Addresses
+	if p.Status.Ready && len(addresses) > 0 && !slices.ContainsFunc(addresses, p.owns) {
+		return refuse(code.NodeNameConflict, "give the node's name", "node %s is Ready at %v, which is not this host", p.Node, addresses)
 	}
 	var found *obstacle
-	if c.restarts() {
-		found = cmp.Or(c.hostObstacle(), c.layoutObstacle())
+	if p.restarts() {
+		found = cmp.Or(p.hostObstacle(), p.layoutObstacle())
 	}
-	if found == nil && len(namesakes) > 1 && !c.working() {
-		return refuse(code.NodeNameConflict, "give each node's name", "%s all claim to be node %s", strings.Join(namesakes, ", "), c.Node)
+	if found == nil && len(sameName) > 1 && !p.working() {
+		return refuse(code.NodeNameConflict, "give each node's name", "%s all claim to be node %s", strings.Join(sameName, ", "), p.Node)
 	}
 	return found
 }
 
 // hostObstacle returns why a restarted kubelet would not come back, or nil.
-func (c *cure) hostObstacle() *obstacle {
-	down, skew, unreachable := c.find(KubeletDown), c.find(ClockSkew), c.find(APIUnreachable)
+func (p *nodePlan) hostObstacle() *obstacle {
+	down, skew, unreachable := p.find(KubeletDown), p.find(ClockSkew), p.find(APIUnreachable)
 	// A worker's local proxy is a static pod, which a kubelet that cannot start does not run.
-	proxyReturns := c.localProxy && !c.working()
-	untrusted := len(certificates(c.ca)) == 0 || c.probe.distrusts(c.ca)
+	proxyReturns := p.localProxy && !p.working()
+	untrusted := len(certificates(p.ca)) == 0 || p.probe.distrusts(p.ca)
 	switch {
-	case down != nil && !c.marker.present():
+	case down != nil && !p.marker.present():
 		return refuse(code.KubeletDown, down.Remedy, "%s", down.Evidence)
 	case skew != nil:
 		return refuse(code.ClockSkew, skew.Remedy, "%s", skew.Evidence)
-	case unreachable != nil && c.controlPlane:
+	case unreachable != nil && p.controlPlane:
 		return refuse(code.APIUnreachable, "bring its API server back, or give the kubelet a kubeconfig made with the CA's key",
 			"this control-plane host cannot bootstrap itself: %s", unreachable.Evidence)
 	case unreachable != nil && !proxyReturns:
 		return refuse(code.APIUnreachable, unreachable.Remedy, "%s", unreachable.Evidence)
-	case c.unit.Load != "loaded":
-		return refuse(code.KubeletDown, "fix or unmask the unit", "the unit %s is %s", c.Layout.Unit, c.unit.Load)
-	case c.endpoint.Server == "":
+	case p.unit.Load != "loaded":
+		return refuse(code.KubeletDown, "fix or unmask the unit", "the unit %s is %s", p.Layout.Unit, p.unit.Load)
+	case p.endpoint.Server == "":
 		return refuse(code.KubeletCannotBootstrap, "restore the kubelet's kubeconfig", "nothing says where the API server is")
-	case untrusted && !c.endpoint.Insecure:
+	case untrusted && !p.endpoint.Insecure:
 		return refuse(code.APIUntrusted, "check that the kubeconfig in use is this cluster's, with its CA",
-			"neither the host's CA nor the cluster's has signed the certificate of %s", c.Server)
-	case c.renamed:
-		return refuse(code.NodeNameConflict, "restore the host's name, or start the kubelet with --hostname-override="+c.Node,
-			"the kubelet runs as node %s, but would restart as %s", c.Node, c.ownName())
-	case c.settings.cloud:
-		return c.sanObstacle()
+			"neither the host's CA nor the cluster's has signed the certificate of %s", p.Server)
+	case p.renamed:
+		return refuse(code.NodeNameConflict, "restore the host's name, or start the kubelet with --hostname-override="+p.Node,
+			"the kubelet runs as node %s, but would restart as %s", p.Node, p.ownName())
+	case p.settings.cloud:
+		return p.sanObstacle()
 	}
 	return nil
 }
 
 // sanObstacle predicts from the old serving certificate that the request for a new one will be refused.
-func (c *cure) sanObstacle() *obstacle {
-	if len(c.foreignSANs) == 0 || !slices.Contains(c.await, serving) {
+func (p *nodePlan) sanObstacle() *obstacle {
+	if len(p.foreignSANs) == 0 || !slices.Contains(p.await, serving) {
 		return nil
 	}
 	return refuse(code.CSRForeignSANs, "if they are this node's, allow them as further SANs",
-		"the old serving certificate has the SANs %s, which the host does not show; a request for them would be refused", strings.Join(c.foreignSANs, ", "))
+		"the old serving certificate has the SANs %s, which the host does not show; a request for them would be refused", strings.Join(p.foreignSANs, ", "))
 }
 
 // layoutObstacle returns why the kubelet's files may not be changed, or would not be read, or nil.
-func (c *cure) layoutObstacle() *obstacle {
-	l, flags := c.Layout, c.settings.flags
-	bootstrapKind := kindOf(c.files[l.Bootstrap].Data)
+func (p *nodePlan) layoutObstacle() *obstacle {
+	l, flags := p.Layout, p.settings.flags
+	bootstrapKind := kindOf(p.files[l.Bootstrap].Data)
 	switch {
-	case c.clientCA != nil && c.controlPlane && !l.clientCAIsPrivate():
+	case p.clientCA != nil && p.controlPlane && !l.clientCAIsPrivate():
 		return refuse(code.ControlPlaneCA, "replace the CA on this host with the tool that built the control plane",
 			"this control-plane host cannot bootstrap itself: %s is not the cluster's CA, and its control plane uses that file too", l.ClientCA)
 	case flags.amend(l) != l:
 		return refuse(code.NodeLayoutMismatch, "correct the layout, or leave it to be detected", "the kubelet's flags name other paths than the layout %s does", l.Name)
-	case l.Kubeconfig == l.AdminKubeconfig, l.Bootstrap == l.AdminKubeconfig && c.bootstraps():
+	case l.Kubeconfig == l.AdminKubeconfig, l.Bootstrap == l.AdminKubeconfig && p.bootstraps():
 		return refuse(code.KubeletCannotBootstrap, "give the kubelet kubeconfigs of its own",
 			"this host cannot bootstrap itself: its kubelet uses %s, which must stay", l.AdminKubeconfig)
-	case !c.bootstraps():
+	case !p.bootstraps():
 		return nil
 	case flags["kubeconfig"] != "" && flags["bootstrap-kubeconfig"] == "":
 		return refuse(code.KubeletCannotBootstrap, "start it with --bootstrap-kubeconfig="+l.Bootstrap, "the kubelet cannot bootstrap: it is started with no --bootstrap-kubeconfig")

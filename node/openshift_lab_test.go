@@ -92,15 +92,23 @@ func labNewNode(t *testing.T, s *site) {
 // A master starts with the administrator's kubeconfig as both of its own, and with rotation on.
 func labMaster(t *testing.T, s *site) {
 	n := s.kube.Join(t, s.kube.Host)
+	defer func() {
+		if t.Failed() {
+			t.Log(n.Journal(n.Unit))
+		}
+	}()
 	n.Stop(t)
 	n.Shell(t, fmt.Sprintf(`rm -r %s
 		sed -i '/rotate-certificates/s/false/true/' %s
 		/opt/kubeadm/bin/kubeadm kubeconfig user --config /etc/kubeadm.yaml --client-name system:admin --org system:masters | tee %s >%s`,
 		n.CertDir, n.Config, n.Kubeconfig, n.Bootstrap))
+	// A master's controller manager is a static pod, so both requests come before it can sign one.
+	n.Run(t, "systemctl", "stop", lab.ControllerManagerUnit)
 	n.Start(t)
 	eventually(t, func() bool {
 		return strings.Contains(s.kube.Kubectl(t, "get", "csr", "-o", `jsonpath={.items[?(@.spec.username=="system:admin")].spec.usages}`), "server auth")
 	})
+	n.Run(t, "systemctl", "start", lab.ControllerManagerUnit)
 	contains(t, s.keelson(t, 0, "node", "approve", "--yes"), "1 changed")
 	s.clean(t, n)
 	same(t, "problems", s.problems(t, n), nil)

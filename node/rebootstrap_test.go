@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/keelson/keelson"
+	"github.com/keelson/keelson/internal/code"
 	"github.com/keelson/keelson/node"
 	"github.com/keelson/keelson/node/nodetest"
 	"github.com/keelson/keelson/transport"
@@ -45,7 +46,7 @@ func TestExpiredNodesComeBack(t *testing.T) {
 	}
 }
 
-func TestSmallestCure(t *testing.T) {
+func TestSmallestRepair(t *testing.T) {
 	const (
 		prove, backUp, cordon, drain = "prove a bootstrap credential", "back up the kubelet's credentials", "cordon", "drain"
 		again, uncordon              = "bootstrap the kubelet again", "uncordon"
@@ -147,7 +148,8 @@ func TestBootstrapCredential(t *testing.T) {
 	subtest(t, "the caller's, which is stale", func(t *testing.T, w *world) {
 		w.join("n1", nodetest.Options{}).Expire()
 		w.spec.Credential.Token = "stale0.0123456789abcdef"
-		w.fail(node.PlanRebootstrap, "refused", "does not recognise")
+		same(t, "blockers", codes(w.plan(node.PlanRebootstrap).Blockers), []keelson.Code{code.BootstrapCredentialRejected})
+		w.fail(node.PlanRebootstrap)
 		same(t, "writes", w.calls("n1: write"), nil)
 	})
 	subtest(t, "a new one that is refused for a moment", func(_ *testing.T, w *world) {
@@ -172,7 +174,7 @@ func TestOperatorsCordonStays(t *testing.T) {
 			k.Expire()
 			p := w.plan(node.PlanRebootstrap)
 			k.Cordon() // after the plan was made
-			contains(t, w.plan(node.PlanRebootstrap).String(), "it stays cordoned")
+			hasCode(t, w.plan(node.PlanRebootstrap).Warnings, code.NodeStaysCordoned)
 			w.cluster.SetSigner(signer)
 			if _, err := w.apply(t.Context(), p); (err == nil) != signer {
 				t.Fatalf("the error is %v", err)
@@ -252,7 +254,7 @@ func TestFirstFailureStopsTheRun(t *testing.T) {
 		w.join("n1", nodetest.Options{Pods: []nodetest.Pod{{Name: "db", Protected: true}}})
 		w.join("n2", nodetest.Options{})
 		w.spec.IncludeHealthy = true
-		contains(t, w.fail(node.PlanRebootstrap, "n1: drain").String(), "n2: not tried")
+		same(t, "notes", codes(w.fail(node.PlanRebootstrap, "n1: drain").Notes), []keelson.Code{code.NodeRolledBack, code.NodeNotTried})
 		same(t, "calls for the second node", w.calls("n2: write", "n2: run", "cordon n2"), nil)
 	})
 }
@@ -275,7 +277,7 @@ func TestBackups(t *testing.T) {
 		k.Expire()
 		before := w.files("n1")
 		w.spec.BackupDir = file
-		w.fail(node.PlanRebootstrap, "keeping a copy on the controller")
+		w.fail(node.PlanRebootstrap, "keeping a copy on the control node")
 		same(t, "files when no copy can be kept", w.files("n1"), before)
 		w.nothingLeft("n1", k)
 	})

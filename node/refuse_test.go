@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/keelson/keelson"
+	"github.com/keelson/keelson/internal/code"
 	"github.com/keelson/keelson/node"
 	"github.com/keelson/keelson/node/nodetest"
 )
@@ -15,70 +16,68 @@ func TestHostsThatAreSkipped(t *testing.T) {
 	for _, c := range []struct {
 		name, host string
 		damage     func(*world, *nodetest.Kubelet)
-		want       string
+		want       keelson.Code
 	}{
 		{"a control plane that its host cannot reach", "control", func(w *world, k *nodetest.Kubelet) {
 			w.edit("control", liveConfig, "10.0.0.1:6443", "127.0.0.1:6444")
 			k.Expire()
-		}, "cannot bootstrap itself"},
-		{"a control plane with the old CA", "control", func(w *world, _ *nodetest.Kubelet) { w.cluster.ReplaceCA() }, "cannot bootstrap itself"},
+		}, code.APIUnreachable},
+		{"a control plane with the old CA", "control", func(w *world, _ *nodetest.Kubelet) { w.cluster.ReplaceCA() }, code.ControlPlaneCA},
 		{"a kubelet on the admin kubeconfig", "control", func(w *world, k *nodetest.Kubelet) {
 			w.edit("control", unitFile, "bootstrap-kubelet.conf", "admin.conf")
 			k.Expire()
-		}, "which must stay"},
+		}, code.KubeletCannotBootstrap},
 		{"the admin kubeconfig as the live one", "control", func(w *world, k *nodetest.Kubelet) {
 			w.edit("control", unitFile, liveConfig, "/etc/kubernetes/admin.conf")
 			k.SetCrash(nil)
-		}, "which must stay"},
+		}, code.KubeletCannotBootstrap},
 		{"no bootstrap flag", "control", func(w *world, k *nodetest.Kubelet) {
 			w.edit("control", unitFile, bootstrapFlag, "")
 			k.SetCrash(nil)
 			w.spec.IncludeHealthy = true
-		}, "no --bootstrap-kubeconfig"},
+		}, code.KubeletCannotBootstrap},
 		{"a worker that cannot reach the API server", "n1", func(w *world, k *nodetest.Kubelet) {
 			w.edit("n1", liveConfig, ":6443", ":6444")
 			k.Expire()
-		}, "cannot reach"},
+		}, code.APIUnreachable},
 		{"clock skew", "n1", func(w *world, k *nodetest.Kubelet) {
 			k.Expire()
 			w.hosts.Host("n1").SetSkew(time.Hour)
-		}, "ahead of the API server's"},
+		}, code.ClockSkew},
 		{"down for another reason", "n1", func(_ *world, k *nodetest.Kubelet) {
 			k.ExpireServing()
 			k.SetCrash(errors.New("swap is on"))
-		}, "swap is on"},
+		}, code.KubeletDown},
 		{"the wrong layout", "n1", func(w *world, k *nodetest.Kubelet) {
 			k.Expire()
 			w.spec.Layout = layout("kubeadm")
 			w.spec.Layout.CertDir = "/etc/kubernetes/pki"
-		}, "other paths than the layout"},
+		}, code.NodeLayoutMismatch},
 		{"configuration where the layout has a kubeconfig", "n1", func(w *world, _ *nodetest.Kubelet) {
 			w.hosts.Host("n1").WriteFile(liveConfig, []byte("kind: KubeletConfiguration\n"), 0o644)
 			w.spec.Layout = layout("kubeadm")
-		}, "is a KubeletConfiguration, not a kubeconfig"},
+		}, code.NodeLayoutMismatch},
 		{"the name of a node that works", "n1", func(w *world, k *nodetest.Kubelet) {
 			k.Expire()
 			w.join("n3", nodetest.Options{})
 			w.spec.Names, w.spec.Limit = map[string]string{"n1": "n3"}, []string{"n1", "n2"}
-		}, "which is not this host"},
+		}, code.NodeNameConflict},
 		{"two hosts with one name", "n1", func(w *world, k *nodetest.Kubelet) {
 			k.Expire()
 			w.join("n3", nodetest.Options{}).Expire()
 			w.spec.Names = map[string]string{"n3": "n1"}
-		}, "n1, n3 all claim to be node n1"},
+		}, code.NodeNameConflict},
 		{"a newer marker", "n1", func(w *world, k *nodetest.Kubelet) {
 			k.Expire()
 			w.hosts.Host("n1").WriteFile(markerPath, []byte(`{"version":2,"backup":7}`), 0o600)
-		}, "from a newer Keelson"},
+		}, code.HostUnreadable},
 	} {
 		subtest(t, c.name, func(t *testing.T, w *world) {
 			c.damage(w, w.join(c.host, nodetest.Options{}))
 			other := w.join("n2", nodetest.Options{})
 			other.Expire()
-			before := w.files(c.host)
-			w.fail(node.PlanRebootstrap, c.host+": ", c.want)
-			same(t, "files", w.files(c.host), before)
-			same(t, "changes", w.calls(c.host+": write", c.host+": run systemctl", "cordon "+c.host, "cordon n3"), nil)
+			w.skips(c.host, c.want)
+			same(t, "cordons", w.calls("cordon n3"), nil)
 			if w.spec.Layout == (node.Layout{}) {
 				w.clean("n2", other)
 			}
@@ -135,26 +134,27 @@ func TestKubeconfigOfAnotherClusterChangesNothing(t *testing.T) {
 				w.forbidForwarding()
 			}
 			w.spec.Cluster = other.cluster
-			w.fail(node.PlanRebootstrap, "n1: the host seems to belong to another cluster")
-			same(t, "changes", append(w.calls("n1: write", "n1: run systemctl"), other.calls("cordon", "new-token")...), nil)
+			w.skips("n1", code.NodeOfAnotherCluster)
+			same(t, "changes", other.calls("cordon", "new-token"), nil)
 		})
 	}
 }
 
 func TestDeadControlPlaneBlocksTheRun(t *testing.T) {
-	for want, damage := range map[string]func(*world){
-		"renew the control plane's certificates": func(w *world) { w.cluster.ExpireServer() },
-		"the API server could not be asked":      func(w *world) { w.hosts.Host("control").SetDown(true) },
+	for want, damage := range map[keelson.Code]func(*world){
+		code.APIExpired:     func(w *world) { w.cluster.ExpireServer() },
+		code.APIUnreachable: func(w *world) { w.hosts.Host("control").SetDown(true) },
 	} {
-		subtest(t, want, func(t *testing.T, w *world) {
+		subtest(t, string(want), func(t *testing.T, w *world) {
 			w.join("n1", nodetest.Options{}).Expire()
 			damage(w)
 			for _, f := range []planFunc{node.PlanRebootstrap, node.PlanApprove} {
 				_, err := w.try(t.Context(), f)
-				if _, ok := errors.AsType[*keelson.BlockedError](err); !ok {
+				blocked, ok := errors.AsType[*keelson.BlockedError](err)
+				if !ok {
 					t.Fatalf("the error is %v", err)
 				}
-				contains(t, err.Error(), want)
+				hasCode(t, blocked.Blockers, want)
 			}
 			same(t, "writes", w.calls("n1: write"), nil)
 		})

@@ -9,27 +9,28 @@ import (
 	"time"
 
 	"github.com/keelson/keelson"
+	"github.com/keelson/keelson/internal/code"
 	"github.com/keelson/keelson/internal/job"
 	"github.com/keelson/keelson/internal/lease"
 	"github.com/keelson/keelson/internal/service"
 	"github.com/keelson/keelson/transport"
 )
 
-// A repair carries out one node's cure.
+// A repair carries out one node's plan.
 //
-// It can be cut anywhere, so each thing that it leaves can be seen by the next
-// plan: a token by its label, a cordon by its mark, and a host that it has begun
-// on by the marker, which is written first and removed last.
+// It can be interrupted anywhere, so the next plan can see each thing that it leaves:
+// a token by its label, a cordon by its mark, and changed files by the
+// marker, which is written first and removed last.
 type repair struct {
 	*session
-	*cure
+	*nodePlan
 
 	// credential is what the kubelet bootstraps with, as the user requester.
 	credential Credential
 	requester  string
 	// before is the host as it was backed up.
 	before *Host
-	// fallback is the backup to go back to, and backupPath its place on the host.
+	// fallback is the backup that a rollback restores, and backupPath its path on the host.
 	fallback   backup
 	backupPath string
 	// earlier holds the UIDs of the requests from before our restart.
@@ -40,20 +41,20 @@ type repair struct {
 	// Each of these is set before the call that may make it true, since a call
 	// that fails may still have had its effect.
 	madeToken, marked, cordoned, stopped bool
-	// settled reports that the host holds what it came for, so that going back would lose it.
-	settled bool
+	// keepsNewFiles reports that the host holds a new certificate, or needs none, so nothing is rolled back.
+	keepsNewFiles bool
 }
 
 // do holds the host's lock, unless it only approves.
 func (r *repair) do(ctx context.Context) error {
-	if !r.tidy {
-		return r.recover(ctx)
+	if !r.cleansUp {
+		return r.awaitRecovery(ctx)
 	}
 	lock := lease.Request{Hosts: []string{r.Name}, Dir: lockDir, Job: rebootstrap, Waiting: r.run.Info}
 	held := false
 	err := lease.Hold(ctx, r.tr, lock, func(ctx context.Context) error {
 		held = true
-		return r.mend(ctx)
+		return r.attempt(ctx)
 	})
 	if !held {
 		return r.run.Check(r.Name, "take the lock", func() error { return err })
@@ -61,9 +62,11 @@ func (r *repair) do(ctx context.Context) error {
 	return err
 }
 
-func (r *repair) mend(ctx context.Context) (err error) {
-	if err = r.prepare(ctx); err == nil {
-		err = r.recover(ctx)
+// attempt carries out the plan, rolls back after a failure, and deletes the token either way.
+func (r *repair) attempt(ctx context.Context) error {
+	err := r.prepare(ctx)
+	if err == nil {
+		err = r.awaitRecovery(ctx)
 	}
 	if err == nil {
 		err = r.finish(ctx)
@@ -73,7 +76,7 @@ func (r *repair) mend(ctx context.Context) (err error) {
 	ctx, cancel := job.Cleanup(ctx, r.spec.Timeout+r.spec.StopGrace+6*r.spec.RequestTimeout)
 	defer cancel()
 	if err != nil {
-		err = errors.Join(err, r.retreat(ctx))
+		err = errors.Join(err, r.rollback(ctx))
 	}
 	if r.madeToken || r.hasToken {
 		err = errors.Join(err, r.deleteTokens(ctx, r.Name))
@@ -84,7 +87,7 @@ func (r *repair) mend(ctx context.Context) (err error) {
 // prepare does all that comes before the kubelet asks for certificates.
 func (r *repair) prepare(ctx context.Context) error {
 	if r.bootstraps() && r.marker.present() {
-		if err := r.run.Check(r.Name, "look at the earlier repair", func() error { return r.catchUp(ctx) }); err != nil {
+		if err := r.run.Check(r.Name, "look at the earlier repair", func() error { return r.checkEarlierBootstrap(ctx) }); err != nil {
 			return err
 		}
 	}
@@ -92,7 +95,7 @@ func (r *repair) prepare(ctx context.Context) error {
 		if !r.marker.present() || !r.Started.IsZero() {
 			return nil
 		}
-		// An earlier run was cut while it had the kubelet stopped.
+		// An earlier run was interrupted while it had the kubelet stopped.
 		return r.run.Change(r.Name, "start the kubelet", func() error { return r.start(ctx) })
 	}
 	if r.bootstraps() {
@@ -104,22 +107,22 @@ func (r *repair) prepare(ctx context.Context) error {
 		return err
 	}
 	if r.bootstraps() && r.Status.Registered {
-		if err := r.vacate(ctx); err != nil {
+		if err := r.cordonAndDrain(ctx); err != nil {
 			return err
 		}
 	}
 	return r.run.Change(r.Name, r.actionRestart(), func() error { return r.restart(ctx) })
 }
 
-// catchUp drops the bootstrap from the cure if the one that a cut run began has
-// succeeded since the plan was made, as it can while that run's lock lapses.
-func (r *repair) catchUp(ctx context.Context) error {
-	now, err := r.snapshot(ctx)
-	if err != nil || !r.renewed(now, client) {
+// checkEarlierBootstrap drops the bootstrap if the one that an interrupted run began has
+// succeeded since the plan was made, as it can while that run's lock expires.
+func (r *repair) checkEarlierBootstrap(ctx context.Context) error {
+	current, err := r.snapshot(ctx)
+	if err != nil || !r.renewed(current, client) {
 		return err
 	}
-	r.replace, r.await, r.Started = nil, nil, now.Started
-	if r.settings.servingCSR && !now.serving.usable(r.now()) {
+	r.replace, r.await, r.Started = nil, nil, current.Started
+	if r.settings.servingCSR && !current.serving.usable(current.now) {
 		r.await = []kind{serving}
 	}
 	return nil
@@ -140,12 +143,13 @@ func (r *repair) getCredential(ctx context.Context) (err error) {
 			return err
 		}
 	}
-	r.requester, err = prove(ctx, r.spec, r.credential, r.spec.RequestTimeout)
+	r.requester, err = verifyCredential(ctx, r.spec, r.credential, r.spec.RequestTimeout)
 	return err
 }
 
 func (r *repair) backUp(ctx context.Context) (err error) {
-	if r.before, err = r.snapshot(ctx); err != nil {
+	r.before, err = r.snapshot(ctx)
+	if err != nil {
 		return err
 	}
 	if r.before.client.fingerprint() != r.client.fingerprint() {
@@ -160,15 +164,15 @@ func (r *repair) backUp(ctx context.Context) (err error) {
 	if r.spec.BackupDir != "" {
 		file, err := saveCopy(r.spec.BackupDir, r.Name, name, archive)
 		if err != nil {
-			return fmt.Errorf("keeping a copy on the controller: %w", err)
+			return fmt.Errorf("keeping a copy on the control node: %w", err)
 		}
 		r.run.Info(r.Name, "a copy of the backup is in "+file)
 	}
 	m := marker{Version: markerVersion, Node: r.Node, Backup: name, Client: r.client.fingerprint()}
-	// After a run that was cut with the credentials gone, the state to go back to
-	// is the one from before that run.
+	// An interrupted run may have removed the credentials, and then only its backup has them.
 	if r.marker.present() && (r.client.leaf() == nil || r.marker.Client == m.Client) {
-		if first, err := loadBackup(ctx, r.tr, r.Name, r.marker.Backup); err == nil {
+		first, err := loadBackup(ctx, r.tr, r.Name, r.marker.Backup)
+		if err == nil {
 			r.fallback, m = first, r.marker
 		} else if !errors.Is(err, fs.ErrNotExist) {
 			return err
@@ -185,7 +189,11 @@ func (r *repair) backUp(ctx context.Context) (err error) {
 		markerFile)
 }
 
-// stop kills a kubelet that outlasts the grace, as one in a blocking bootstrap does.
+func (r *repair) note(c keelson.Code, text, remedy string) {
+	r.run.Note(code.Note(c, r.Name, text, remedy))
+}
+
+// stop kills a kubelet that outlasts the grace period, as one in a blocking bootstrap does.
 func (r *repair) stop(ctx context.Context) error {
 	return service.Systemd(r.Layout.Unit).Stop(ctx, r.tr, r.Name, r.spec.StopGrace)
 }
@@ -197,22 +205,23 @@ func (r *repair) start(ctx context.Context) error {
 
 // snapshot returns the host with its credentials as they are now.
 func (r *repair) snapshot(ctx context.Context) (*Host, error) {
-	now, err := r.reread(ctx, r.tr, r.Layout.credentials()...)
+	current, err := r.reread(ctx, r.tr, r.Layout.credentials()...)
 	if err != nil {
 		return nil, err
 	}
-	if err := now.readCredentials(ctx, r.tr); err != nil {
+	if err := current.readCredentials(ctx, r.tr); err != nil {
 		return nil, err
 	}
-	now.judgeCredentials()
-	return now, nil
+	current.selectCertificates()
+	return current, nil
 }
 
-// vacate goes by the node's status now, since a plan may have waited for its turn.
-func (r *repair) vacate(ctx context.Context) error {
+// cordonAndDrain goes by the node's status now, since a plan may have waited for its turn.
+func (r *repair) cordonAndDrain(ctx context.Context) error {
 	var status Status
 	err := r.run.Change(r.Name, actionCordon, func() (err error) {
-		if status, err = r.spec.Cluster.Node(ctx, r.Node); err != nil {
+		status, err = r.spec.Cluster.Node(ctx, r.Node)
+		if err != nil {
 			return err
 		}
 		if status.Cordoned && !status.Marked {
@@ -233,7 +242,7 @@ func (r *repair) vacate(ctx context.Context) error {
 }
 
 func (r *repair) setCordon(ctx context.Context, on bool) error {
-	return r.persist(ctx, func(ctx context.Context) error { return r.spec.Cluster.SetCordon(ctx, r.Node, on) })
+	return r.retry(ctx, func(ctx context.Context) error { return r.spec.Cluster.SetCordon(ctx, r.Node, on) })
 }
 
 // restart changes the files while the kubelet is stopped, so that it neither
@@ -247,7 +256,7 @@ func (r *repair) restart(ctx context.Context) error {
 	if err := r.stop(ctx); err != nil {
 		return err
 	}
-	if err := r.persist(ctx, r.noteEarlier); err != nil {
+	if err := r.retry(ctx, r.recordEarlierRequests); err != nil {
 		return err
 	}
 	if err := r.tr.Write(ctx, r.Name, changes...); err != nil {
@@ -256,9 +265,9 @@ func (r *repair) restart(ctx context.Context) error {
 	return r.start(ctx)
 }
 
-// noteEarlier records the requests that the stopped kubelet has left. The list is
+// recordEarlierRequests records the requests that the stopped kubelet has left. The list is
 // shared, so it can fail for the time-out of another node's wait.
-func (r *repair) noteEarlier(ctx context.Context) error {
+func (r *repair) recordEarlierRequests(ctx context.Context) error {
 	requests, err := r.csrs.of(ctx, r.Node)
 	r.earlier = make(map[string]bool)
 	for _, request := range requests {
@@ -267,14 +276,14 @@ func (r *repair) noteEarlier(ctx context.Context) error {
 	return err
 }
 
-// recover sees the kubelet through its requests and back to health.
-func (r *repair) recover(ctx context.Context) error {
-	r.settled = len(r.await) == 0
+// awaitRecovery approves the kubelet's requests, and waits until it is healthy.
+func (r *repair) awaitRecovery(ctx context.Context) error {
+	r.keepsNewFiles = len(r.await) == 0
 	for _, k := range r.await {
 		if err := r.run.Change(r.Name, actionApprove(k), func() error { return r.obtain(ctx, k) }); err != nil {
 			return err
 		}
-		r.settled = true
+		r.keepsNewFiles = true
 	}
 	return r.run.Check(r.Name, actionHealth, func() error { return r.awaitHealth(ctx) })
 }
@@ -297,7 +306,7 @@ func (r *repair) finish(ctx context.Context) error {
 	changes = append(changes, transport.File{Path: markerPath, Kind: transport.Absent})
 	err := r.run.Change(r.Name, "tidy up", func() error { return r.tr.Write(ctx, r.Name, changes...) })
 	if err == nil && r.marked {
-		r.run.Note(keelson.Note{Host: r.Name, Text: "the old credentials are in " + r.backupPath})
+		r.note(code.NodeBackup, "the old credentials are in "+r.backupPath, "")
 	}
 	return err
 }

@@ -2,7 +2,6 @@ package node
 
 import (
 	"crypto"
-	"crypto/x509"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -16,8 +15,16 @@ type request struct {
 	key crypto.PublicKey
 }
 
-// byNode groups CSRs by the node that they name, newest first. Those that name
-// no node are none of our business.
+// awaited says that the kubelet waits for the request. It is empty for nil.
+func (r *request) awaited() string {
+	if r == nil {
+		return ""
+	}
+	return "the kubelet waits for " + r.Name
+}
+
+// byNode groups CSRs by the node that they name, newest first. It drops those
+// that name no node.
 func byNode(csrs []CSR) map[string][]request {
 	nodes := make(map[string][]request)
 	for _, csr := range csrs {
@@ -73,8 +80,8 @@ func pick(requests []request, k kind, a Applicant) (*request, []Refusal) {
 	newest := passed[0]
 	// Whoever holds a shared bootstrap token can ask in any node's name. If two
 	// such requests are too close to be both the kubelet's, nothing says which is.
-	if len(passed) > 1 && newest.Requester != nodeUserPrefix+a.Node &&
-		newest.Created.Sub(passed[1].Created) < retryGap && !sameKey(newest.key, passed[1].key) {
+	contested := len(passed) > 1 && newest.Created.Sub(passed[1].Created) < retryGap && !sameKey(newest.key, passed[1].key)
+	if contested && newest.Requester != nodeUserPrefix+a.Node {
 		for _, r := range passed {
 			refuse(r, fmt.Sprintf("%s and %s both claim to be the kubelet's, with different keys", newest.Name, passed[1].Name))
 		}
@@ -92,7 +99,7 @@ func pick(requests []request, k kind, a Applicant) (*request, []Refusal) {
 	return &newest, refusals
 }
 
-// clockSlack covers creation times and clock readings that are cut to the second.
+// clockSlack covers creation times and clock readings that are truncated to the second.
 const clockSlack = 3 * time.Second
 
 // applicant returns the facts about the kubelet on h, against which requests are checked.
@@ -109,7 +116,8 @@ func (h *Host) applicant(bootstrapper string, extraSANs []string, requests []req
 	for _, addr := range h.addresses {
 		// kube-proxy in IPVS mode puts the API server's service address on every
 		// host. A certificate for it would let the holder pose as the API server.
-		if !addr.IsLoopback() && (h.controlPlane || !h.probe.covers(addr) || addr == h.defaultAddress) {
+		ofAPIServer := !h.controlPlane && h.probe.covers(addr) && addr != h.defaultAddress
+		if !addr.IsLoopback() && !ofAPIServer {
 			a.Addresses = append(a.Addresses, addr)
 		}
 	}
@@ -130,9 +138,4 @@ func (h *Host) applicant(bootstrapper string, extraSANs []string, requests []req
 		a.PendingKey = stored
 	}
 	return a
-}
-
-// holds reports whether cert was issued for the request.
-func (r *request) holds(cert *x509.Certificate) bool {
-	return cert != nil && sameKey(cert.PublicKey, r.key)
 }

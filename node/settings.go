@@ -3,11 +3,14 @@ package node
 import (
 	"cmp"
 	"path"
+	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/keelson/keelson/internal/cmdline"
 	"github.com/keelson/keelson/transport"
 )
 
@@ -17,50 +20,27 @@ type flags map[string]string
 // flagsOf returns the flags of the running kubelet. When there is none, as in a
 // crash loop, it returns those that the unit's files mention.
 func flagsOf(u transport.Unit, f files) flags {
-	if u.Main != nil {
-		if running := parseFlags(u.Main.Args); running["kubeconfig"] != "" {
-			return running
-		}
+	if u.Main != nil && cmdline.Flags(u.Main.Args)["kubeconfig"] != "" {
+		return cmdline.Flags(u.Main.Args)
 	}
 	var words []string
 	for _, file := range unitFiles(u) {
-		for line := range strings.Lines(string(f[file].Data)) {
-			if line = strings.TrimSpace(line); strings.HasPrefix(line, "#") || strings.HasPrefix(line, ";") {
-				continue
-			}
-			for _, w := range strings.Fields(strings.NewReplacer(`"`, "", "'", "", `\`, " ").Replace(line)) {
-				// A variable's name comes before its first flag: ARGS=--config=...
-				if i := strings.Index(w, "=--"); i >= 0 && !strings.HasPrefix(w, "--") {
-					w = w[i+1:]
-				}
-				words = append(words, w)
-			}
-		}
+		text := commentLine.ReplaceAllString(string(f[file].Data), "")
+		text = strings.NewReplacer(`"`, "", "'", "", `\`, " ").Replace(text)
+		// A bare "--" keeps the flag before a heading or an assignment from taking a value.
+		words = append(words, strings.Fields(headingOrAssignment.ReplaceAllString(text, " -- "))...)
 	}
-	return parseFlags(words)
+	return cmdline.Flags(words)
 }
+
+var (
+	commentLine = regexp.MustCompile(`(?m)^\s*[#;].*`)
+	// headingOrAssignment matches "[Service]", and "Environment=ARGS=" before a first flag.
+	headingOrAssignment = regexp.MustCompile(`(^|\s)(\[\w+\]|(\w+=)+)`)
+)
 
 func unitFiles(u transport.Unit) []string {
-	return append(append([]string{u.File}, u.DropIns...), u.EnvironmentFiles...)
-}
-
-func parseFlags(words []string) flags {
-	f := make(flags)
-	for i, w := range words {
-		flag, ok := strings.CutPrefix(w, "--")
-		if !ok {
-			continue
-		}
-		name, value, hasValue := strings.Cut(flag, "=")
-		if !hasValue {
-			value = "true"
-			if i+1 < len(words) && !strings.HasPrefix(words[i+1], "-") && !strings.ContainsAny(words[i+1], "=[") {
-				value = words[i+1]
-			}
-		}
-		f[name] = value
-	}
-	return f
+	return slices.Concat([]string{u.File}, u.DropIns, u.EnvironmentFiles)
 }
 
 // value returns a flag's value, or "" if systemd or a shell has yet to expand it.
@@ -83,7 +63,7 @@ func (f flags) amend(l Layout) Layout {
 	return l
 }
 
-// settings are what a cure needs to know of the kubelet's configuration.
+// settings are what a repair needs to know of the kubelet's configuration.
 type settings struct {
 	// name overrides the host's name.
 	name string
@@ -121,17 +101,15 @@ func readSettings(l Layout, f flags, config []byte) settings {
 	if on, err := strconv.ParseBool(f["rotate-server-certificates"]); err == nil {
 		c.Serving = on
 	}
-	if name := f.value("hostname-override"); name != "" {
-		c.NodeName = name
-	}
+	name := cmp.Or(f.value("hostname-override"), c.NodeName)
 	provider := f["cloud-provider"]
 	namedByCloud := provider != "" && provider != "external"
 	unexpanded := f["hostname-override"] != f.value("hostname-override")
-	flagsUnknown := f["kubeconfig"] == "" && c.NodeName == ""
+	flagsUnknown := f["kubeconfig"] == "" && name == ""
 	return settings{
 		nameHidden:  namedByCloud || unexpanded || flagsUnknown,
 		cloud:       provider != "",
-		name:        strings.ToLower(strings.TrimSpace(c.NodeName)),
+		name:        strings.ToLower(strings.TrimSpace(name)),
 		clientCA:    cmp.Or(f.value("client-ca-file"), c.Auth.X509.ClientCA),
 		servingCSR:  l.ServingCSR || c.Serving,
 		rotationOn:  c.Rotate != nil && *c.Rotate,

@@ -23,6 +23,7 @@ func TestFlagsOfAKubeletThatIsDown(t *testing.T) {
 			"NAME=\"--hostname-override=n1\"\nARGS=\"--config=/c \\\n--rotate-server-certificates \\\n\"\nOTHER=\"\"\n",
 			map[string]string{"hostname-override": "n1", "config": "/c", "rotate-server-certificates": "true"},
 		},
+		"a last flag with no value":  {"ExecStart=/bin/kubelet --node-labels=a=b --rotate-certificates\n[Install]\n", map[string]string{"node-labels": "a=b", "rotate-certificates": "true"}},
 		"values after a space":       {"ExecStart=/bin/kubelet --kubeconfig /k --cert-dir '/p'\n", map[string]string{"kubeconfig": "/k", "cert-dir": "/p"}},
 		"a value yet to be expanded": {"ExecStart=/bin/kubelet --hostname-override=${NAME} --config=/etc/%H\n", map[string]string{"hostname-override": "", "config": ""}},
 	} {

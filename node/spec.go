@@ -38,7 +38,7 @@ type Spec struct {
 	IncludeHealthy bool
 	// Drain says how Ready nodes are drained.
 	Drain DrainOptions
-	// BackupDir, if set, is a folder on the controller that gets a copy of each backup.
+	// BackupDir, if set, is a directory on the control node that gets a copy of each backup.
 	BackupDir string
 
 	// Parallel is how many nodes that are out of service, or need no restart,
@@ -65,30 +65,31 @@ type Spec struct {
 // nodeName matches a DNS subdomain in lower case, which is what a node's name is.
 var nodeName = regexp.MustCompile(`^[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?$`)
 
-// prepare checks the spec, and returns it with its defaults and the hosts that it selects.
-func (s Spec) prepare() (Spec, []inventory.Host, error) {
+// prepare checks the spec, fills in its defaults, and returns the hosts that it selects.
+func (s *Spec) prepare() ([]inventory.Host, error) {
 	if err := s.Inventory.Validate(); err != nil {
-		return s, nil, err
+		return nil, err
 	}
 	errs := []error{s.validateNames(), s.validateBounds()}
 	if !s.detects() {
 		errs = append(errs, s.Layout.validate())
 	}
-	if c := s.Credential; (c.Certificate == "") != (c.Key == "") || c.Token != "" && c.Key != "" {
+	hasToken, hasCert, hasKey := s.Credential.Token != "", s.Credential.Certificate != "", s.Credential.Key != ""
+	if hasCert != hasKey || hasToken && hasKey {
 		errs = append(errs, errors.New("the bootstrap credential must be a token, or a certificate with its key"))
 	}
 	if err := errors.Join(errs...); err != nil {
-		return s, nil, err
+		return nil, err
 	}
 
 	hosts := s.Inventory.With(inventory.ControlPlane, inventory.Worker)
 	if len(hosts) == 0 {
-		return s, nil, errors.New("the inventory has no worker or control-plane host")
+		return nil, errors.New("the inventory has no worker or control-plane host")
 	}
 	if s.Limit != nil {
 		hosts = slices.DeleteFunc(hosts, func(h inventory.Host) bool { return !slices.Contains(s.Limit, h.Name) })
 		if len(hosts) == 0 {
-			return s, nil, errors.New("the limit selects no worker or control-plane host")
+			return nil, errors.New("the limit selects no worker or control-plane host")
 		}
 	}
 
@@ -102,13 +103,13 @@ func (s Spec) prepare() (Spec, []inventory.Host, error) {
 	if s.Cluster != nil {
 		s.Cluster = bounded{s.Cluster, s.RequestTimeout}
 	}
-	return s, hosts, nil
+	return hosts, nil
 }
 
 // detects reports that the caller has named no layout.
-func (s Spec) detects() bool { return s.Layout == Layout{} }
+func (s *Spec) detects() bool { return s.Layout == Layout{} }
 
-func (s Spec) validateNames() error {
+func (s *Spec) validateNames() error {
 	known := make(map[string]bool, len(s.Inventory.Hosts))
 	for _, h := range s.Inventory.Hosts {
 		known[h.Name] = true
@@ -128,7 +129,7 @@ func (s Spec) validateNames() error {
 	return errors.Join(errs...)
 }
 
-func (s Spec) validateBounds() error {
+func (s *Spec) validateBounds() error {
 	if min(s.Parallel, s.ParallelReady) < 0 {
 		return errors.New("the number of nodes to repair at once is negative")
 	}

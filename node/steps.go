@@ -6,66 +6,65 @@ import (
 	"github.com/keelson/keelson"
 )
 
-// steps describes the cure.
-func (c *cure) steps(spec Spec) []keelson.Step {
+// steps describes the plan.
+func (p *nodePlan) steps(spec Spec) []keelson.Step {
 	var steps []keelson.Step
 	add := func(action, reason string, details ...string) {
-		steps = append(steps, keelson.Step{Host: c.Name, Action: action, Reason: reason, Details: details})
+		steps = append(steps, keelson.Step{Host: p.Name, Action: action, Reason: reason, Details: details})
 	}
-	if c.bootstraps() {
-		add(actionProve, "nothing is touched until it works", c.credentialSource(spec))
+	if p.bootstraps() {
+		add(actionProve, "nothing is touched until it works", p.credentialSource(spec))
 	}
-	if c.restarts() {
+	if p.restarts() {
 		places := []string{"in " + stateDir}
 		if spec.BackupDir != "" {
 			places = append(places, "with a copy in "+spec.BackupDir)
 		}
 		add(actionBackUp, "so that a failure can be undone", places...)
 	}
-	if c.bootstraps() && c.Status.Registered {
-		if !c.Status.Cordoned {
-			add(actionCordon, "no pod should come to node "+c.Node+" meanwhile")
-		}
-		if c.working() {
-			add(actionDrain, "the node is Ready", fmt.Sprintf("within %v, honouring disruption budgets", spec.Drain.Timeout))
-		}
+	cordons := p.bootstraps() && p.Status.Registered && !p.Status.Cordoned
+	if cordons {
+		add(actionCordon, "no pod should be scheduled to node "+p.Node+" meanwhile")
 	}
-	if c.restarts() {
+	if p.bootstraps() && p.Status.Registered && p.working() {
+		add(actionDrain, "the node is Ready", fmt.Sprintf("within %v, honouring disruption budgets", spec.Drain.Timeout))
+	}
+	if p.restarts() {
 		var details []string
-		for _, f := range c.removals(c.files) {
-			if c.files[f.Path].Exists {
+		for _, f := range p.removals(p.files) {
+			if p.files[f.Path].Exists {
 				details = append(details, "move aside "+f.Path)
 			}
 		}
-		if c.clientCA != nil {
-			details = append(details, "write the cluster's CA to "+c.Layout.ClientCA)
+		if p.clientCA != nil {
+			details = append(details, "write the cluster's CA to "+p.Layout.ClientCA)
 		}
-		add(c.actionRestart(), c.reason, details...)
+		add(p.actionRestart(), p.reason, details...)
 	}
-	for _, k := range c.await {
+	for _, k := range p.await {
 		reason := "if it passes every check"
-		if r := c.waiting[k]; r != nil && !c.restarts() {
-			reason = "the kubelet waits for " + r.Name
+		if p.waiting[k] != nil && !p.restarts() {
+			reason = p.waiting[k].awaited()
 		}
 		add(actionApprove(k), reason)
 	}
 	switch {
-	case !c.restarts() && len(c.await) == 0:
-		add(actionFinish, c.reason)
-	case c.tidy && (c.Status.Marked || c.bootstraps() && c.Status.Registered && !c.Status.Cordoned):
+	case !p.restarts() && len(p.await) == 0:
+		add(actionFinish, p.reason)
+	case p.cleansUp && (p.Status.Marked || cordons):
 		add(actionUncordon, "once the node is Ready and its kubelet answers")
 	}
 	return steps
 }
 
-func (c *cure) credentialSource(spec Spec) string {
+func (p *nodePlan) credentialSource(spec Spec) string {
 	switch {
 	case spec.Credential != (Credential{}):
 		return "the one that was given"
-	case c.ownBootstrap:
-		return "the host's own, of " + c.bootstrapper
-	case c.Layout.ServiceAccount != "":
-		return "the token of service account " + c.Layout.ServiceAccount
+	case p.ownBootstrap:
+		return "the host's own, of " + p.bootstrapper
+	case p.Layout.ServiceAccount != "":
+		return "the token of service account " + p.Layout.ServiceAccount
 	}
 	return "a bootstrap token for this host, deleted afterwards"
 }
@@ -85,11 +84,11 @@ const (
 
 func actionApprove(k kind) string { return fmt.Sprintf("approve the %s CSR", k) }
 
-func (c *cure) actionRestart() string {
+func (p *nodePlan) actionRestart() string {
 	switch {
-	case c.bootstraps():
+	case p.bootstraps():
 		return "bootstrap the kubelet again"
-	case c.rewrite:
+	case p.rewrite:
 		return "repoint the kubeconfig and restart the kubelet"
 	}
 	return "restart the kubelet without its serving certificate"

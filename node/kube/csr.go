@@ -70,9 +70,10 @@ func (c *Cluster) CSRs(ctx context.Context) ([]node.CSR, error) {
 		for i := range page.Items {
 			csrs = append(csrs, convertCSR(&page.Items[i]))
 		}
-		if next = page.Continue; next == "" {
+		if page.Continue == "" {
 			return csrs, nil
 		}
+		next = page.Continue
 	}
 }
 

@@ -68,7 +68,8 @@ func (c *Cluster) Drain(ctx context.Context, name string, opts node.DrainOptions
 	for _, pod := range pods {
 		left.pods[pod.Namespace+"/"+pod.Name] = true
 	}
-	switch err := helper.DeleteOrEvictPods(pods); {
+	err = helper.DeleteOrEvictPods(pods)
+	switch {
 	case err != nil && ctx.Err() != nil:
 		return context.Cause(ctx)
 	case err != nil && bounded.Err() != nil:

@@ -6,6 +6,7 @@
 package kube
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -43,9 +44,7 @@ func New(config *rest.Config) (*Cluster, error) {
 	c := &Cluster{config: rest.CopyConfig(config)}
 	// Package node paces its own calls, and a library prints no warnings.
 	c.config.QPS, c.config.WarningHandler = -1, rest.NoWarnings{}
-	if c.config.UserAgent == "" {
-		c.config.UserAgent = "keelson"
-	}
+	c.config.UserAgent = cmp.Or(config.UserAgent, "keelson")
 	// client-go would keep its own transport, and its connections, in a global cache.
 	tlsConfig, err := rest.TLSConfigFor(c.config)
 	if err != nil {
@@ -68,13 +67,14 @@ func New(config *rest.Config) (*Cluster, error) {
 		return nil, err
 	}
 	c.http = &http.Client{Transport: wrapped}
-	if c.client, err = kubernetes.NewForConfigAndClient(c.config, c.http); err != nil {
+	c.client, err = kubernetes.NewForConfigAndClient(c.config, c.http)
+	if err != nil {
 		return nil, err
 	}
 	return c, nil
 }
 
-// Load returns the cluster of the current context in a kubeconfig file on the controller.
+// Load returns the cluster of the current context in a kubeconfig file on the control node.
 func Load(path string) (*Cluster, error) {
 	data, err := os.ReadFile(path)
 	if err != nil {
@@ -111,13 +111,15 @@ func (c *Cluster) Close() error {
 func (c *Cluster) Info(ctx context.Context) (node.ClusterInfo, error) {
 	info := node.ClusterInfo{Server: c.config.Host, CA: c.config.CAData}
 	var err error
-	if info.TokenHosts, err = c.tokenHosts(ctx); apierrors.IsUnauthorized(err) {
+	info.TokenHosts, err = c.tokenHosts(ctx)
+	if apierrors.IsUnauthorized(err) {
 		return info, fmt.Errorf("the administrator's kubeconfig: %w", node.ErrRejected)
 	} else if err != nil && !apierrors.IsForbidden(err) {
 		return info, err
 	}
 	if len(info.CA) == 0 && c.config.CAFile != "" {
-		if info.CA, err = os.ReadFile(c.config.CAFile); err != nil {
+		info.CA, err = os.ReadFile(c.config.CAFile)
+		if err != nil {
 			return info, err
 		}
 	}

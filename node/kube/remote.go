@@ -1,6 +1,7 @@
 package kube
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -47,9 +48,7 @@ func FromHosts(ctx context.Context, tr transport.Transport, r Remote) (*Cluster,
 		if err == nil {
 			return c, nil
 		}
-		if first == nil {
-			first = c
-		}
+		first = cmp.Or(first, c)
 		errs = append(errs, err)
 	}
 	if first == nil || ctx.Err() != nil {
@@ -113,10 +112,8 @@ func (r Remote) read(ctx context.Context, tr transport.Transport, host string) (
 	if i < 0 {
 		return nil, fmt.Errorf("%s: there is no %s", host, strings.Join(r.paths(), " or "))
 	}
-	var file *api.Config
-	if err = infos[i].Err; err == nil {
-		file, err = parse(infos[i].Data)
-	}
+	file, err := parse(infos[i].Data)
+	err = cmp.Or(infos[i].Err, err)
 	if err == nil {
 		err = embed(ctx, tr, host, path.Dir(qs[i].Name), file)
 	}
@@ -139,7 +136,7 @@ func parse(data []byte) (*api.Config, error) {
 }
 
 // embed fetches the files that a host's kubeconfig names. Left as they are, they
-// would make the controller read its own files, or run a program, on the host's word.
+// would make the control node read its own files, or run a binary, that a host has named.
 func embed(ctx context.Context, tr transport.Transport, host, dir string, file *api.Config) error {
 	current := file.Contexts[file.CurrentContext]
 	cluster, user := file.Clusters[current.Cluster], file.AuthInfos[current.AuthInfo]
@@ -157,7 +154,8 @@ func embed(ctx context.Context, tr transport.Transport, host, dir string, file *
 		&user.TokenFile:               &token,
 	} {
 		p := *name
-		if *name = ""; p == "" || len(*data) > 0 {
+		*name = ""
+		if p == "" || len(*data) > 0 {
 			continue
 		}
 		if !path.IsAbs(p) {

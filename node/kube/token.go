@@ -98,7 +98,8 @@ func (c *Cluster) accountToken(ctx context.Context, req node.TokenRequest) (inve
 		if token == "" || s.Annotations[corev1.ServiceAccountUIDKey] != string(account.UID) {
 			continue
 		}
-		if _, err := c.Authorize(ctx, node.Credential{Token: token}); !errors.Is(err, node.ErrRejected) {
+		_, err := c.Authorize(ctx, node.Credential{Token: token})
+		if !errors.Is(err, node.ErrRejected) {
 			return token, nil
 		}
 	}
@@ -146,7 +147,9 @@ func (c *Cluster) Authorize(ctx context.Context, cred node.Credential) (string, 
 			return "", fmt.Errorf("%w: it is not a certificate with its key", node.ErrRejected)
 		}
 		user = pair.Leaf.Subject.CommonName
-	} else if config.BearerToken = string(cred.Token); !isToken(config.BearerToken) {
+	} else if isToken(string(cred.Token)) {
+		config.BearerToken = string(cred.Token)
+	} else {
 		return "", fmt.Errorf("%w: it is not a token", node.ErrRejected)
 	}
 	as, err := New(config)

@@ -38,7 +38,7 @@ type Cluster struct {
 
 	mu          sync.Mutex
 	ca          authority
-	cert        pair
+	cert        certAndKey
 	signerOff   bool
 	autoApprove bool
 	serial      int
@@ -53,7 +53,7 @@ var _ node.Cluster = (*Cluster)(nil)
 // approved, and approves nothing. It panics if there is no such host.
 func New(hosts *transporttest.Hosts, host string) *Cluster {
 	c := &Cluster{hosts: hosts, host: mustHost(hosts, host), ca: newAuthority()}
-	c.cert = c.serverPair(time.Now().AddDate(1, 0, 0))
+	c.cert = c.issueServerCert(time.Now().AddDate(1, 0, 0))
 	c.listener = must(c.host.Listen(":6443"))
 	c.serving.Go(c.serve)
 	return c
@@ -97,7 +97,7 @@ func (c *Cluster) serve() {
 	}
 }
 
-func (c *Cluster) serverPair(notAfter time.Time) pair {
+func (c *Cluster) issueServerCert(notAfter time.Time) certAndKey {
 	return c.ca.issue(&x509.Certificate{IPAddresses: ips(c.host), ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth}}, notAfter)
 }
 
@@ -136,35 +136,35 @@ func (c *Cluster) settle() {
 	}
 }
 
-// call makes one call of the API.
-func (c *Cluster) call(ctx context.Context, op string, args []string, act func() error) error {
-	return c.hosts.Do(ctx, transporttest.Call{Op: op, Args: args}, func() (err error) {
+// call makes one call of the API. A caller whose reply was lost gets no result.
+func call[T any](ctx context.Context, c *Cluster, op string, args []string, act func() (T, error)) (T, error) {
+	var result T
+	err := c.hosts.Do(ctx, transporttest.Call{Op: op, Args: args}, func() (err error) {
 		c.change(func() {
-			if err = c.reachable(); err == nil {
-				err = act()
+			err = c.reachable()
+			if err == nil {
+				result, err = act()
 			}
 		})
 		return err
 	})
+	if err != nil {
+		return *new(T), err
+	}
+	return result, nil
+}
+
+// send is call with no result.
+func (c *Cluster) send(ctx context.Context, op string, args []string, act func() error) error {
+	_, err := call(ctx, c, op, args, func() (any, error) { return nil, act() })
+	return err
 }
 
 // Info implements [node.Cluster].
 func (c *Cluster) Info(ctx context.Context) (node.ClusterInfo, error) {
-	var info node.ClusterInfo
-	err := c.call(ctx, "info", nil, func() error {
-		info = node.ClusterInfo{Server: c.server(), CA: c.ca.certPEM(), Time: time.Now().Truncate(time.Second), TokenHosts: c.tokenHosts()}
-		return nil
+	return call(ctx, c, "info", nil, func() (node.ClusterInfo, error) {
+		return node.ClusterInfo{Server: c.server(), CA: c.ca.certPEM(), Time: time.Now().Truncate(time.Second), TokenHosts: c.tokenHosts()}, nil
 	})
-	return orZero(info, err)
-}
-
-// orZero keeps a result from a caller whose reply was lost.
-func orZero[T any](v T, err error) (T, error) {
-	if err != nil {
-		var zero T
-		return zero, err
-	}
-	return v, nil
 }
 
 // SetSigner stops or starts the controller manager, which signs and approves.
@@ -177,13 +177,13 @@ func (c *Cluster) SetAutoApprove(on bool) { c.change(func() { c.autoApprove = on
 func (c *Cluster) ReplaceCA() {
 	c.change(func() {
 		c.ca = newAuthority()
-		c.cert = c.serverPair(time.Now().AddDate(1, 0, 0))
+		c.cert = c.issueServerCert(time.Now().AddDate(1, 0, 0))
 	})
 }
 
 // ExpireServer gives the API server a certificate that ended yesterday.
 func (c *Cluster) ExpireServer() {
-	c.change(func() { c.cert = c.serverPair(time.Now().AddDate(0, 0, -1)) })
+	c.change(func() { c.cert = c.issueServerCert(time.Now().AddDate(0, 0, -1)) })
 }
 
 // registered returns the kubelet of a node that has a Node object, or nil.
@@ -196,30 +196,29 @@ func (c *Cluster) registered(name string) *Kubelet {
 
 // Node implements [node.Cluster].
 func (c *Cluster) Node(ctx context.Context, name string) (node.Status, error) {
-	var status node.Status
-	err := c.call(ctx, "node", []string{name}, func() error {
+	return call(ctx, c, "node", []string{name}, func() (node.Status, error) {
 		if k := c.registered(name); k != nil {
-			status = k.status
+			return k.status, nil
 		}
-		return nil
+		return node.Status{}, nil
 	})
-	return orZero(status, err)
 }
 
 // Healthz implements [node.Cluster].
 func (c *Cluster) Healthz(ctx context.Context, name string) (string, error) {
-	return orZero("ok", c.call(ctx, "healthz", []string{name}, func() error {
+	return call(ctx, c, "healthz", []string{name}, func() (string, error) {
 		if k := c.registered(name); k != nil {
-			return k.answer()
+			return "ok", k.answer()
 		}
-		return fmt.Errorf("nodes %q not found", name)
-	}))
+		return "", fmt.Errorf("nodes %q not found", name)
+	})
 }
 
 // SetCordon implements [node.Cluster].
 func (c *Cluster) SetCordon(ctx context.Context, name string, on bool) error {
-	return c.call(ctx, "cordon", []string{name, fmt.Sprint(on)}, func() error {
-		if k := c.registered(name); k != nil && (on && !k.status.Cordoned || !on && k.status.Marked) {
+	return c.send(ctx, "cordon", []string{name, fmt.Sprint(on)}, func() error {
+		k := c.registered(name)
+		if k != nil && (k.status.Marked || !k.status.Cordoned) { // An operator's cordon stays.
 			k.status.Cordoned, k.status.Marked = on, on
 		}
 		return nil
@@ -229,12 +228,11 @@ func (c *Cluster) SetCordon(ctx context.Context, name string, on bool) error {
 // Drain implements [node.Cluster]. As on a real cluster, it lasts until its
 // time-out if a budget forbids an eviction or the kubelet is dead.
 func (c *Cluster) Drain(ctx context.Context, name string, opts node.DrainOptions) error {
-	var left []string
-	err := c.call(ctx, "drain", []string{name}, func() (err error) {
+	left, err := call(ctx, c, "drain", []string{name}, func() ([]string, error) {
 		if k := c.registered(name); k != nil {
-			left, err = k.evict(opts)
+			return k.evict(opts)
 		}
-		return err
+		return nil, nil
 	})
 	if err != nil || len(left) == 0 {
 		return err

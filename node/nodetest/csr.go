@@ -68,19 +68,17 @@ func (c *Cluster) runControllers() {
 
 // CSRs implements [node.Cluster].
 func (c *Cluster) CSRs(ctx context.Context) ([]node.CSR, error) {
-	var list []node.CSR
-	err := c.call(ctx, "csrs", nil, func() error {
+	return call(ctx, c, "csrs", nil, func() (list []node.CSR, _ error) {
 		for _, r := range c.csrs {
 			list = append(list, r.CSR)
 		}
-		return nil
+		return list, nil
 	})
-	return orZero(list, err)
 }
 
 // Approve implements [node.Cluster].
 func (c *Cluster) Approve(ctx context.Context, checked node.CSR) error {
-	return c.call(ctx, "approve", []string{checked.Name}, func() error {
+	return c.send(ctx, "approve", []string{checked.Name}, func() error {
 		r := c.named(checked.Name)
 		if r == nil || r.UID != checked.UID || r.Version != checked.Version {
 			return fmt.Errorf("CSR %s has changed since it was checked", checked.Name)

@@ -186,7 +186,7 @@ func (k *Kubelet) RenewBootstrap() (token inventory.Secret) {
 }
 
 // SetCrash restarts the kubelet so that it exits with err at each start, whatever
-// its credentials. Nil mends it.
+// its credentials. Nil undoes that.
 func (k *Kubelet) SetCrash(err error) { k.restartWith(func() { k.crash = err }) }
 
 // Cordon cordons the node as an operator would.
@@ -207,7 +207,8 @@ func (k *Kubelet) Pods() (pods []Pod) {
 // Health returns nil if the kubelet can log in to the API server and answers it.
 func (k *Kubelet) Health() (err error) {
 	k.cluster.change(func() {
-		if err = k.answer(); err == nil && !k.loggedIn() {
+		err = k.answer()
+		if err == nil && !k.loggedIn() {
 			err = errors.New("the kubelet cannot log in")
 		}
 	})

@@ -22,14 +22,14 @@ func must[T any](v T, err error) T {
 	return v
 }
 
-// A pair is a certificate with its key. Either may be nil.
-type pair struct {
+// A certAndKey is a certificate with its key. Either may be nil.
+type certAndKey struct {
 	*x509.Certificate
 	key *ecdsa.PrivateKey
 }
 
-func parsePair(data []byte) pair {
-	var p pair
+func parseCertAndKey(data []byte) certAndKey {
+	var p certAndKey
 	for block, rest := pem.Decode(data); block != nil; block, rest = pem.Decode(rest) {
 		if block.Type == "EC PRIVATE KEY" {
 			p.key, _ = x509.ParseECPrivateKey(block.Bytes)
@@ -40,25 +40,27 @@ func parsePair(data []byte) pair {
 	return p
 }
 
-func (p pair) valid(now time.Time) bool {
+func (p certAndKey) valid(now time.Time) bool {
 	return p.Certificate != nil && p.key != nil && p.key.PublicKey.Equal(p.PublicKey) && now.Before(p.NotAfter)
 }
 
 // due reports that a kubelet would be rotating the certificate by now.
-func (p pair) due(now time.Time) bool { return p.NotAfter.Sub(now) < p.NotAfter.Sub(p.NotBefore)/5 }
+func (p certAndKey) due(now time.Time) bool {
+	return p.NotAfter.Sub(now) < p.NotAfter.Sub(p.NotBefore)/5
+}
 
-func (p pair) certPEM() []byte {
+func (p certAndKey) certPEM() []byte {
 	return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: p.Raw})
 }
 
-func (p pair) keyPEM() []byte {
+func (p certAndKey) keyPEM() []byte {
 	return pem.EncodeToMemory(&pem.Block{Type: "EC PRIVATE KEY", Bytes: must(x509.MarshalECPrivateKey(p.key))})
 }
 
 func newKey() *ecdsa.PrivateKey { return must(ecdsa.GenerateKey(elliptic.P256(), rand.Reader)) }
 
 type authority struct {
-	pair
+	certAndKey
 	// signed holds the certificates that it made, which saves checking signatures.
 	signed map[string]bool
 }
@@ -70,7 +72,7 @@ func newAuthority() authority {
 		NotBefore: time.Now().AddDate(-2, 0, 0), NotAfter: time.Now().AddDate(10, 0, 0),
 	}
 	der := must(x509.CreateCertificate(rand.Reader, template, template, key.Public(), key))
-	return authority{pair{must(x509.ParseCertificate(der)), key}, make(map[string]bool)}
+	return authority{certAndKey{must(x509.ParseCertificate(der)), key}, make(map[string]bool)}
 }
 
 // sign makes a certificate that lives for a year.
@@ -81,12 +83,12 @@ func (a authority) sign(template *x509.Certificate, key crypto.PublicKey, notAft
 	return must(x509.ParseCertificate(der))
 }
 
-func (a authority) issue(template *x509.Certificate, notAfter time.Time) pair {
+func (a authority) issue(template *x509.Certificate, notAfter time.Time) certAndKey {
 	key := newKey()
-	return pair{a.sign(template, key.Public(), notAfter), key}
+	return certAndKey{a.sign(template, key.Public(), notAfter), key}
 }
 
-func (a authority) accepts(p pair) bool { return p.valid(time.Now()) && a.signed[string(p.Raw)] }
+func (a authority) accepts(p certAndKey) bool { return p.valid(time.Now()) && a.signed[string(p.Raw)] }
 
 func ips(h *transporttest.Host) []net.IP {
 	var list []net.IP

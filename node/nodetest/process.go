@@ -33,11 +33,11 @@ type process struct {
 	log             io.Writer
 	config          kubeconfig
 	clientCA        []byte
-	client, serving pair
+	client, serving certAndKey
 	// bootstrapping reports that config is the bootstrap kubeconfig.
 	bootstrapping bool
 	// asking holds, by file, the requests that it waits for.
-	asking map[string]*application
+	asking map[string]*pendingRequest
 	// posted reports that it has posted its status, and complained that it has logged a refusal.
 	posted, complained bool
 	// terminated reports a SIGTERM, which a blocking bootstrap obeys only when it ends.
@@ -45,16 +45,17 @@ type process struct {
 	exit       func(error)
 }
 
-type application struct {
+type pendingRequest struct {
 	key *ecdsa.PrivateKey
 	csr *csr
 }
 
 func (k *Kubelet) start(inv transporttest.Invocation, exit func(error)) (transporttest.Daemon, error) {
-	p := &process{log: inv.Stderr, exit: exit, asking: make(map[string]*application)}
+	p := &process{log: inv.Stderr, exit: exit, asking: make(map[string]*pendingRequest)}
 	var err error
 	k.cluster.change(func() {
-		if err = k.load(p, inv.Args); err == nil {
+		err = k.load(p, inv.Args)
+		if err == nil {
 			k.process = p
 		}
 	})
@@ -85,7 +86,8 @@ func (k *Kubelet) load(p *process, args []string) (err error) {
 	p.serving = k.stored(servingFile)
 	p.clientCA, _ = k.host.ReadFile(k.layout.ClientCA)
 	p.config, _ = readKubeconfig(k.host, k.layout.Kubeconfig)
-	if p.client = parsePair([]byte(p.config.login.Certificate + string(p.config.login.Key))); p.client.valid(now) {
+	p.client = parseCertAndKey([]byte(p.config.login.Certificate + string(p.config.login.Key)))
+	if p.client.valid(now) {
 		if !k.opts.Blocking && stored.Certificate != nil {
 			p.client = stored
 		}
@@ -94,7 +96,8 @@ func (k *Kubelet) load(p *process, args []string) (err error) {
 	if !slices.Contains(args, "--bootstrap-kubeconfig="+k.layout.Bootstrap) {
 		return errors.New("the kubeconfig has no valid certificate")
 	}
-	if p.config, err = readKubeconfig(k.host, k.layout.Bootstrap); err != nil {
+	p.config, err = readKubeconfig(k.host, k.layout.Bootstrap)
+	if err != nil {
 		return fmt.Errorf("unable to load bootstrap kubeconfig: %w", err)
 	}
 	p.client, p.bootstrapping = stored, k.opts.Blocking || !stored.valid(now)
@@ -113,13 +116,13 @@ func (k *Kubelet) writeLive(config kubeconfig) {
 	config.write(k.host, k.layout.Kubeconfig, fmt.Sprintf("client-certificate: %s, client-key: %[1]s", k.current(clientFile)))
 }
 
-func (k *Kubelet) stored(file string) pair {
+func (k *Kubelet) stored(file string) certAndKey {
 	data, _ := k.host.ReadFile(k.current(file))
-	return parsePair(data)
+	return parseCertAndKey(data)
 }
 
 // store reports whether it could move the link. A regular file in its place stops rotation.
-func (k *Kubelet) store(file string, p pair) bool {
+func (k *Kubelet) store(file string, p certAndKey) bool {
 	if info := k.host.Stat(k.current(file)); info.Exists && info.Link == "" {
 		return false
 	}
@@ -178,7 +181,8 @@ func (k *Kubelet) step() {
 	}
 	now := k.host.Now()
 	requester := p.client.Subject.CommonName
-	if k.seen = time.Now(); !p.posted || !k.status.Ready {
+	k.seen = time.Now()
+	if !p.posted || !k.status.Ready {
 		p.posted = true
 		k.status.Registered, k.status.Ready, k.status.Message = true, true, "kubelet is posting ready status"
 		k.status.Heartbeat, k.status.Addresses = now.Truncate(time.Second), k.host.Addresses()[:1]
@@ -193,7 +197,7 @@ func (k *Kubelet) step() {
 }
 
 // ask makes a request, or collects the certificate of the one that it has made.
-func (k *Kubelet) ask(file, requester string, into *pair) {
+func (k *Kubelet) ask(file, requester string, into *certAndKey) {
 	p := k.process
 	blocking := k.opts.Blocking && file == clientFile
 	a := p.asking[file]
@@ -201,7 +205,7 @@ func (k *Kubelet) ask(file, requester string, into *pair) {
 		a = k.apply(file, requester, blocking)
 		p.asking[file] = a
 	}
-	got := pair{a.csr.cert, a.key}
+	got := certAndKey{a.csr.cert, a.key}
 	if !a.csr.Issued || !k.store(file, got) {
 		return
 	}
@@ -218,8 +222,8 @@ func (k *Kubelet) ask(file, requester string, into *pair) {
 	k.cluster.serial++
 }
 
-func (k *Kubelet) apply(file, requester string, blocking bool) *application {
-	a := &application{key: newKey()}
+func (k *Kubelet) apply(file, requester string, blocking bool) *pendingRequest {
+	a := &pendingRequest{key: newKey()}
 	in := node.CSR{Requester: requester, Signer: "kubernetes.io/kube-apiserver-client-kubelet", Usages: []string{"digital signature", "client auth"}}
 	template := &x509.CertificateRequest{Subject: k.subject()}
 	if file == servingFile {
@@ -230,9 +234,10 @@ func (k *Kubelet) apply(file, requester string, blocking bool) *application {
 		in.Signer, in.Usages = "", append(in.Usages, "key encipherment")
 	}
 	if blocking {
-		a.key = k.lastingKey()
-		in.Name = fmt.Sprintf("node-csr-%.8x", sha256.Sum256(pair{key: a.key}.keyPEM()))
-		if a.csr = k.cluster.named(in.Name); a.csr != nil && (!a.csr.Issued || time.Now().Before(a.csr.cert.NotAfter)) {
+		a.key = k.persistentKey()
+		in.Name = fmt.Sprintf("node-csr-%.8x", sha256.Sum256(certAndKey{key: a.key}.keyPEM()))
+		a.csr = k.cluster.named(in.Name)
+		if a.csr != nil && (!a.csr.Issued || time.Now().Before(a.csr.cert.NotAfter)) {
 			return a
 		}
 	}
@@ -242,13 +247,13 @@ func (k *Kubelet) apply(file, requester string, blocking bool) *application {
 	return a
 }
 
-// lastingKey returns the key of a blocking bootstrap, which is the same after a restart.
-func (k *Kubelet) lastingKey() *ecdsa.PrivateKey {
+// persistentKey returns the key of a blocking bootstrap, which is the same after a restart.
+func (k *Kubelet) persistentKey() *ecdsa.PrivateKey {
 	if key := k.stored(clientFile).key; key != nil {
 		return key
 	}
 	data, _ := k.host.ReadFile(k.pendingKey())
-	p := parsePair(data)
+	p := parseCertAndKey(data)
 	if p.key == nil {
 		p.key = newKey()
 		k.host.WriteFile(k.pendingKey(), p.keyPEM(), 0o600)

@@ -39,7 +39,7 @@ func (c *Cluster) mint(req node.TokenRequest) inventory.Secret {
 
 // authenticate returns the credential's user, or "".
 func (c *Cluster) authenticate(cred node.Credential) string {
-	if p := parsePair([]byte(cred.Certificate + string(cred.Key))); c.ca.accepts(p) {
+	if p := parseCertAndKey([]byte(cred.Certificate + string(cred.Key))); c.ca.accepts(p) {
 		return p.Subject.CommonName
 	}
 	for _, t := range c.tokens {
@@ -52,17 +52,12 @@ func (c *Cluster) authenticate(cred node.Credential) string {
 
 // NewToken implements [node.Cluster].
 func (c *Cluster) NewToken(ctx context.Context, req node.TokenRequest) (inventory.Secret, error) {
-	var secret inventory.Secret
-	err := c.call(ctx, "new-token", []string{req.Host}, func() error {
-		secret = c.mint(req)
-		return nil
-	})
-	return orZero(secret, err)
+	return call(ctx, c, "new-token", []string{req.Host}, func() (inventory.Secret, error) { return c.mint(req), nil })
 }
 
 // DeleteTokens implements [node.Cluster].
 func (c *Cluster) DeleteTokens(ctx context.Context, host string) error {
-	return c.call(ctx, "delete-tokens", []string{host}, func() error {
+	return c.send(ctx, "delete-tokens", []string{host}, func() error {
 		c.tokens = slices.DeleteFunc(c.tokens, func(t token) bool { return t.host != "" && t.host == host })
 		return nil
 	})
@@ -70,14 +65,12 @@ func (c *Cluster) DeleteTokens(ctx context.Context, host string) error {
 
 // Authorize implements [node.Cluster].
 func (c *Cluster) Authorize(ctx context.Context, cred node.Credential) (string, error) {
-	var user string
-	err := c.call(ctx, "authorize", nil, func() error {
-		if user = c.authenticate(cred); user == "" {
-			return node.ErrRejected
+	return call(ctx, c, "authorize", nil, func() (string, error) {
+		if user := c.authenticate(cred); user != "" {
+			return user, nil
 		}
-		return nil
+		return "", node.ErrRejected
 	})
-	return orZero(user, err)
 }
 
 // TokenHosts returns the host of each bootstrap token that [Cluster.NewToken]

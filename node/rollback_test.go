@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/keelson/keelson"
+	"github.com/keelson/keelson/internal/code"
 	"github.com/keelson/keelson/node"
 	"github.com/keelson/keelson/node/nodetest"
 	"github.com/keelson/keelson/transport"
@@ -35,7 +36,7 @@ func TestFailureBeforeANewCertificatePutsTheFilesBack(t *testing.T) {
 				before := w.files("n1")
 				w.cluster.SetSigner(false)
 				result := w.fail(node.PlanRebootstrap, "no signer has issued it")
-				contains(t, result.String(), "files are as they were")
+				hasCode(t, result.Notes, code.NodeRolledBack)
 				same(t, "files", w.files("n1"), before)
 				same(t, "cordoned", k.Status().Cordoned, false)
 				same(t, "healthy", k.Health() == nil, state == "healthy")
@@ -87,7 +88,8 @@ func TestFailureAfterANewCertificateKeepsIt(t *testing.T) {
 		k.Expire()
 		w.after("approve", func() { w.cluster.SetSigner(false) })
 		result := w.fail(node.PlanRebootstrap, "approve the serving CSR", "no signer")
-		contains(t, result.String(), "the new credentials stay", "stays cordoned")
+		hasCode(t, result.Notes, code.NodeRepairUnfinished)
+		same(t, "cordoned", k.Status().Cordoned, true)
 		same(t, "problems", problems(w.diagnose(), "n1"), []node.Problem{node.ServingMissing, node.AwaitingSigner, node.Unfinished})
 		same(t, "tokens", w.cluster.TokenHosts(), nil)
 
@@ -99,7 +101,7 @@ func TestFailureAfterANewCertificateKeepsIt(t *testing.T) {
 	})
 }
 
-func TestCertificateThatArrivesDuringTheRetreatIsKept(t *testing.T) {
+func TestCertificateThatArrivesDuringTheRollbackIsKept(t *testing.T) {
 	simulate(t, func(t *testing.T, w *world) {
 		k := w.join("n1", nodetest.Options{SelfSigned: true})
 		k.Expire()
@@ -110,7 +112,7 @@ func TestCertificateThatArrivesDuringTheRetreatIsKept(t *testing.T) {
 		if !errors.Is(err, context.Canceled) {
 			t.Fatal(err)
 		}
-		contains(t, result.String(), "the new credentials stay")
+		hasCode(t, result.Notes, code.NodeRepairUnfinished)
 		if err := k.Health(); err != nil {
 			t.Error(err)
 		}
@@ -126,7 +128,7 @@ func TestRerunGoesBackToTheFirstBackup(t *testing.T) {
 			w.spec.IncludeHealthy = true
 			w.kill("n1: run systemctl reset-failed")
 			if k.Health() == nil {
-				t.Fatal("the run was not cut with the credentials gone")
+				t.Fatal("the run was not interrupted with the credentials gone")
 			}
 			w.fail(node.PlanRebootstrap, "no signer")
 			same(t, "files", w.files("n1"), before)
@@ -197,7 +199,7 @@ func TestTokenOfAHostThatIsGoneIsDeleted(t *testing.T) {
 		w.run(node.PlanRebootstrap)
 		same(t, "tokens outside the limit", w.cluster.TokenHosts(), []string{"n1"})
 		w.spec.Limit = nil
-		w.fail(node.PlanRebootstrap, "n1: unreachable")
+		same(t, "the status", statuses(w.fail(node.PlanRebootstrap))["n1"], keelson.HostSkipped)
 		same(t, "tokens", w.cluster.TokenHosts(), nil)
 	})
 }
@@ -231,7 +233,7 @@ func TestStalePlanChangesNothing(t *testing.T) {
 	})
 }
 
-func TestSecondControllerIsLockedOut(t *testing.T) {
+func TestSecondControlNodeIsLockedOut(t *testing.T) {
 	simulate(t, func(t *testing.T, w *world) {
 		k := w.join("n1", nodetest.Options{})
 		k.Expire()
@@ -240,7 +242,7 @@ func TestSecondControllerIsLockedOut(t *testing.T) {
 		w.after("cordon", func() { _, err = second.Apply(t.Context(), keelson.ApplyOptions{}) })
 		w.run(node.PlanRebootstrap)
 		if _, ok := errors.AsType[*keelson.LockedError](err); !ok {
-			t.Errorf("the second controller got %v", err)
+			t.Errorf("the second control node got %v", err)
 		}
 		w.clean("n1", k)
 	})
