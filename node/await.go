@@ -93,6 +93,7 @@ func (w *watch) poll(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	w.reportQueue(ctx, current)
 	applicant := current.applicant(w.bootstrapper, w.spec.SANs[w.Name], requests)
 	if w.bootstraps() {
 		applicant.Bootstrapper = w.requester
@@ -151,6 +152,7 @@ func (r *repair) awaitHealth(ctx context.Context) error {
 				return err
 			}
 			if current.Started.IsZero() {
+				r.reportQueue(ctx, current)
 				return errors.New(current.unitState())
 			}
 			r.started = current.Started

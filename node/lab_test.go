@@ -34,7 +34,7 @@ func TestLab(t *testing.T) {
 			{"cordon", labCordon}, {"token request", labTokenRequest}, {"wrong name", labWrongName}, {"local proxy", labLocalProxy},
 			{"killed", labKilled}, {"replaced CA", labReplacedCA}, {"cloud address", labCloudAddress},
 		}),
-		lab.Kube117: slices.Concat(common, []step{{"replaced CA", labReplacedCA}}),
+		lab.Kube117: slices.Concat(common, []step{{"queued start", labQueuedStart}, {"replaced CA", labReplacedCA}}),
 	} {
 		t.Run(version, func(t *testing.T) {
 			t.Parallel()

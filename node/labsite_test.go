@@ -30,6 +30,9 @@ func newSite(t testing.TB, version string, workers int) *site {
 	specs := lab.Specs("n", workers, inventory.Worker)
 	for i := range specs {
 		specs[i] = lab.KubeSpec(t, version, specs[i])
+		if version != lab.Kube134 { // the older kubelets stand in for OpenShift 3's
+			specs[i] = lab.RHEL7(specs[i])
+		}
 	}
 	for _, h := range s.lab.Boot(t, specs...) {
 		s.nodes = append(s.nodes, s.kube.Join(t, h))

@@ -37,6 +37,8 @@ type repair struct {
 	earlier map[string]bool
 	// started is when the kubelet that is to be judged started, once that has been seen.
 	started time.Time
+	// queued is what the kubelet's start was last said to wait for.
+	queued string
 
 	// Each of these is set before the call that may make it true, since a call
 	// that fails may still have had its effect.
