@@ -48,7 +48,7 @@ type Scenario struct {
 //   - the call fails before it acts;
 //   - it fails after it acts;
 //   - the context is cancelled there;
-//   - the call acts and the controller dies, so that every later call fails.
+//   - the call acts and the control node dies, so that every later call fails.
 //
 // [Scenario.CheckDamaged] and [Scenario.Reserve] add faults that lose a host or
 // fill its disks. The host is back, and the space free, for the second run.
@@ -87,7 +87,8 @@ func Sweep(t testing.TB, setup func(t testing.TB) Scenario) int {
 				continue
 			}
 			t.Errorf("sweep: when [%v] (number %d of its kind) %s: %v", cmp.Or(tr.hit, &Call{Host: at.host, Op: at.kind}), at.count, f, err)
-			if failures++; failures == maxReports {
+			failures++
+			if failures == maxReports {
 				return placed
 			}
 		}
@@ -102,7 +103,7 @@ const (
 	failsBefore fault = "fails before it acts"
 	failsAfter  fault = "fails after it acts"
 	cancelled   fault = "is cancelled"
-	killed      fault = "is the last before the controller dies"
+	killed      fault = "is the last before the control node dies"
 )
 
 // A point is a call that can be found again in another run.
