@@ -1,0 +1,121 @@
+package etcdapi
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"strings"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	"google.golang.org/grpc/metadata"
+
+	"github.com/keelson/keelson/etcd/internal/versions"
+)
+
+// A Report is what one etcd says of itself and of its cluster.
+type Report struct {
+	At Endpoint
+	// Err is nil if it serves.
+	Err error
+	// Answered reports that it gave its status. The fields below are otherwise zero.
+	Answered bool
+
+	ClusterID, MemberID, LeaderID uint64
+	// Version is a release. StorageVersion and DowngradingTo are minor versions, or empty.
+	Version, StorageVersion, DowngradingTo string
+	RaftIndex, AppliedIndex                uint64
+	Revision, DBSize, DBSizeInUse          int64
+	// Quota is zero before etcd 3.6.
+	Quota int64
+	// Alarms is empty before etcd 3.4, where only [Client.Alarms] tells.
+	Alarms []string
+	// Members is sorted by ID. It is nil if it gave no list, as a learner does not.
+	Members []Member
+}
+
+// A Member is an entry in the member list.
+type Member struct {
+	ID                   uint64
+	Name                 string
+	PeerURLs, ClientURLs []string
+	Learner              bool
+}
+
+// Agrees reports whether two answers can come from one cluster. A member that
+// lost its data and began alone has the old cluster ID, but serves another list.
+func (r *Report) Agrees(o *Report) bool {
+	if r.ClusterID != o.ClusterID {
+		return false
+	}
+	current := r.Err == nil && o.Err == nil && r.Members != nil && o.Members != nil
+	return !current || slices.EqualFunc(r.Members, o.Members, func(a, b Member) bool { return a.ID == b.ID })
+}
+
+// Probe questions one etcd. It needs no quorum, and writes nothing.
+func (c *Client) Probe(ctx context.Context, at Endpoint) *Report {
+	status, err := invoke(ctx, c, c.timeout, at, pb.NewMaintenanceClient, pb.MaintenanceClient.Status, &pb.StatusRequest{})
+	if err != nil {
+		return &Report{At: at, Err: err}
+	}
+	r := newReport(at, status)
+	switch {
+	case status.Leader == 0:
+		r.Err = ErrNoLeader
+	case !status.IsLearner:
+		// A linearizable read shows both a quorum and a member that has caught up.
+		withLeader := metadata.AppendToOutgoingContext(ctx, rpctypes.MetadataRequireLeaderKey, rpctypes.MetadataHasLeader)
+		_, r.Err = c.Revision(withLeader, at)
+	}
+	if !status.IsLearner {
+		r.Members, err = c.members(ctx, at)
+		r.Err = cmp.Or(r.Err, err)
+	}
+	return r
+}
+
+func newReport(at Endpoint, status *pb.StatusResponse) *Report {
+	header := status.GetHeader()
+	r := &Report{
+		At: at, Answered: true, ClusterID: header.GetClusterId(), MemberID: header.GetMemberId(), LeaderID: status.Leader,
+		Version: status.Version, StorageVersion: versions.Minor(status.StorageVersion),
+		RaftIndex: status.RaftIndex, AppliedIndex: status.RaftAppliedIndex, Revision: header.GetRevision(),
+		DBSize: status.DbSize, DBSizeInUse: status.DbSizeInUse, Quota: status.DbSizeQuota,
+	}
+	if versions.Legacy(r.Version) {
+		r.AppliedIndex = r.RaftIndex
+	}
+	if status.DowngradeInfo.GetEnabled() {
+		r.DowngradingTo = versions.Minor(status.DowngradeInfo.TargetVersion)
+	}
+	for _, alarm := range []string{AlarmNoSpace, AlarmCorrupt} {
+		if strings.Contains(strings.Join(status.Errors, " "), alarm) {
+			r.Alarms = append(r.Alarms, alarm)
+		}
+	}
+	return r
+}
+
+func (c *Client) members(ctx context.Context, at Endpoint) ([]Member, error) {
+	reply, err := invoke(ctx, c, c.timeout, at, pb.NewClusterClient, pb.ClusterClient.MemberList, &pb.MemberListRequest{})
+	var list []Member
+	for _, m := range reply.GetMembers() {
+		list = append(list, Member{ID: m.ID, Name: m.Name, PeerURLs: m.PeerURLs, ClientURLs: m.ClientURLs, Learner: m.IsLearner})
+	}
+	slices.SortFunc(list, func(a, b Member) int { return cmp.Compare(a.ID, b.ID) })
+	return list, err
+}
+
+// AuthEnabled reports whether etcd's authentication is on. It tries to log in as
+// nobody: AuthStatus goes through raft, where a member on 3.4 cannot apply it.
+func (c *Client) AuthEnabled(ctx context.Context, at Endpoint) (bool, error) {
+	_, err := invoke(ctx, c, c.timeout, at, pb.NewAuthClient, pb.AuthClient.Authenticate, &pb.AuthenticateRequest{})
+	switch {
+	case errors.Is(err, rpctypes.ErrGRPCAuthNotEnabled):
+		return false, nil
+	case err == nil || errors.Is(err, rpctypes.ErrGRPCAuthFailed) || IsDenied(err):
+		return true, nil
+	}
+	return false, err
+}
