@@ -103,3 +103,27 @@ func counterpart(ip netip.Addr, candidates []netip.Addr) (string, bool) {
 func List(value string) []string {
 	return strings.FieldsFunc(value, func(r rune) bool { return r == ',' || r == ' ' })
 }
+
+// HTTPSURL returns the URL of a port on a host.
+func HTTPSURL(host string, port int) string {
+	return "https://" + net.JoinHostPort(host, strconv.Itoa(port))
+}
+
+// HostOf returns the host of a URL, or "".
+func HostOf(text string) string {
+	u, err := url.Parse(text)
+	if err != nil {
+		return ""
+	}
+	return u.Hostname()
+}
+
+// PortOf returns the port of a URL, or 0.
+func PortOf(text string) int {
+	u, err := url.Parse(text)
+	if err != nil {
+		return 0
+	}
+	port, _ := strconv.Atoi(u.Port())
+	return port
+}
