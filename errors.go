@@ -1,9 +1,28 @@
 package keelson
 
 import (
+	"errors"
 	"fmt"
+	"slices"
 	"strings"
+
+	"github.com/keelson/keelson/internal/option"
 )
+
+// OptionsFor names the fields that could avoid an error, as [Note.Option] does
+// for a note: "ssh.Config.TrustOnFirstUse" for an unknown host key, and for a
+// [*BlockedError] those of its blockers. Most errors have none.
+func OptionsFor(err error) []string {
+	names := option.Of(err)
+	if blocked, ok := errors.AsType[*BlockedError](err); ok {
+		for _, n := range blocked.Blockers {
+			if n.Option != "" && !slices.Contains(names, n.Option) {
+				names = append(names, n.Option)
+			}
+		}
+	}
+	return names
+}
 
 // A BlockedError says that a plan was refused, with nothing changed.
 type BlockedError struct {

@@ -42,7 +42,8 @@ type Plan struct {
 type Step struct {
 	// ID is unique in the plan, and the step's events carry it. Keelson's IDs
 	// give the kind of step, then any host, then a number if that is not yet
-	// unique: "snapshot", "restart/etcd1", "restart/etcd1#2".
+	// unique: "snapshot", "restart/etcd1", "restart/etcd1#2". A step that has
+	// become needless since the plan was made has no events.
 	ID string `json:"id,omitempty"`
 	// Host is empty for a step on the controller or on the cluster as a whole.
 	Host string `json:"host,omitempty"`

@@ -146,7 +146,7 @@ func (a *adopter) decide() {
 	case held == nil || held.Key == nil && a.ca.Key != nil:
 		a.stores = true
 		_, to := a.ca.Dates()
-		a.Steps = append(a.Steps, keelson.Step{Action: storeCA, Reason: "it signed what the members use", Details: []string{
+		a.Add("store-ca", keelson.Step{Action: storeCA, Reason: "it signed what the members use", Details: []string{
 			fmt.Sprintf("%s: %s, valid until %s", a.pkiDir.Path(pki.CertFile), name, leaf.Stamp(to)), source}})
 	}
 	if _, to := a.ca.Dates(); a.now.After(to) {
@@ -225,7 +225,7 @@ func (a *adopter) findCA() (source string) {
 		a.Block(code.CAKeyEncrypted, "", fmt.Sprintf("the key of the CA %s may be %s, which is encrypted", pki.Describe(cert), list(locked)), "give the passphrase that opens it")
 		return ""
 	}
-	a.Block(code.CAKeyMissing, "", fmt.Sprintf("no host that was reached holds the key of the CA %s", pki.Describe(cert)),
+	a.Block(code.CAKeyNotFound, "", fmt.Sprintf("no host that was reached holds the key of the CA %s", pki.Describe(cert)),
 		"give the key as a file (KubeKey 4 keeps it as root.key where it was run); if it is lost, rotate the CA")
 	return ""
 }

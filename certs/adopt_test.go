@@ -65,7 +65,7 @@ func TestAdoptRefuses(t *testing.T) {
 		want  keelson.Code
 		setup func(*world, options)
 	}{
-		{code.CAKeyMissing, func(w *world, _ options) { w.Host("etcd2").WriteFile(dir+"ca-key.pem", other.keyPEM(), 0o600) }},
+		{code.CAKeyNotFound, func(w *world, _ options) { w.Host("etcd2").WriteFile(dir+"ca-key.pem", other.keyPEM(), 0o600) }},
 		{code.CAKeyMismatch, func(_ *world, o options) { o.Key = other.keyPEM() }},
 		{code.CAInvalid, func(w *world, _ options) { w.spec.CACert = other.issue("leaf").certPEM() }},
 		{code.CAMismatch, func(w *world, o options) { w.spec.CACert, o.Key = other.certPEM(), other.keyPEM() }},

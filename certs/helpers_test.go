@@ -22,6 +22,7 @@ import (
 
 	"github.com/keelson/keelson"
 	"github.com/keelson/keelson/certs"
+	"github.com/keelson/keelson/internal/jobtest"
 	"github.com/keelson/keelson/internal/pki"
 	"github.com/keelson/keelson/inventory"
 	"github.com/keelson/keelson/transport"
@@ -146,7 +147,7 @@ func (w *world) refuses(plan *keelson.Plan, words ...string) {
 	w.Helper()
 	before := directoryText(w, w.spec.PKI)
 	equal(w, "changes", w.changes(func() {
-		_, err := plan.Apply(w.Context(), keelson.ApplyOptions{})
+		_, err := jobtest.Apply(w.Context(), w, plan, keelson.ApplyOptions{})
 		if plan.Err() == nil {
 			w.Fatalf("not refused:\n%s", plan)
 		}
@@ -293,7 +294,7 @@ func planSync(t testing.TB, tr transport.Transport, spec certs.Spec) *keelson.Pl
 
 func apply(t testing.TB, plan *keelson.Plan) *keelson.Result {
 	t.Helper()
-	result, err := plan.Apply(t.Context(), keelson.ApplyOptions{})
+	result, err := jobtest.Apply(t.Context(), t, plan, keelson.ApplyOptions{})
 	if err != nil {
 		t.Fatalf("%v\nin applying\n%s", err, plan)
 	}
@@ -303,7 +304,7 @@ func apply(t testing.TB, plan *keelson.Plan) *keelson.Result {
 // fails applies a plan that must fail, and returns the error's text.
 func fails(t testing.TB, plan *keelson.Plan) string {
 	t.Helper()
-	_, err := plan.Apply(t.Context(), keelson.ApplyOptions{})
+	_, err := jobtest.Apply(t.Context(), t, plan, keelson.ApplyOptions{})
 	if err == nil {
 		t.Fatalf("no error in applying\n%s", plan)
 	}

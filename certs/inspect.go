@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/keelson/keelson/internal/job"
+	"github.com/keelson/keelson/internal/option"
 	"github.com/keelson/keelson/internal/pki"
 	"github.com/keelson/keelson/inventory"
 	"github.com/keelson/keelson/transport"
@@ -246,7 +247,7 @@ func unreadable(in *transport.Info) error {
 	case in.Err == nil:
 		return nil
 	case errors.Is(in.Err, fs.ErrPermission):
-		return fmt.Errorf("cannot read %s: %w; log in as root or use sudo", in.Path, fs.ErrPermission)
+		return option.Suggest(option.Sudo, fmt.Errorf("cannot read %s: %w; log in as root or use sudo", in.Path, fs.ErrPermission))
 	default:
 		return fmt.Errorf("cannot read %s: %w", in.Path, in.Err)
 	}

@@ -62,9 +62,9 @@ func (a *adopter) decideRemovals(ctx context.Context, tr transport.Transport) er
 	if len(a.removals) == 0 {
 		return nil
 	}
-	a.Steps = append(a.Steps, keelson.Step{Action: verifyCA, Reason: "it will be the only one"})
+	a.Add("verify-ca", keelson.Step{Action: verifyCA, Reason: "it will be the only one"})
 	for _, r := range a.removals {
-		a.Steps = append(a.Steps, keelson.Step{Host: r.host, Action: removeKeys, Reason: "they are not this host's", Details: r.details})
+		a.Add("remove-keys", keelson.Step{Host: r.host, Action: removeKeys, Reason: "they are not this host's", Details: r.details})
 	}
 	a.Warn(code.InstallerNeedsKeys, "", "the installer that built the cluster may need these keys to add a node or to upgrade, and may make a new CA when it misses them",
 		"remove them only if it will not manage etcd's certificates again, and back up "+a.PKI+" first")

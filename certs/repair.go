@@ -52,10 +52,10 @@ func (r *repair) steps() []keelson.Step {
 				details = append(details, e.detail)
 			}
 		}
-		steps = append(steps, keelson.Step{Host: r.host.Name, Action: writeFiles, Reason: strings.Join(reasons, "; "), Details: details})
+		steps = append(steps, keelson.Step{ID: "write-certs", Host: r.host.Name, Action: writeFiles, Reason: strings.Join(reasons, "; "), Details: details})
 	}
 	if r.start {
-		steps = append(steps, keelson.Step{Host: r.host.Name, Action: startEtcd, Reason: "it could not run with the certificates that it had"})
+		steps = append(steps, keelson.Step{ID: "start", Host: r.host.Name, Action: startEtcd, Reason: "it could not run with the certificates that it had"})
 	}
 	return steps
 }

@@ -141,7 +141,9 @@ func (y *syncer) decideRepairs(poll poll) {
 			continue
 		}
 		if steps := r.steps(); len(steps) > 0 {
-			y.Steps = append(y.Steps, steps...)
+			for _, s := range steps {
+				y.Add(s.ID, s)
+			}
 			y.repairs = append(y.repairs, r)
 		}
 		client := h.pairFor(Client)
@@ -187,13 +189,13 @@ func (y *syncer) decideCA() error {
 		if y.pkiDir.LoneKey != nil {
 			key = "the key in " + y.pkiDir.Path(pki.KeyFile)
 		}
-		y.Steps = append(y.Steps, keelson.Step{Action: makeCA, Reason: "neither the PKI directory nor any etcd host holds one",
+		y.Add("make-ca", keelson.Step{Action: makeCA, Reason: "neither the PKI directory nor any etcd host holds one",
 			Details: []string{fmt.Sprintf("%s: CN %s, %s, valid %s to %s", y.pkiDir.Path(pki.CertFile), t.Subject.CommonName, key, leaf.Stamp(t.NotBefore), leaf.Stamp(t.NotAfter))}})
 		return nil
 	}
 	ca := pki.Describe(y.issuer.Cert())
 	if y.storesCA() {
-		y.Steps = append(y.Steps, keelson.Step{Action: storeCA, Reason: "the PKI directory holds none", Details: []string{y.pkiDir.Path(pki.CertFile) + ": " + ca}})
+		y.Add("store-ca", keelson.Step{Action: storeCA, Reason: "the PKI directory holds none", Details: []string{y.pkiDir.Path(pki.CertFile) + ": " + ca}})
 	}
 	if y.phase != "" {
 		y.Warn(code.CARotating, "", fmt.Sprintf("a rotation of the CA is in phase %s, which this sync follows", y.phase), "finish the rotation")

@@ -82,9 +82,9 @@ func (h *Host) owns(addr netip.Addr) bool { return hasAddress(h.addresses, addr)
 func (h *Host) whyUnknown(info ClusterInfo) *obstacle {
 	switch err := h.Err; {
 	case errors.Is(err, transport.ErrUnreachable):
-		return &obstacle{code.HostUnreachable, err, "check that the host is up and can be logged in to"}
+		return &obstacle{code.OfHostError(err), err, "check that the host is up and can be logged in to"}
 	case errors.Is(err, fs.ErrPermission):
-		return &obstacle{code.HostUnreadable, err, "log in as root, or use sudo"}
+		return &obstacle{code.OfHostError(err), err, "log in as root, or use sudo"}
 	case errors.Is(err, errWrongLayout):
 		return &obstacle{code.NodeLayoutMismatch, err, "correct the layout, or leave it to be detected"}
 	case foundNoNode(err):

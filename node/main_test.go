@@ -21,6 +21,7 @@ import (
 
 	"github.com/keelson/keelson"
 	"github.com/keelson/keelson/internal/code"
+	"github.com/keelson/keelson/internal/jobtest"
 	"github.com/keelson/keelson/inventory"
 	"github.com/keelson/keelson/node"
 	"github.com/keelson/keelson/node/nodetest"
@@ -106,13 +107,7 @@ func (w *world) plan(f planFunc) *keelson.Plan {
 }
 
 func (w *world) apply(ctx context.Context, p *keelson.Plan) (*keelson.Result, error) {
-	result, err := p.Apply(ctx, keelson.ApplyOptions{OnEvent: func(e keelson.Event) { w.events = append(w.events, e) }})
-	for _, n := range slices.Concat(p.Warnings, p.Skipped, p.Blockers, result.Notes) {
-		if n.Code == "" {
-			w.t.Errorf("a note has no code: %v", n)
-		}
-	}
-	return result, err
+	return jobtest.Apply(ctx, w.t, p, keelson.ApplyOptions{OnEvent: func(e keelson.Event) { w.events = append(w.events, e) }})
 }
 
 func (w *world) try(ctx context.Context, f planFunc) (*keelson.Result, error) {

@@ -91,11 +91,11 @@ func decide(s *State, spec Spec, name string) *planBuilder {
 		planned := b.addNode(a, s.info, spec, hostsOf[a.Node])
 		if !planned && a.hasToken && name == rebootstrap {
 			b.tokens = append(b.tokens, a.Name)
-			b.Steps = append(b.Steps, keelson.Step{Host: a.Name, Action: actionTokens, Reason: "an earlier repair has left it"})
+			b.Add("delete-token", keelson.Step{Host: a.Name, Action: actionTokens, Reason: "an earlier repair has left it"})
 		}
 	}
 	for _, p := range slices.Concat(b.harmless, b.disruptive) {
-		b.Steps = append(b.Steps, p.steps(spec)...)
+		b.addSteps(p, spec)
 	}
 	return b
 }

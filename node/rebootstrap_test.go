@@ -176,7 +176,7 @@ func TestOperatorsCordonStays(t *testing.T) {
 			k.Cordon() // after the plan was made
 			hasCode(t, w.plan(node.PlanRebootstrap).Warnings, code.NodeStaysCordoned)
 			w.cluster.SetSigner(signer)
-			if _, err := w.apply(t.Context(), p); (err == nil) != signer {
+			if _, err := p.Apply(t.Context(), keelson.ApplyOptions{}); (err == nil) != signer {
 				t.Fatalf("the error is %v", err)
 			}
 			same(t, "cordoned", k.Status().Cordoned, true)

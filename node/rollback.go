@@ -37,7 +37,7 @@ func (r *repair) rollback(ctx context.Context) error {
 		return nil
 	}
 	if cordoned {
-		if err := r.run.Change(r.Name, actionUncordon, func() error { return r.setCordon(ctx, false) }); err != nil {
+		if err := r.run.Change(r.Name, "undo the cordon", func() error { return r.setCordon(ctx, false) }); err != nil {
 			r.note(code.NodeRollbackFailed, "the kubelet's files are as they were, but node "+r.Node+" may still be cordoned", again)
 			return err
 		}

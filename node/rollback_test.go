@@ -170,7 +170,7 @@ func TestCertificateThatArrivesBeforeTheRerunIsKept(t *testing.T) {
 		p := w.plan(node.PlanRebootstrap)
 		w.cluster.SetAutoApprove(true) // while the dead run's lock lapses
 		w.hosts.ResetCalls()
-		if _, err := w.apply(t.Context(), p); err != nil {
+		if _, err := p.Apply(t.Context(), keelson.ApplyOptions{}); err != nil {
 			t.Fatal(err)
 		}
 		w.clean("n1", k)

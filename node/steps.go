@@ -6,28 +6,27 @@ import (
 	"github.com/keelson/keelson"
 )
 
-// steps describes the plan.
-func (p *nodePlan) steps(spec Spec) []keelson.Step {
-	var steps []keelson.Step
-	add := func(action, reason string, details ...string) {
-		steps = append(steps, keelson.Step{Host: p.Name, Action: action, Reason: reason, Details: details})
+// addSteps describes a node's repair.
+func (b *planBuilder) addSteps(p *nodePlan, spec Spec) {
+	add := func(kind, action, reason string, details ...string) {
+		b.Add(kind, keelson.Step{Host: p.Name, Action: action, Reason: reason, Details: details})
 	}
 	if p.bootstraps() {
-		add(actionProve, "nothing is touched until it works", p.credentialSource(spec))
+		add("prove-credential", actionProve, "nothing is touched until it works", p.credentialSource(spec))
 	}
 	if p.restarts() {
 		places := []string{"in " + stateDir}
 		if spec.BackupDir != "" {
 			places = append(places, "with a copy in "+spec.BackupDir)
 		}
-		add(actionBackUp, "so that a failure can be undone", places...)
+		add("back-up", actionBackUp, "so that a failure can be undone", places...)
 	}
 	cordons := p.bootstraps() && p.Status.Registered && !p.Status.Cordoned
 	if cordons {
-		add(actionCordon, "no pod should be scheduled to node "+p.Node+" meanwhile")
+		add("cordon", actionCordon, "no pod should be scheduled to node "+p.Node+" meanwhile")
 	}
 	if p.bootstraps() && p.Status.Registered && p.working() {
-		add(actionDrain, "the node is Ready", fmt.Sprintf("within %v, honouring disruption budgets", spec.Drain.Timeout))
+		add("drain", actionDrain, "the node is Ready", fmt.Sprintf("within %v, honouring disruption budgets", spec.Drain.Timeout))
 	}
 	if p.restarts() {
 		var details []string
@@ -39,22 +38,21 @@ func (p *nodePlan) steps(spec Spec) []keelson.Step {
 		if p.clientCA != nil {
 			details = append(details, "write the cluster's CA to "+p.Layout.ClientCA)
 		}
-		add(p.actionRestart(), p.reason, details...)
+		add("restart-kubelet", p.actionRestart(), p.reason, details...)
 	}
 	for _, k := range p.await {
 		reason := "if it passes every check"
 		if p.waiting[k] != nil && !p.restarts() {
 			reason = p.waiting[k].awaited()
 		}
-		add(actionApprove(k), reason)
+		add(fmt.Sprint("approve-", k), actionApprove(k), reason)
 	}
 	switch {
 	case !p.restarts() && len(p.await) == 0:
-		add(actionFinish, p.reason)
+		add("finish", actionFinish, p.reason)
 	case p.cleansUp && (p.Status.Marked || cordons):
-		add(actionUncordon, "once the node is Ready and its kubelet answers")
+		add("uncordon", actionUncordon, "once the node is Ready and its kubelet answers")
 	}
-	return steps
 }
 
 func (p *nodePlan) credentialSource(spec Spec) string {

@@ -71,7 +71,7 @@ func (o certsOperator) cert(host, name string) *x509.Certificate {
 func TestCertsSyncAndAudit(t *testing.T) {
 	o := newCertsOperator(t)
 	o.says(exitProblem, "missing", "certs", "audit")
-	o.says(exitDone, "a client pair lets w1 read", "certs", "sync", "--plan")
+	o.says(exitDone, "(--client-roles)", "certs", "sync", "--plan")
 	o.says(exitDone, "2 changed", "certs", "sync", "-y", "--client-roles", "control-plane", "--validity", "30d", "--key-type", "ecdsa-p384")
 	first := o.cert("cp1", "node-cp1.pem")
 	if left := time.Until(first.NotAfter).Round(time.Hour); left != 720*time.Hour || o.hosts.Host("w1").Stat(certsDir).Exists {
@@ -113,7 +113,7 @@ func TestCertsAdoptFromFiles(t *testing.T) {
 	o.says(exitDone, "make a CA", "certs", "sync", "-y")
 	theirs := o.pki
 	o.pki = filepath.Join(t.TempDir(), "pki")
-	o.says(exitFailed, "certs adopt", "certs", "sync", "-y")
+	o.says(exitFailed, `"code": "ca-missing"`, "certs", "sync", "-y", "--json")
 	o.says(exitFailed, "give the key as a file", "certs", "adopt", "-y")
 	o.says(exitDone, "store the CA", "certs", "adopt", "-y", "--ca-key", filepath.Join(theirs, "ca-key.pem"), "--ca-cert", filepath.Join(theirs, "ca.pem"),
 		"--ca-passphrase-file", o.file([]byte("sesame\r\n")))

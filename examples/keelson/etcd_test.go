@@ -39,10 +39,10 @@ func TestEtcdApplyRemoveReplace(t *testing.T) {
 		}
 		says(0, "nothing to do", "apply")
 		says(1, "skips a minor version", apply("--version", "3.7.4", "--yes")...)
-		says(1, "in one multi-hop run (--multi-hop)", apply("--version", "3.7.4", "--yes")...)
+		says(1, "(--multi-hop)", apply("--version", "3.7.4", "--yes")...)
 		says(0, "upgrade etcd from 3.6.17 to 3.7.4: done", apply("--version", "3.7.4", "--multi-hop", "--yes")...)
 		says(1, "lower than the installed", apply("--version", "3.6.17", "--yes")...)
-		says(1, "ask for a downgrade by name (--downgrade)", apply("--version", "3.6.17", "--yes")...)
+		says(1, "(--downgrade)", apply("--version", "3.6.17", "--yes")...)
 		says(0, "downgrade etcd from 3.7.4 to 3.6.17: done", apply("--version", "3.6.17", "--downgrade", "--yes")...)
 
 		hosts.Host("a").Wipe()

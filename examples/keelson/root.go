@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/keelson/keelson"
 	"github.com/keelson/keelson/node"
 	"github.com/keelson/keelson/transport"
 )
@@ -24,8 +25,8 @@ type app struct {
 	// cluster, if set, stands in for the API server.
 	cluster node.Cluster
 	flags   commonFlags
-	// flagged names the running command's flags in the library's remedies.
-	flagged *strings.Replacer
+	// running is the command that was chosen, once its flags are parsed.
+	running *cobra.Command
 }
 
 // run runs a command line and returns the exit status.
@@ -36,12 +37,11 @@ func (a *app) run(ctx context.Context, args []string) int {
 	root.SetErr(a.stderr)
 	// Whatever fails before a command's own code starts is wrong usage.
 	status := exitUsage
-	a.flagged = strings.NewReplacer()
 	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
 		if err := errors.Join(cmd.ValidateRequiredFlags(), cmd.ValidateFlagGroups()); err != nil {
 			return err
 		}
-		status, a.flagged = exitFailed, flagNamer(cmd)
+		status, a.running = exitFailed, cmd
 		return nil
 	}
 	cmd, err := root.ExecuteContextC(ctx)
@@ -52,7 +52,7 @@ func (a *app) run(ctx context.Context, args []string) int {
 		status, err = exit.status, exit.cause
 	}
 	if err != nil {
-		fmt.Fprintln(a.stderr, "keelson:", a.flagged.Replace(err.Error()))
+		fmt.Fprintln(a.stderr, "keelson:", err.Error()+a.hint(keelson.OptionsFor(err)...))
 	}
 	if err != nil && status == exitUsage {
 		fmt.Fprintf(a.stderr, "Run '%s --help' for usage.\n", cmd.CommandPath())
@@ -77,7 +77,7 @@ func (a *app) root() *cobra.Command {
 	root.Long = `Keelson keeps etcd, its certificates and the kubelets' credentials alive.
 
 A command that changes something prints its plan and asks first.
-If a run is cut short, the same command finishes the job.
+If a run is interrupted, the same command finishes the job.
 
 Exit status: 0 done, 1 failed or refused, 2 wrong usage,
 3 audit, status or diagnose found a problem.`

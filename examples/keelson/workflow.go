@@ -82,9 +82,9 @@ func (o outcome) String() string {
 func (a *app) carryOut(ctx context.Context, plan *keelson.Plan) error {
 	asks := !a.flags.plan && !a.flags.yes && !plan.Empty() && plan.Err() == nil
 	if !a.flags.json {
-		fmt.Fprint(a.stdout, a.flagged.Replace(plan.String()))
+		fmt.Fprint(a.stdout, a.withFlags(plan))
 	} else if asks {
-		fmt.Fprint(a.stderr, a.flagged.Replace(plan.String()))
+		fmt.Fprint(a.stderr, a.withFlags(plan))
 	}
 	out := outcome{Plan: plan}
 	err := plan.Err()
@@ -167,7 +167,7 @@ func (a *app) brief(ctx context.Context, out outcome, err error) error {
 // print writes a result as text or as JSON.
 func (a *app) print(v fmt.Stringer) error {
 	if !a.flags.json {
-		_, err := fmt.Fprint(a.stdout, a.flagged.Replace(v.String()))
+		_, err := fmt.Fprint(a.stdout, a.withFlags(v))
 		return err
 	}
 	enc := json.NewEncoder(a.stdout)

@@ -50,6 +50,8 @@ const (
 	CARotating keelson.Code = "ca-rotating"
 	// CAKeyMissing means that the job needs the CA's key, which was not found.
 	CAKeyMissing keelson.Code = "ca-key-missing"
+	// CAKeyNotFound means that no host that was reached holds the key of the CA to be adopted.
+	CAKeyNotFound keelson.Code = "ca-key-not-found"
 	// CAKeyEncrypted means that the CA's key may be in a file that needs a passphrase.
 	CAKeyEncrypted keelson.Code = "ca-key-encrypted"
 	// CAKeyMismatch means that the given key or signer is not that of the cluster's CA.

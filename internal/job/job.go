@@ -52,7 +52,12 @@ func Plan(description keelson.Plan, hosts []string, do func(context.Context, *Ru
 
 func newRun(ctx context.Context, opts keelson.ApplyOptions, hosts []string) *Run {
 	r := &report{opts: opts, admitted: map[string]error{}, index: make(map[string]int, len(hosts))}
-	r.hook = func(s keelson.Step) error { return opts.BeforeStep(ctx, s) }
+	r.hook = func(s keelson.Step) error {
+		if opts.BeforeStep == nil || s.ID == "" {
+			return nil
+		}
+		return opts.BeforeStep(ctx, s)
+	}
 	for _, h := range hosts {
 		r.host(h)
 	}
@@ -61,7 +66,8 @@ func newRun(ctx context.Context, opts keelson.ApplyOptions, hosts []string) *Run
 
 // For returns a Run whose work belongs to the given steps of the plan. Work on a
 // host belongs to that host's step, or else to the step that names no host.
-// Among several, the one with the same action wins, and then the first.
+// Among several it is the one with the same action, else the last that has begun,
+// else the first.
 func (r *Run) For(steps ...keelson.Step) *Run {
 	scoped := &Run{report: r.report, steps: map[string][]keelson.Step{}}
 	for _, s := range slices.Backward(steps) {
@@ -79,15 +85,21 @@ func (r *Run) step(host, action string) keelson.Step {
 	if len(candidates) == 0 {
 		return r.first
 	}
-	same := slices.IndexFunc(candidates, func(s keelson.Step) bool { return s.Action == action })
-	return candidates[max(same, 0)]
+	if same := slices.IndexFunc(candidates, func(s keelson.Step) bool { return s.Action == action }); same >= 0 {
+		return candidates[same]
+	}
+	r.calling.Lock()
+	defer r.calling.Unlock()
+	for _, s := range slices.Backward(candidates) {
+		if err, asked := r.admitted[s.ID]; asked && err == nil {
+			return s
+		}
+	}
+	return candidates[0]
 }
 
 // admit asks the caller's hook whether a step may begin, once for each step.
 func (r *report) admit(s keelson.Step) error {
-	if r.opts.BeforeStep == nil || s.ID == "" {
-		return nil
-	}
 	r.calling.Lock()
 	defer r.calling.Unlock()
 	err, asked := r.admitted[s.ID]

@@ -17,6 +17,8 @@ import (
 	"github.com/youmark/pkcs8"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+
+	"github.com/keelson/keelson/internal/option"
 )
 
 // ErrPassphrase is wrapped by the error for a key that could not be decrypted.
@@ -143,7 +145,7 @@ func ParseKey(data []byte, passphrase string) (crypto.Signer, error) {
 	case !legacy && b.Type != "ENCRYPTED PRIVATE KEY":
 		return parseDER(b.Bytes)
 	case passphrase == "":
-		return nil, fmt.Errorf("%w; give the passphrase that opens it", ErrPassphrase)
+		return nil, option.Suggest(option.Passphrase, fmt.Errorf("%w; give the passphrase that opens it", ErrPassphrase))
 	case legacy:
 		der, err := x509.DecryptPEMBlock(b, []byte(passphrase)) //nolint:staticcheck // openssl wrote such keys for years
 		if err == nil {

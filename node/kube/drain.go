@@ -17,6 +17,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/kubectl/pkg/drain"
 
+	"github.com/keelson/keelson/internal/option"
 	"github.com/keelson/keelson/node"
 )
 
@@ -44,12 +45,7 @@ func (c *Cluster) Drain(ctx context.Context, name string, opts node.DrainOptions
 	}
 	list, errs := helper.GetPodsForDeletion(name)
 	if len(errs) > 0 {
-		// The helper's advice names kubectl's flags, and one of its reasons repeats the verb.
-		advice := strings.NewReplacer(
-			"use --force to override", "allow evicting unmanaged pods",
-			"use --delete-emptydir-data to override", "allow evicting local data",
-			"cannot delete cannot delete", "cannot delete")
-		return fmt.Errorf("no pod was evicted: %s", advice.Replace(errors.Join(errs...).Error()))
+		return refusedPods(errors.Join(errs...).Error())
 	}
 	pods := list.Pods()
 	if len(pods) == 0 {
@@ -102,4 +98,22 @@ func (r *remaining) finished(pod *corev1.Pod, _ bool, err error) {
 	if err == nil {
 		delete(r.pods, pod.Namespace+"/"+pod.Name)
 	}
+}
+
+// refusedPods rewords the drain helper's refusal, which names kubectl's flags and
+// in one place repeats its verb.
+func refusedPods(said string) error {
+	const force, deleteData = "use --force to override", "use --delete-emptydir-data to override"
+	reworded := strings.NewReplacer(
+		force, "allow evicting unmanaged pods",
+		deleteData, "allow evicting local data",
+		"cannot delete cannot delete", "cannot delete")
+	err := errors.New("no pod was evicted: " + reworded.Replace(said))
+	if strings.Contains(said, force) {
+		err = option.Suggest(option.EvictUnmanaged, err)
+	}
+	if strings.Contains(said, deleteData) {
+		err = option.Suggest(option.EvictLocalData, err)
+	}
+	return err
 }

@@ -14,6 +14,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/client-go/tools/clientcmd/api"
 
+	"github.com/keelson/keelson/internal/option"
 	"github.com/keelson/keelson/node"
 	"github.com/keelson/keelson/transport"
 )
@@ -36,7 +37,7 @@ type Remote struct {
 // first, so that a diagnosis can say what is wrong with it.
 func FromHosts(ctx context.Context, tr transport.Transport, r Remote) (*Cluster, error) {
 	if len(r.Hosts) == 0 {
-		return nil, errors.New("there is no control-plane host to read a kubeconfig from; give a kubeconfig")
+		return nil, option.Suggest(option.Cluster, errors.New("there is no control-plane host to read a kubeconfig from; give a kubeconfig"))
 	}
 	if r.Timeout <= 0 {
 		r.Timeout = 30 * time.Second
@@ -72,7 +73,7 @@ func (r Remote) try(ctx context.Context, tr transport.Transport, host string) (*
 	config.Dial = func(ctx context.Context, _, addr string) (net.Conn, error) {
 		conn, err := tr.Dial(ctx, host, addr)
 		if errors.Is(err, transport.ErrNoForwarding) {
-			err = fmt.Errorf("%w; have the transport dial directly, or give a kubeconfig", err)
+			err = option.Suggest(option.Cluster, fmt.Errorf("%w; have the transport dial directly, or give a kubeconfig", err))
 		}
 		return conn, err
 	}

@@ -10,6 +10,8 @@ import (
 
 	"go.uber.org/zap"
 	"golang.org/x/crypto/ssh"
+
+	"github.com/keelson/keelson/internal/option"
 )
 
 // A keyCheck judges the host key of one connection.
@@ -132,8 +134,9 @@ func (c *keyCheck) judge(key ssh.PublicKey) error {
 			return fmt.Errorf("the host key %s is not vouched for by the authority at %s: %w", shown, r.place, uncertified)
 		}
 		if !c.firstUse {
-			return fmt.Errorf("%w %s: check that fingerprint on the host, then add the key of %s to %s (ssh-keyscan prints the line), or trust on first use",
+			err := fmt.Errorf("%w %s: check that fingerprint on the host, then add the key of %s to %s (ssh-keyscan prints the line), or trust on first use",
 				ErrUnknownHost, shown, c.name, c.login.knownHosts[0])
+			return option.Suggest(option.TrustOnFirstUse, err)
 		}
 		if place := c.login.canonicalized; place != "" {
 			return fmt.Errorf("%w %s: it is not trusted on first use, because ssh would add a domain to %s (%s) and may mean another machine: give the full name or the address",

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/keelson/keelson/internal/option"
 	"github.com/keelson/keelson/inventory"
 )
 
@@ -84,7 +85,7 @@ func (s *sudo) run(ctx context.Context, run runFunc, cmd command) error {
 	case strings.Contains(said, "must have a tty"):
 		return unreachable(errors.New(`sudoers sets requiretty, and files cannot be sent through a terminal: add "Defaults:USER !requiretty" for the login user`))
 	case strings.Contains(said, "password is required"), strings.Contains(said, "authentication is required"):
-		return unreachable(errors.New("sudo wants a password, and none was given"))
+		return unreachable(option.Suggest(option.SudoPassword, errors.New("sudo wants a password, and none was given")))
 	}
 	return unreachable(errors.New("sudo did not run the command: " + said))
 }

@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/crypto/ssh"
 
+	"github.com/keelson/keelson/internal/option"
 	"github.com/keelson/keelson/transport"
 )
 
@@ -62,6 +63,7 @@ func (t *Transport) tunnel(ctx context.Context, p *pool, s *server, addr string,
 			err = fmt.Errorf("%s", printable(r.Message))
 		case p == t.hostPool:
 			err = fmt.Errorf("%w: allow it in sshd_config (AllowTcpForwarding, PermitOpen), or dial directly", transport.ErrNoForwarding)
+			err = option.Suggest(option.DirectDial, err)
 		default: // not ErrNoForwarding, since dialling directly is no remedy
 			err = fmt.Errorf("%v: allow it in sshd_config (AllowTcpForwarding, PermitOpen)", transport.ErrNoForwarding) //nolint:errorlint // see above
 		}
