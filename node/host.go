@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/keelson/keelson/internal/hostread"
 	"github.com/keelson/keelson/transport"
 )
 
@@ -20,7 +21,7 @@ type files map[string]transport.Info
 // load reads, in one command, those of the paths that f lacks. A file that
 // cannot be read is an error: it is unknown, not absent.
 func (f files) load(ctx context.Context, tr transport.Transport, host string, paths ...string) error {
-	qs := slices.DeleteFunc(withQueries(nil, transport.Contents, paths...), func(q transport.Query) bool {
+	qs := slices.DeleteFunc(hostread.Add(nil, transport.Contents, paths...), func(q transport.Query) bool {
 		_, known := f[q.Name]
 		return known
 	})
@@ -32,17 +33,6 @@ func (f files) load(ctx context.Context, tr transport.Transport, host string, pa
 		return err
 	}
 	return f.add(host, qs, infos)
-}
-
-// withQueries adds a query for each name that is neither empty nor asked for already.
-func withQueries(qs []transport.Query, want transport.Want, names ...string) []transport.Query {
-	for _, name := range names {
-		q := transport.Query{Want: want, Name: name}
-		if name != "" && !slices.Contains(qs, q) {
-			qs = append(qs, q)
-		}
-	}
-	return qs
 }
 
 func (f files) add(host string, qs []transport.Query, infos []transport.Info) error {
@@ -91,8 +81,8 @@ func (h *Host) read(ctx context.Context, tr transport.Transport, spec Spec) erro
 	}
 	qs := []transport.Query{{Want: transport.Clock}, {Want: transport.Machine}, {Want: transport.Addresses}, {Want: transport.Contents, Name: markerPath}}
 	for _, l := range candidates {
-		qs = withQueries(qs, transport.UnitState, l.Unit)
-		qs = withQueries(qs, transport.Contents, l.Config, l.firstConfig())
+		qs = hostread.Add(qs, transport.UnitState, l.Unit)
+		qs = hostread.Add(qs, transport.Contents, l.Config, l.firstConfig())
 	}
 	asked := time.Now()
 	infos, err := tr.Read(ctx, h.Name, qs...)
@@ -209,7 +199,7 @@ func (h *Host) readCredentials(ctx context.Context, tr transport.Transport) erro
 
 // reread returns a copy of h with the unit's state and the given files as they are now.
 func (h *Host) reread(ctx context.Context, tr transport.Transport, paths ...string) (*Host, error) {
-	qs := withQueries([]transport.Query{{Want: transport.UnitState, Name: h.Layout.Unit}}, transport.Contents, paths...)
+	qs := hostread.Add([]transport.Query{{Want: transport.UnitState, Name: h.Layout.Unit}}, transport.Contents, paths...)
 	infos, err := tr.Read(ctx, h.Name, qs...)
 	if err != nil {
 		return nil, err
