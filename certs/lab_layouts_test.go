@@ -154,7 +154,7 @@ func TestLabAdoptEachLayout(t *testing.T) {
 
 			var opts certs.AdoptOptions
 			if tt.keyFile != "" {
-				noted(t, must(certs.PlanAdopt(t.Context(), tr, spec, opts))(t).Blockers, code.CAKeyMissing)
+				noted(t, must(certs.PlanAdopt(t.Context(), tr, spec, opts))(t).Blockers, code.CAKeyNotFound)
 				opts.Key = must(os.ReadFile(filepath.Join(script.Dir, tt.keyFile)))(t)
 			}
 			apply(t, must(certs.PlanAdopt(t.Context(), tr, spec, opts))(t))
