@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/keelson/keelson/internal/code"
+	"github.com/keelson/keelson/internal/hostread"
 	"github.com/keelson/keelson/internal/leaf"
 	"github.com/keelson/keelson/internal/pki"
 	"github.com/keelson/keelson/transport"
@@ -29,36 +30,27 @@ const apiManifest = "etc/kubernetes/manifests/kube-apiserver.yaml"
 
 var apiCertFlag = regexp.MustCompile(`(?m)^[^#\n]*--etcd-certfile[= ]([^\s"',]+)`)
 
-// askBorrowed adds the questions that fill h.apiCerts and h.borrowed. An answer
-// that fails leaves the API server's setting unknown, and no more.
-func (h *Host) askBorrowed(q *batch, controlPlanes []Pair) {
-	note := func(text string) {
-		for _, m := range apiCertFlag.FindAllStringSubmatch(text, -1) {
-			h.apiCerts = append(h.apiCerts, m[1])
-		}
-	}
+// learnBorrowed fills h.apiCerts and h.borrowed. An answer that fails leaves the
+// API server's setting unknown, and no more.
+func (h *Host) learnBorrowed(q *hostread.Inquiry, controlPlanes []Pair) {
+	h.apiCerts, h.borrowed = nil, nil
 	// An API server whose pair has expired is seldom found running.
-	q.ask(transport.Contents, path.Join(cmp.Or(h.layout.root, "/"), apiManifest), func(in *transport.Info) error {
-		note(string(in.Data))
-		return nil
-	})
-	q.ask(transport.Processes, "kube-apiserver", func(in *transport.Info) error {
-		for _, p := range in.Processes {
-			note(strings.Join(p.Args, " "))
-		}
-		return nil
-	})
+	settings := q.Text(path.Join(cmp.Or(h.layout.root, "/"), apiManifest))
+	for _, p := range q.About(transport.Processes, "kube-apiserver").Processes {
+		settings += "\n" + strings.Join(p.Args, " ")
+	}
+	for _, m := range apiCertFlag.FindAllStringSubmatch(settings, -1) {
+		h.apiCerts = append(h.apiCerts, m[1])
+	}
 	for _, p := range controlPlanes {
 		if p.Cert == h.pairFor(Client).Cert.Path {
 			continue
 		}
-		q.ask(transport.Contents, p.Cert, func(in *transport.Info) error {
-			read := slices.ContainsFunc(h.apiCerts, func(named string) bool { return samePath(named, p.Cert) })
-			if certs, err := pki.ParseCerts(in.Data); read && err == nil && in.Link == "" {
-				h.borrowed = append(h.borrowed, borrowed{p, certs, in.SHA256})
-			}
-			return nil
-		})
+		in := q.About(transport.Contents, p.Cert)
+		read := slices.ContainsFunc(h.apiCerts, func(named string) bool { return samePath(named, p.Cert) })
+		if certs, err := pki.ParseCerts(in.Data); read && err == nil && in.Link == "" {
+			h.borrowed = append(h.borrowed, borrowed{p, certs, in.SHA256})
+		}
 	}
 }
 

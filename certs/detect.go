@@ -11,6 +11,7 @@ import (
 
 	"github.com/keelson/keelson"
 	"github.com/keelson/keelson/internal/code"
+	"github.com/keelson/keelson/internal/hostread"
 	"github.com/keelson/keelson/internal/job"
 	"github.com/keelson/keelson/internal/staticpod"
 	"github.com/keelson/keelson/inventory"
@@ -89,8 +90,8 @@ const (
 
 // learnLayout weighs the evidence for the host's layout, and finds the built-in
 // one, if any, for which there is more.
-func (h *Host) learnLayout(l *lookup) {
-	h.evidence, h.otherLayout = h.evidenceFor(l, h.layout), ""
+func (h *Host) learnLayout(q *hostread.Inquiry) {
+	h.evidence, h.otherLayout = h.evidenceFor(q, h.layout), ""
 	best := h.evidence
 	for _, other := range Layouts() {
 		if h.layout.root != "" {
@@ -102,25 +103,25 @@ func (h *Host) learnLayout(l *lookup) {
 		if !sameRoot || other.Server.Cert == h.layout.Server.Cert {
 			continue
 		}
-		if e := h.evidenceFor(l, other); e > best {
+		if e := h.evidenceFor(q, other); e > best {
 			best, h.otherLayout = e, other.Name
 		}
 	}
 }
 
-func (h *Host) evidenceFor(l *lookup, layout Layout) evidence {
+func (h *Host) evidenceFor(q *hostread.Inquiry, layout Layout) evidence {
 	if !h.Member {
-		if l.get(transport.Stat, layout.Client.Cert).Exists {
+		if q.About(transport.Stat, layout.Client.Cert).Exists {
 			return holdsFile
 		}
 		return noEvidence
 	}
 	cert := layout.Server.Cert
-	exists := l.get(transport.Stat, cert).Exists
-	envFile := l.get(transport.Contents, layout.EnvFile)
-	pod, _ := staticpod.Parse(l.get(transport.Contents, layout.Manifest).Data, "etcd") // a broken one is no evidence
+	exists := q.About(transport.Stat, cert).Exists
+	envFile := q.About(transport.Contents, layout.EnvFile)
+	pod, _ := staticpod.Parse(q.About(transport.Contents, layout.Manifest).Data, "etcd") // a broken one is no evidence
 	presents := func(s flagSet) bool { return samePath(pod.HostPath(s["cert-file"]), cert) }
-	running := slices.ContainsFunc(l.etcdProcesses(layout), func(p transport.Process) bool {
+	running := slices.ContainsFunc(etcdProcesses(q, layout), func(p transport.Process) bool {
 		// Somebody's pod may use the same path for a file of its own.
 		return presents(flagsOf(variables(p.Env), p.Args)) && (exists || !p.Container)
 	})

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/keelson/keelson/internal/hostread"
 	"github.com/keelson/keelson/internal/pki"
 	"github.com/keelson/keelson/transport"
 )
@@ -28,7 +29,7 @@ func (f namedFile) isLeaf() bool { return f.certs != nil && strings.HasSuffix(f.
 
 // learnFiles reads the files that a member's flags name. A flag that names one of
 // the layout's pairs gives it a further use.
-func (h *Host) learnFiles(l *lookup) {
+func (h *Host) learnFiles(q *hostread.Inquiry) {
 	h.namedFiles = nil
 	for _, flags := range h.flagSets {
 		for _, named := range []struct {
@@ -45,7 +46,7 @@ func (h *Host) learnFiles(l *lookup) {
 			}
 			i := slices.IndexFunc(h.Pairs, func(p HeldPair) bool { return samePath(name, p.Cert.Path) })
 			if i < 0 {
-				h.addNamedFile(named.flag, name, l.get(transport.Contents, name))
+				h.addNamedFile(named.flag, name, q.About(transport.Contents, name))
 			} else if p := &h.Pairs[i]; named.use != "" && !p.has(named.use) {
 				p.Uses = append(p.Uses, named.use)
 			}
@@ -53,9 +54,9 @@ func (h *Host) learnFiles(l *lookup) {
 	}
 }
 
-func (h *Host) addNamedFile(flag, name string, in *transport.Info) {
+func (h *Host) addNamedFile(flag, name string, in transport.Info) {
 	// A link, or a linked directory, may lead to one of the layout's files.
-	sameContent := func(f *File) bool { return f.info != nil && in.Exists && f.info.SHA256 == in.SHA256 }
+	sameContent := func(f *File) bool { return in.Exists && f.info.SHA256 == in.SHA256 }
 	if slices.ContainsFunc(h.files(), sameContent) {
 		return
 	}

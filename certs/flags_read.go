@@ -9,63 +9,30 @@ import (
 	"strings"
 
 	"github.com/keelson/keelson/internal/envfile"
+	"github.com/keelson/keelson/internal/hostread"
 	"github.com/keelson/keelson/internal/staticpod"
 	"github.com/keelson/keelson/transport"
 )
 
-// A lookup holds a host's answers for code whose next query depends on them, as
-// a unit names an environment file and that names a CA file. Such code is run
-// again after each read, until it misses nothing.
-type lookup struct {
-	answers map[transport.Query]*transport.Info
-	missing []transport.Query
-}
-
-// get returns an answer, which is empty if the query has yet to be asked.
-func (l *lookup) get(want transport.Want, name string) *transport.Info {
-	q := transport.Query{Want: want, Name: name}
-	if l.answers == nil {
-		l.answers = map[transport.Query]*transport.Info{}
-	}
-	if l.answers[q] == nil {
-		l.answers[q] = new(transport.Info)
-		if name != "" {
-			l.missing = append(l.missing, q)
-		}
-	}
-	return l.answers[q]
-}
-
-// askMissing moves the missing queries into a batch.
-func (l *lookup) askMissing(b *batch) {
-	for _, q := range l.missing {
-		b.ask(q.Want, q.Name, func(in *transport.Info) error {
-			l.answers[q] = in
-			return nil
-		})
-	}
-	l.missing = nil
-}
-
 // etcdProcesses returns the running etcds. A host that is only a directory has
 // nothing to do with this machine's.
-func (l *lookup) etcdProcesses(layout Layout) []transport.Process {
+func etcdProcesses(q *hostread.Inquiry, layout Layout) []transport.Process {
 	if !path.IsAbs(layout.Server.Cert) {
 		return nil
 	}
-	return l.get(transport.Processes, "etcd").Processes
+	return q.About(transport.Processes, "etcd").Processes
 }
 
 // learnFlags finds the flags with which a member runs, would start and is planned
 // to start, and those of any other etcd on the host that presents its certificates.
-func (h *Host) learnFlags(l *lookup, planned map[string]string) error {
-	unit := l.get(transport.UnitState, h.layout.Unit).Unit
+func (h *Host) learnFlags(q *hostread.Inquiry, planned map[string]string) error {
+	unit := q.About(transport.UnitState, h.layout.Unit).Unit
 	h.unit = unit
 	h.unit.Main = nil // its environment may hold secrets
-	manifest := l.get(transport.Contents, h.layout.Manifest)
+	manifest := q.About(transport.Contents, h.layout.Manifest)
 	// The kubelet starts nothing from a manifest that it cannot parse.
 	pod, _ := staticpod.Parse(manifest.Data, "etcd")
-	env, err := h.storedVariables(l, unit)
+	env, err := h.storedVariables(q, unit)
 	err = cmp.Or(err, unreadable(manifest))
 	if err != nil {
 		return err
@@ -75,15 +42,15 @@ func (h *Host) learnFlags(l *lookup, planned map[string]string) error {
 	if unit.Main != nil && unit.Main.Env != nil {
 		own = slices.Insert(own, 0, flagsOf(variables(unit.Main.Env), unit.Main.Args))
 	}
-	others := []flagSet{flagsOfEnvFile(l.get(transport.Contents, eventsEnvFile(h.layout)).Data)}
-	for _, p := range l.etcdProcesses(h.layout) {
+	others := []flagSet{flagsOfEnvFile(q.About(transport.Contents, eventsEnvFile(h.layout)).Data)}
+	for _, p := range etcdProcesses(q, h.layout) {
 		others = append(others, flagsOf(variables(p.Env), p.Args))
 	}
 
 	h.flagSets = nil
 	for i, s := range slices.Concat(own, others) {
 		isOwn := i < len(own)
-		s, err := resolveFlags(l, s, pod)
+		s, err := resolveFlags(q, s, pod)
 		if err != nil && isOwn {
 			return err
 		}
@@ -97,7 +64,7 @@ func (h *Host) learnFlags(l *lookup, planned map[string]string) error {
 		next.add(planned)
 		h.flagSets = append(h.flagSets, next)
 	}
-	h.learnFiles(l)
+	h.learnFiles(q)
 	return nil
 }
 
@@ -111,22 +78,22 @@ func eventsEnvFile(l Layout) string {
 }
 
 // storedVariables returns the environment with which etcd would start.
-func (h *Host) storedVariables(l *lookup, unit transport.Unit) (map[string]string, error) {
+func (h *Host) storedVariables(q *hostread.Inquiry, unit transport.Unit) (map[string]string, error) {
 	// These two are asked for before the unit is known, which usually saves a command.
-	l.get(transport.Contents, h.layout.EnvFile)
+	q.About(transport.Contents, h.layout.EnvFile)
 	if h.layout.Unit != "" {
-		l.get(transport.Contents, path.Join("/etc/systemd/system", h.layout.Unit))
+		q.About(transport.Contents, path.Join("/etc/systemd/system", h.layout.Unit))
 	}
 	env := map[string]string{}
 	for _, name := range append([]string{unit.File}, unit.DropIns...) {
-		maps.Copy(env, unitVariables(l.get(transport.Contents, name).Data))
+		maps.Copy(env, unitVariables(q.About(transport.Contents, name).Data))
 	}
 	files := unit.EnvironmentFiles
 	if len(files) == 0 {
 		files = []string{h.layout.EnvFile}
 	}
 	for _, name := range files {
-		file := l.get(transport.Contents, name)
+		file := q.About(transport.Contents, name)
 		if err := unreadable(file); err != nil {
 			return nil, err
 		}
@@ -137,9 +104,9 @@ func (h *Host) storedVariables(l *lookup, unit transport.Unit) (map[string]strin
 
 // resolveFlags follows config-file, which makes etcd ignore every other flag, and
 // turns a pod's paths into the host's.
-func resolveFlags(l *lookup, s flagSet, pod staticpod.Container) (flagSet, error) {
+func resolveFlags(q *hostread.Inquiry, s flagSet, pod staticpod.Container) (flagSet, error) {
 	if name := s["config-file"]; name != "" {
-		file := l.get(transport.Contents, pod.HostPath(name))
+		file := q.About(transport.Contents, pod.HostPath(name))
 		parsed, err := flagsOfConfigFile(file.Data)
 		err = cmp.Or(file.Err, err)
 		if err != nil {

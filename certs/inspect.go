@@ -1,6 +1,7 @@
 package certs
 
 import (
+	"cmp"
 	"context"
 	"crypto/ed25519"
 	"crypto/x509"
@@ -13,6 +14,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/keelson/keelson/internal/hostread"
 	"github.com/keelson/keelson/internal/job"
 	"github.com/keelson/keelson/internal/option"
 	"github.com/keelson/keelson/internal/pki"
@@ -103,131 +105,91 @@ func newHost(host inventory.Host, l Layout) *Host {
 	return h
 }
 
-// A batch is the queries of one Read, each with what to do with its answer.
-type batch struct {
-	queries []transport.Query
-	takers  []func(*transport.Info) error
+// read fills in a host. Answers lead to further queries, so it goes over them again
+// after each command, starting with none.
+func (h *Host) read(ctx context.Context, tr transport.Transport, c *cluster, bundles *bundleCache) error {
+	asked, commands := time.Now(), 0
+	err := hostread.Follow(ctx, tr, h.Name, func(q *hostread.Inquiry) error {
+		clock := q.About(transport.Clock, "")
+		if commands == 1 {
+			h.Skew = skew(clock.Clock, asked, time.Now())
+		}
+		commands++
+		err := clock.Err
+		if err == nil {
+			err = h.learnLayoutFiles(q, c, bundles)
+		}
+		if err == nil && h.Member {
+			err = h.learnFlags(q, c.Flags[h.Name])
+		}
+		votes := h.Member || c.detect && h.host.Has(inventory.ControlPlane)
+		if err == nil && votes {
+			h.learnLayout(q)
+		}
+		return err
+	})
+	for i, p := range h.Pairs {
+		h.Pairs[i].Matches = err == nil && p.leaf() != nil && pki.Matches(p.leaf(), p.Key.key)
+	}
+	return err
 }
 
-func (q *batch) ask(want transport.Want, name string, take func(*transport.Info) error) {
-	q.queries = append(q.queries, transport.Query{Want: want, Name: name})
-	q.takers = append(q.takers, take)
-}
-
-func (q *batch) send(ctx context.Context, tr transport.Transport, host string) error {
-	if err := ctx.Err(); err != nil {
+// learnLayoutFiles reads the files that the layout gives the host, and their directories.
+func (h *Host) learnLayoutFiles(q *hostread.Inquiry, c *cluster, bundles *bundleCache) error {
+	h.CAs = slices.DeleteFunc(h.CAs, func(f File) bool { return f.isCopy })
+	h.Pairs = slices.DeleteFunc(h.Pairs, func(p HeldPair) bool { return p.Cert.isCopy })
+	if err := h.learnDirs(q); err != nil {
 		return err
 	}
-	answers, err := tr.Read(ctx, host, q.queries...)
+	err := takeFiles(h.CAs, h.Pairs, bundles, func(name string) transport.Info { return q.About(transport.Contents, name) })
 	if err != nil {
 		return err
 	}
-	if len(answers) != len(q.queries) {
-		return fmt.Errorf("%s: the transport gave %d answers to %d queries", host, len(answers), len(q.queries))
-	}
-	for i, take := range q.takers {
-		if err := take(&answers[i]); err != nil {
-			return fmt.Errorf("%s: %w", host, err)
+	if h.Member && h.host.Address == "" {
+		if address := q.About(transport.Addresses, "").DefaultAddress; address.IsValid() {
+			h.address = address.String()
 		}
 	}
-	return nil
+	if h.sharesClientPath() && len(c.controlPlanes) > 1 {
+		h.learnBorrowed(q, c.controlPlanes)
+	}
+	if h.pairFor(Client) == nil {
+		return nil
+	}
+	// These come last, as their answers add to the files above.
+	for _, c := range h.layout.Copies {
+		err = cmp.Or(err, h.takeCopy(c, q.About(transport.ListContents, c.Dir), bundles))
+	}
+	return err
 }
 
-func (h *Host) read(ctx context.Context, tr transport.Transport, c *cluster, bundles *bundleCache) error {
-	var q batch
-	asked := time.Now()
-	q.ask(transport.Clock, "", func(in *transport.Info) error {
-		h.Skew = skew(in.Clock, asked, time.Now())
-		return in.Err
-	})
-	h.dirs = map[string]*transport.Info{}
-	for _, f := range h.files() {
-		dir := path.Dir(f.Path)
-		if _, seen := h.dirs[dir]; seen {
+// learnDirs fills h.dirs and h.Others.
+func (h *Host) learnDirs(q *hostread.Inquiry) error {
+	h.dirs, h.Others = map[string]*transport.Info{}, nil
+	own := mapped(h.files(), func(f *File) string { return f.Path })
+	dirs := mapped(own, path.Dir)
+	for _, dir := range dirs {
+		if h.dirs[dir] != nil {
 			continue
 		}
-		h.dirs[dir] = nil
 		want := transport.List
 		if slices.Contains(h.layout.SharedDirs, dir) {
 			want = transport.Stat
 		}
-		q.ask(want, dir, func(in *transport.Info) error { return h.takeDir(dir, in) })
-	}
-	for i := range h.CAs {
-		q.ask(transport.Contents, h.CAs[i].Path, h.CAs[i].taker(bundles.parse))
-	}
-	for i := range h.Pairs {
-		p := &h.Pairs[i]
-		q.ask(transport.Contents, p.Cert.Path, p.Cert.taker(parseCertFile))
-		q.ask(transport.Contents, p.Key.Path, p.Key.taker(parseKeyFile))
-	}
-	if h.Member && h.host.Address == "" {
-		q.ask(transport.Addresses, "", func(in *transport.Info) error {
-			if in.DefaultAddress.IsValid() {
-				h.address = in.DefaultAddress.String()
-			}
-			return nil
-		})
-	}
-	if h.sharesClientPath() && len(c.controlPlanes) > 1 {
-		h.askBorrowed(&q, c.controlPlanes)
-	}
-	if h.pairFor(Client) != nil {
-		// These come last, as their answers add to the files above.
-		for _, c := range h.layout.Copies {
-			q.ask(transport.ListContents, c.Dir, func(in *transport.Info) error { return h.takeCopy(c, in, bundles) })
-		}
-	}
-	if err := h.learnAll(ctx, tr, c, q); err != nil {
-		return err
-	}
-	for i := range h.Pairs {
-		p := &h.Pairs[i]
-		p.Matches = p.leaf() != nil && pki.Matches(p.leaf(), p.Key.key)
-	}
-	return nil
-}
-
-// learnAll sends a batch with the queries about the host's flags and layout, and
-// then those to which the answers lead.
-func (h *Host) learnAll(ctx context.Context, tr transport.Transport, c *cluster, q batch) error {
-	var l lookup
-	for {
-		if h.Member {
-			err := h.learnFlags(&l, c.Flags[h.Name])
-			if err != nil {
-				return fmt.Errorf("%s: %w", h.Name, err)
-			}
-		}
-		if h.Member || c.detect && h.host.Has(inventory.ControlPlane) {
-			h.learnLayout(&l)
-		}
-		l.askMissing(&q)
-		if len(q.queries) == 0 {
-			return nil
-		}
-		if err := q.send(ctx, tr, h.Name); err != nil {
+		in := q.About(want, dir)
+		if err := unreadable(in); err != nil {
 			return err
 		}
-		q = batch{}
-	}
-}
-
-func (h *Host) takeDir(dir string, in *transport.Info) error {
-	if err := unreadable(in); err != nil {
-		return err
-	}
-	if in.Exists && !in.Mode.IsDir() {
-		return fmt.Errorf("%s is not a directory; move it aside", dir)
-	}
-	h.dirs[dir] = in
-	own := mapped(h.files(), func(f *File) string { return f.Path })
-	for _, e := range in.Entries {
-		p := path.Clean(e.Path)
-		_, isDir := h.dirs[p]
-		ours := isDir || slices.Contains(own, p) || slices.Contains(own, linkTarget(e)) || strings.HasPrefix(path.Base(p), ".keelson")
-		if !ours && p != h.layout.EnvFile {
-			h.Others = append(h.Others, p)
+		if in.Exists && !in.Mode.IsDir() {
+			return fmt.Errorf("%s is not a directory; move it aside", dir)
+		}
+		h.dirs[dir] = &in
+		for _, e := range in.Entries {
+			p := path.Clean(e.Path)
+			ours := slices.Contains(dirs, p) || slices.Contains(own, p) || slices.Contains(own, linkTarget(e)) || strings.HasPrefix(path.Base(p), ".keelson")
+			if !ours && p != h.layout.EnvFile {
+				h.Others = append(h.Others, p)
+			}
 		}
 	}
 	return nil
@@ -242,7 +204,7 @@ func linkTarget(in transport.Info) string {
 }
 
 // unreadable returns the error of an answer that leaves a path unknown.
-func unreadable(in *transport.Info) error {
+func unreadable(in transport.Info) error {
 	switch {
 	case in.Err == nil:
 		return nil
@@ -253,31 +215,44 @@ func unreadable(in *transport.Info) error {
 	}
 }
 
-// taker returns the function that fills f from its answer. A file that is itself
-// at fault gets an Err and can be repaired; one that we lack the right or the
-// luck to read makes the whole host unknown.
-func (f *File) taker(parse func(*File) error) func(*transport.Info) error {
-	return func(in *transport.Info) error {
-		f.info, f.Exists = in, in.Exists
-		f.Mode, f.Owner, f.Group, f.ModTime = in.Mode, in.Owner, in.Group, in.ModTime
-		switch {
-		case !in.Exists:
-			return unreadable(in)
-		case in.Mode&fs.ModeSymlink != 0:
-			f.Err = fmt.Errorf("a link to %s, which is not there", in.Link)
-		case !in.Mode.IsRegular():
-			return fmt.Errorf("%s is not a regular file; move it aside", f.Path)
-		case in.Size > transport.MaxContent:
-			f.Err = fmt.Errorf("%d bytes are too many", in.Size)
-		case in.Err != nil && in.Mode&0o400 == 0:
-			f.Err = fmt.Errorf("mode %04o lets nobody read it", in.Mode.Perm())
-		case in.Err != nil:
-			return unreadable(in)
-		default:
-			f.Err = parse(f)
+// takeFiles fills CA files and pairs from the answers about their paths.
+func takeFiles(cas []File, pairs []HeldPair, bundles *bundleCache, about func(path string) transport.Info) error {
+	for i := range cas {
+		if err := cas[i].take(about(cas[i].Path), bundles.parse); err != nil {
+			return err
 		}
-		return nil
 	}
+	for i := range pairs {
+		cert, key := &pairs[i].Cert, &pairs[i].Key
+		if err := cmp.Or(cert.take(about(cert.Path), parseCertFile), key.take(about(key.Path), parseKeyFile)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// take fills f from its answer. A file that is itself at fault gets an Err and can
+// be repaired; one that we lack the right or the luck to read makes the whole host unknown.
+func (f *File) take(in transport.Info, parse func(*File) error) error {
+	f.info, f.Exists = &in, in.Exists
+	f.Mode, f.Owner, f.Group, f.ModTime = in.Mode, in.Owner, in.Group, in.ModTime
+	switch {
+	case !in.Exists:
+		return unreadable(in)
+	case in.Mode&fs.ModeSymlink != 0:
+		f.Err = fmt.Errorf("a link to %s, which is not there", in.Link)
+	case !in.Mode.IsRegular():
+		return fmt.Errorf("%s is not a regular file; move it aside", f.Path)
+	case in.Size > transport.MaxContent:
+		f.Err = fmt.Errorf("%d bytes are too many", in.Size)
+	case in.Err != nil && in.Mode&0o400 == 0:
+		f.Err = fmt.Errorf("mode %04o lets nobody read it", in.Mode.Perm())
+	case in.Err != nil:
+		return unreadable(in)
+	default:
+		f.Err = parse(f)
+	}
+	return nil
 }
 
 func parseCertFile(f *File) (err error) {
@@ -297,23 +272,12 @@ func parseKeyFile(f *File) (err error) {
 }
 
 // A bundleCache parses a CA file once, however many hosts hold it.
-type bundleCache struct {
-	mu     sync.Mutex
-	parsed map[string][]*x509.Certificate
-}
+type bundleCache struct{ parsed sync.Map }
 
-func (b *bundleCache) parse(f *File) error {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	f.Certs = b.parsed[string(f.info.Data)]
-	if f.Certs != nil {
-		return nil
-	}
-	if b.parsed == nil {
-		b.parsed = map[string][]*x509.Certificate{}
-	}
-	err := parseCertFile(f)
-	b.parsed[string(f.info.Data)] = f.Certs
+func (b *bundleCache) parse(f *File) (err error) {
+	parse := sync.OnceValues(func() ([]*x509.Certificate, error) { return pki.ParseCerts(f.info.Data) })
+	first, _ := b.parsed.LoadOrStore(string(f.info.Data), parse)
+	f.Certs, err = first.(func() ([]*x509.Certificate, error))()
 	return err
 }
 

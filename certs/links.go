@@ -82,28 +82,27 @@ func (c *cluster) foreignClientPairs(h *Host) []string {
 
 // takeCopy adds a copy of the client's files to the host's own, if it is whole
 // and of the same CA. A plugin may as well have an etcd of its own.
-func (h *Host) takeCopy(c Copy, dir *transport.Info, bundles *bundleCache) error {
-	if len(dir.Entries) == 0 {
-		return nil
+func (h *Host) takeCopy(c Copy, dir transport.Info, bundles *bundleCache) error {
+	entries := map[string]transport.Info{}
+	for _, e := range dir.Entries {
+		entries[path.Clean(e.Path)] = e
 	}
-	ca, pair := File{Path: path.Join(c.Dir, c.CA)}, HeldPair{Uses: []Use{Client}, cn: h.layout.Client.CN}
-	pair.Cert.Path, pair.Key.Path = path.Join(c.Dir, c.Cert), path.Join(c.Dir, c.Key)
-	for f, parse := range map[*File]func(*File) error{&ca: bundles.parse, &pair.Cert: parseCertFile, &pair.Key: parseKeyFile} {
-		i := slices.IndexFunc(dir.Entries, func(e transport.Info) bool { return path.Clean(e.Path) == f.Path })
-		if i < 0 || dir.Entries[i].Link != "" { // a link follows by itself
+	file := func(name string) File { return File{Path: path.Join(c.Dir, name), isCopy: true} }
+	for _, name := range []string{c.CA, c.Cert, c.Key} {
+		e, found := entries[file(name).Path]
+		if !found || e.Link != "" { // a link follows by itself
 			return nil
 		}
-		if err := f.taker(parse)(&dir.Entries[i]); err != nil {
-			return err
-		}
 	}
-	if (&pki.CA{Chain: ca.Certs}).In(h.caFile().Certs) {
-		ca.isCopy, pair.Cert.isCopy = true, true
-		h.CAs = append(h.CAs, ca)
-		h.Pairs = append(h.Pairs, pair)
-		h.dirs[path.Clean(c.Dir)] = dir
+	cas := []File{file(c.CA)}
+	pairs := []HeldPair{{Uses: []Use{Client}, Cert: file(c.Cert), Key: file(c.Key), cn: h.layout.Client.CN}}
+	err := takeFiles(cas, pairs, bundles, func(name string) transport.Info { return entries[name] })
+	if err == nil && (&pki.CA{Chain: cas[0].Certs}).In(h.caFile().Certs) {
+		h.CAs = append(h.CAs, cas...)
+		h.Pairs = append(h.Pairs, pairs...)
+		h.dirs[path.Clean(c.Dir)] = &dir
 	}
-	return nil
+	return err
 }
 
 func link(from, to string) transport.File {

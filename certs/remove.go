@@ -13,6 +13,7 @@ import (
 
 	"github.com/keelson/keelson"
 	"github.com/keelson/keelson/internal/code"
+	"github.com/keelson/keelson/internal/hostread"
 	"github.com/keelson/keelson/internal/job"
 	"github.com/keelson/keelson/internal/pki"
 	"github.com/keelson/keelson/transport"
@@ -84,19 +85,17 @@ func (h *Host) pathsInUse(ctx context.Context, tr transport.Transport) ([]string
 	for _, dir := range h.dirs {
 		paths = append(paths, mapped(dir.Entries, linkTarget)...)
 	}
-	var q batch
 	// Where Kubernetes and etcd share a CA, the controller manager signs with its key.
-	for _, binary := range []string{"etcd", "kube-apiserver", "kube-controller-manager", "calico-node", "flanneld"} {
-		q.ask(transport.Processes, binary, func(in *transport.Info) error {
-			for _, p := range in.Processes {
-				for _, word := range slices.Concat(p.Args, p.Env) {
-					paths = append(paths, word[strings.LastIndexByte(word, '=')+1:])
-				}
+	queries := hostread.Add(nil, transport.Processes, "etcd", "kube-apiserver", "kube-controller-manager", "calico-node", "flanneld")
+	answers, err := hostread.ReadAll(ctx, tr, h.Name, queries...)
+	for _, in := range answers {
+		for _, p := range in.Processes {
+			for _, word := range slices.Concat(p.Args, p.Env) {
+				paths = append(paths, word[strings.LastIndexByte(word, '=')+1:])
 			}
-			return in.Err
-		})
+		}
 	}
-	return paths, q.send(ctx, tr, h.Name)
+	return paths, err
 }
 
 func (a *adopter) removalOn(j *judge, h *Host, strays []stray, inUse []string) removal {

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/keelson/keelson/internal/hostread"
 	"github.com/keelson/keelson/internal/pki"
 	"github.com/keelson/keelson/inventory"
 	"github.com/keelson/keelson/transport"
@@ -43,16 +44,16 @@ const searchDepth = 3
 // search reads a host's other files, with one command for each level of directories.
 func (h *Host) search(ctx context.Context, tr transport.Transport) (foundKeys, error) {
 	var t foundKeys
-	var next []string
+	var next []transport.Query
 	seen := map[string]bool{}
 	for _, f := range h.files() {
 		seen[f.Path] = true
 	}
-	var take func(in *transport.Info) error
-	take = func(in *transport.Info) error {
+	var take func(in transport.Info) error
+	take = func(in transport.Info) error {
 		p := path.Clean(in.Path)
-		for i := range in.Entries {
-			if err := take(&in.Entries[i]); err != nil {
+		for _, e := range in.Entries {
+			if err := take(e); err != nil {
 				return err
 			}
 		}
@@ -61,42 +62,43 @@ func (h *Host) search(ctx context.Context, tr transport.Transport) (foundKeys, e
 		case in.Err != nil:
 			return unreadable(in)
 		case in.Mode.IsDir():
-			next = append(next, p)
+			next = hostread.Add(next, transport.ListContents, p)
 		default:
 			t.add(p, in)
 		}
 		seen[p] = true
 		return nil
 	}
-	var q batch
 	for _, dir := range slices.Sorted(maps.Keys(h.dirs)) {
 		seen[dir] = true
 		if slices.ContainsFunc(h.Others, func(p string) bool { return path.Dir(p) == dir }) {
-			q.ask(transport.ListContents, dir, take)
+			next = hostread.Add(next, transport.ListContents, dir)
 		}
 	}
 	for _, p := range h.layout.CAPairs {
 		// Where a listed directory holds them, that listing has told all.
 		for _, name := range []string{p.Cert, p.Key} {
 			if _, listed := h.dirs[path.Dir(name)]; !listed || slices.Contains(h.layout.SharedDirs, path.Dir(name)) {
-				q.ask(transport.Contents, name, take)
+				next = hostread.Add(next, transport.Contents, name)
 			}
 		}
 	}
-	for depth := 0; depth < searchDepth && len(q.queries) > 0; depth++ {
-		if err := q.send(ctx, tr, h.Name); err != nil {
+	for depth := 0; depth < searchDepth && len(next) > 0; depth++ {
+		infos, err := hostread.Ask(ctx, tr, h.Name, next...)
+		if err != nil {
 			return t, err
 		}
-		q = batch{}
-		for _, dir := range next {
-			q.ask(transport.ListContents, dir, take)
-		}
 		next = nil
+		for _, in := range infos {
+			if err := take(in); err != nil {
+				return t, fmt.Errorf("%s: %w", h.Name, err)
+			}
+		}
 	}
 	return t, nil
 }
 
-func (t *foundKeys) add(path string, in *transport.Info) {
+func (t *foundKeys) add(path string, in transport.Info) {
 	if certs, err := pki.ParseCerts(in.Data); err == nil {
 		t.certs = append(t.certs, certs...)
 	}

@@ -28,23 +28,19 @@ func (f files) load(ctx context.Context, tr transport.Transport, host string, pa
 	if len(qs) == 0 {
 		return nil
 	}
-	infos, err := tr.Read(ctx, host, qs...)
-	if err != nil {
-		return err
-	}
-	return f.add(host, qs, infos)
+	_, err := f.read(ctx, tr, host, qs)
+	return err
 }
 
-func (f files) add(host string, qs []transport.Query, infos []transport.Info) error {
-	for i, q := range qs {
-		if err := infos[i].Err; err != nil {
-			return fmt.Errorf("%s: reading %s: %w", host, cmp.Or(q.Name, string(q.Want)), err)
-		}
+// read asks a host, and keeps the files among its answers.
+func (f files) read(ctx context.Context, tr transport.Transport, host string, qs []transport.Query) (hostread.Answers, error) {
+	answers, err := hostread.ReadAll(ctx, tr, host, qs...)
+	for q, info := range answers {
 		if q.Want == transport.Contents {
-			f[q.Name] = infos[i]
+			f[q.Name] = info
 		}
 	}
-	return nil
+	return answers, err
 }
 
 // Errors for a host that was read, and is not a node as far as we can tell.
@@ -85,30 +81,23 @@ func (h *Host) read(ctx context.Context, tr transport.Transport, spec Spec) erro
 		qs = hostread.Add(qs, transport.Contents, l.Config, l.firstConfig())
 	}
 	asked := time.Now()
-	infos, err := tr.Read(ctx, h.Name, qs...)
+	h.files = make(files)
+	answers, err := h.files.read(ctx, tr, h.Name, qs)
 	if err != nil {
 		return err
 	}
-	h.files = make(files)
-	if err := h.files.add(h.Name, qs, infos); err != nil {
-		return err
-	}
-	h.clockOffset, h.clockError = time.Until(infos[0].Clock), min(time.Since(asked), 10*time.Second)
+	h.clockOffset, h.clockError = time.Until(answers.About(transport.Clock, "").Clock), min(time.Since(asked), 10*time.Second)
 	h.now = time.Now().Add(h.clusterOffset)
-	h.hostname, h.addresses, h.defaultAddress = infos[1].Hostname, infos[2].Addresses, infos[2].DefaultAddress
-	units := make(map[string]transport.Unit)
-	for i, q := range qs {
-		if q.Want == transport.UnitState {
-			units[q.Name] = infos[i].Unit
-		}
-	}
+	h.hostname = answers.About(transport.Machine, "").Hostname
+	network := answers.About(transport.Addresses, "")
+	h.addresses, h.defaultAddress = network.Addresses, network.DefaultAddress
 
-	layout, err := detect(candidates, units, h.files)
+	layout, err := detect(candidates, answers, h.files)
 	if err != nil {
 		return fmt.Errorf("%s: %w", h.Name, err)
 	}
 	h.Layout = layout
-	h.setUnit(units[layout.Unit])
+	h.setUnit(answers.About(transport.UnitState, layout.Unit).Unit)
 	if err := h.files.load(ctx, tr, h.Name, append(unitFiles(h.unit), layout.credentials()...)...); err != nil {
 		return err
 	}
@@ -147,14 +136,14 @@ func (h *Host) read(ctx context.Context, tr transport.Transport, spec Spec) erro
 
 // detect returns the first layout whose unit and configuration the host has. If
 // none has both, it is the last whose unit is there.
-func detect(candidates []Layout, units map[string]transport.Unit, f files) (Layout, error) {
+func detect(candidates []Layout, answers hostread.Answers, f files) (Layout, error) {
 	var found *Layout
 	var names []string
 	for _, l := range candidates {
 		if !slices.Contains(names, l.Unit) {
 			names = append(names, l.Unit)
 		}
-		if load := units[l.Unit].Load; load == "" || load == "not-found" {
+		if load := answers.About(transport.UnitState, l.Unit).Unit.Load; load == "" || load == "not-found" {
 			continue
 		}
 		if !f[l.Config].Exists && f[l.firstConfig()].Exists {
@@ -200,14 +189,11 @@ func (h *Host) readCredentials(ctx context.Context, tr transport.Transport) erro
 // reread returns a copy of h with the unit's state and the given files as they are now.
 func (h *Host) reread(ctx context.Context, tr transport.Transport, paths ...string) (*Host, error) {
 	qs := hostread.Add([]transport.Query{{Want: transport.UnitState, Name: h.Layout.Unit}}, transport.Contents, paths...)
-	infos, err := tr.Read(ctx, h.Name, qs...)
-	if err != nil {
-		return nil, err
-	}
 	current := *h
 	current.observed = new(*h.observed)
 	current.files = make(files)
+	answers, err := current.files.read(ctx, tr, h.Name, qs)
 	current.now = time.Now().Add(h.clusterOffset)
-	current.setUnit(infos[0].Unit)
-	return &current, current.files.add(h.Name, qs, infos)
+	current.setUnit(answers[qs[0]].Unit)
+	return &current, err
 }

@@ -3,6 +3,7 @@
 package hostread
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -29,33 +30,42 @@ func Add(queries []transport.Query, want transport.Want, names ...string) []tran
 	return queries
 }
 
+// Ask returns a host's answers in the order of the queries. The caller judges their errors.
+func Ask(ctx context.Context, tr transport.Transport, host string, queries ...transport.Query) ([]transport.Info, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	infos, err := tr.Read(ctx, host, queries...)
+	if err == nil && len(infos) != len(queries) {
+		return nil, fmt.Errorf("%s: the transport gave %d answers to %d queries", host, len(infos), len(queries))
+	}
+	return infos, err
+}
+
 // Read asks a host. A file or unit that cannot be read is an error: it is
 // unknown, which must never pass for absent.
 func Read(ctx context.Context, tr transport.Transport, host string, queries ...transport.Query) (Answers, error) {
-	required := func(q transport.Query) bool { return q.Name != "" && q.Want != transport.Processes }
-	a := Answers{}
-	err := a.read(ctx, tr, host, queries, required)
+	return read(ctx, tr, host, queries, func(q transport.Query) bool { return q.Name != "" && q.Want != transport.Processes })
+}
+
+// ReadAll is [Read], but any answer that fails is an error, the clock's included.
+func ReadAll(ctx context.Context, tr transport.Transport, host string, queries ...transport.Query) (Answers, error) {
+	return read(ctx, tr, host, queries, func(transport.Query) bool { return true })
+}
+
+func read(ctx context.Context, tr transport.Transport, host string, queries []transport.Query, required func(transport.Query) bool) (Answers, error) {
+	infos, err := Ask(ctx, tr, host, queries...)
 	if err != nil {
 		return nil, err
 	}
-	return a, nil
-}
-
-func (a Answers) read(ctx context.Context, tr transport.Transport, host string, queries []transport.Query, required func(transport.Query) bool) error {
-	infos, err := tr.Read(ctx, host, queries...)
-	if err != nil {
-		return err
-	}
-	if len(infos) != len(queries) {
-		return fmt.Errorf("%s: the transport gave %d answers to %d queries", host, len(infos), len(queries))
-	}
+	a := Answers{}
 	for i, q := range queries {
 		if infos[i].Err != nil && required(q) {
-			return fmt.Errorf("%s: read %s: %w", host, q.Name, infos[i].Err)
+			return nil, fmt.Errorf("%s: read %s: %w", host, cmp.Or(q.Name, string(q.Want)), infos[i].Err)
 		}
 		a[q] = infos[i]
 	}
-	return nil
+	return a, nil
 }
 
 // An Inquiry serves code whose next query depends on an answer, as a unit names
@@ -65,11 +75,14 @@ type Inquiry struct {
 	open  []transport.Query
 }
 
-// About returns an answer, or the zero value until the next round.
+// About returns an answer, or the zero value until the next round. A query for a
+// file, unit or process with an empty name is never sent.
 func (s *Inquiry) About(want transport.Want, name string) transport.Info {
-	info, answered := s.known[transport.Query{Want: want, Name: name}]
-	if !answered {
-		s.open = Add(s.open, want, name)
+	q := transport.Query{Want: want, Name: name}
+	info, answered := s.known[q]
+	aboutHost := want == transport.Clock || want == transport.Addresses
+	if !answered && (name != "" || aboutHost) && !slices.Contains(s.open, q) {
+		s.open = append(s.open, q)
 	}
 	return info
 }
@@ -78,18 +91,37 @@ func (s *Inquiry) About(want transport.Want, name string) transport.Info {
 func (s *Inquiry) Text(name string) string { return string(s.About(transport.Contents, name).Data) }
 
 // Inquire runs look until it has all its answers, with one command for each round.
+// A unit that cannot be read is an error.
 func Inquire(ctx context.Context, tr transport.Transport, host string, look func(*Inquiry)) error {
+	return Follow(ctx, tr, host, func(s *Inquiry) error {
+		for q, info := range s.known {
+			if q.Want == transport.UnitState && info.Err != nil {
+				return fmt.Errorf("read %s: %w", q.Name, info.Err)
+			}
+		}
+		look(s)
+		return nil
+	})
+}
+
+// Follow is [Inquire] for a look that judges every answer's error itself. Its own
+// error ends the inquiry.
+func Follow(ctx context.Context, tr transport.Transport, host string, look func(*Inquiry) error) error {
 	const maxRounds = 10
-	required := func(q transport.Query) bool { return q.Want == transport.UnitState }
 	s := &Inquiry{known: Answers{}}
 	for range maxRounds {
-		look(s)
+		if err := look(s); err != nil {
+			return fmt.Errorf("%s: %w", host, err)
+		}
 		if len(s.open) == 0 {
 			return nil
 		}
-		err := s.known.read(ctx, tr, host, s.open, required)
+		infos, err := Ask(ctx, tr, host, s.open...)
 		if err != nil {
 			return err
+		}
+		for i, q := range s.open {
+			s.known[q] = infos[i]
 		}
 		s.open = nil
 	}

@@ -14,6 +14,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/client-go/tools/clientcmd/api"
 
+	"github.com/keelson/keelson/internal/hostread"
 	"github.com/keelson/keelson/internal/option"
 	"github.com/keelson/keelson/node"
 	"github.com/keelson/keelson/transport"
@@ -101,11 +102,8 @@ func (r Remote) paths() []string {
 }
 
 func (r Remote) read(ctx context.Context, tr transport.Transport, host string) (*api.Config, error) {
-	var qs []transport.Query
-	for _, p := range r.paths() {
-		qs = append(qs, transport.Query{Want: transport.Contents, Name: p})
-	}
-	infos, err := tr.Read(ctx, host, qs...)
+	qs := hostread.Add(nil, transport.Contents, r.paths()...)
+	infos, err := hostread.Ask(ctx, tr, host, qs...)
 	if err != nil {
 		return nil, err
 	}
@@ -162,7 +160,7 @@ func embed(ctx context.Context, tr transport.Transport, host, dir string, file *
 		if !path.IsAbs(p) {
 			p = path.Join(dir, p)
 		}
-		infos, err := tr.Read(ctx, host, transport.Query{Want: transport.Contents, Name: p})
+		infos, err := hostread.Ask(ctx, tr, host, transport.Query{Want: transport.Contents, Name: p})
 		switch {
 		case err != nil:
 			return err
