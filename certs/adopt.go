@@ -1,7 +1,6 @@
 package certs
 
 import (
-	"cmp"
 	"context"
 	"crypto"
 	"crypto/x509"
@@ -48,15 +47,12 @@ func PlanAdopt(ctx context.Context, tr transport.Transport, spec Spec, opts Adop
 	if err != nil {
 		return nil, err
 	}
-	hosts := a.state.Hosts
-	a.found = make([]foundKeys, len(hosts))
-	err = job.Each(len(hosts), c.Parallel, func(i int) error {
-		if h := hosts[i]; h.Err == nil {
+	a.found = make([]foundKeys, len(a.state.Hosts))
+	err = c.forEach(ctx, a.state.Hosts, func(i int, h *Host) {
+		if h.Err == nil {
 			a.found[i], h.Err = h.search(ctx, tr)
 		}
-		return nil
 	})
-	err = cmp.Or(context.Cause(ctx), err)
 	if err != nil {
 		return nil, err
 	}

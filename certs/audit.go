@@ -10,7 +10,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/keelson/keelson/internal/job"
 	"github.com/keelson/keelson/internal/leaf"
 	"github.com/keelson/keelson/internal/pki"
 	"github.com/keelson/keelson/transport"
@@ -48,11 +47,7 @@ func Audit(ctx context.Context, tr transport.Transport, spec Spec) (*Report, err
 	hosts := slices.DeleteFunc(slices.Clone(s.Hosts), func(h *Host) bool { return !c.within(h.Name) })
 	owners := newKeyOwners(c, s, t, pkiDir)
 	perHost := make([][]Finding, len(hosts))
-	err = job.Each(len(hosts), c.Parallel, func(i int) error {
-		perHost[i] = j.auditHost(ctx, tr, hosts[i], owners)
-		return nil
-	})
-	err = cmp.Or(context.Cause(ctx), err)
+	err = c.forEach(ctx, hosts, func(i int, h *Host) { perHost[i] = j.auditHost(ctx, tr, h, owners) })
 	if err != nil {
 		return nil, err
 	}

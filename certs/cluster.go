@@ -2,12 +2,14 @@ package certs
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"path"
 	"strings"
 	"time"
 
+	"github.com/keelson/keelson/internal/job"
 	"github.com/keelson/keelson/internal/leaf"
 	"github.com/keelson/keelson/internal/pki"
 	"github.com/keelson/keelson/inventory"
@@ -129,6 +131,15 @@ func (c *cluster) covered(s *State) []string {
 		}
 	}
 	return names
+}
+
+// forEach calls do for the hosts in parallel. Its only error is the context's.
+func (c *cluster) forEach(ctx context.Context, hosts []*Host, do func(i int, h *Host)) error {
+	_ = job.Each(len(hosts), c.Parallel, func(i int) error {
+		do(i, hosts[i])
+		return nil
+	})
+	return context.Cause(ctx)
 }
 
 func (c *cluster) openDirectory() (*pki.Directory, error) {

@@ -15,7 +15,6 @@ import (
 	"time"
 
 	"github.com/keelson/keelson/internal/hostread"
-	"github.com/keelson/keelson/internal/job"
 	"github.com/keelson/keelson/internal/option"
 	"github.com/keelson/keelson/internal/pki"
 	"github.com/keelson/keelson/inventory"
@@ -58,24 +57,23 @@ func (c *cluster) readHosts(ctx context.Context, tr transport.Transport, known *
 		if !wanted(listed) {
 			continue
 		}
-		h := known.host(listed.Name)
-		if h == nil {
-			h = newHost(listed, c.Layout.For(listed.Name))
-			unread = append(unread, h)
+		i := slices.IndexFunc(known.Hosts, func(h *Host) bool { return h.Name == listed.Name })
+		if i >= 0 {
+			s.Hosts = append(s.Hosts, known.Hosts[i])
+			continue
 		}
+		h := newHost(listed, c.Layout.For(listed.Name))
+		unread = append(unread, h)
 		s.Hosts = append(s.Hosts, h)
 	}
 	var bundles bundleCache
-	err := job.Each(len(unread), c.Parallel, func(i int) error {
-		unread[i].Err = unread[i].read(ctx, tr, c, &bundles)
-		return nil
-	})
-	if ctx.Err() != nil {
-		return nil, context.Cause(ctx)
+	err := c.forEach(ctx, unread, func(_ int, h *Host) { h.Err = h.read(ctx, tr, c, &bundles) })
+	if err != nil {
+		return nil, err
 	}
 	// Slow hosts must not make a certificate issued meanwhile look premature.
 	c.now = time.Now()
-	return s, err
+	return s, nil
 }
 
 // newHost lists the files that the layout gives a host.

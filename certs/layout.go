@@ -142,16 +142,7 @@ func (l Layout) mapPaths(f func(string) string) Layout {
 
 // pair returns the pair for a use.
 func (l Layout) pair(u Use) Pair {
-	switch u {
-	case Server:
-		return l.Server
-	case Peer:
-		return l.Peer
-	case Admin:
-		return l.Admin
-	default:
-		return l.Client
-	}
+	return map[Use]Pair{Server: l.Server, Peer: l.Peer, Admin: l.Admin, Client: l.Client}[u]
 }
 
 // dirMode returns the mode for a new directory.

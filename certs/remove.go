@@ -1,7 +1,6 @@
 package certs
 
 import (
-	"cmp"
 	"context"
 	"crypto/x509"
 	"errors"
@@ -39,16 +38,14 @@ func (a *adopter) decideRemovals(ctx context.Context, tr transport.Transport) er
 	owners := newKeyOwners(a.cluster, a.state, trustIn(a.ca), a.pkiDir)
 	hosts := a.state.Hosts
 	strays, inUse, errs := make([][]stray, len(hosts)), make([][]string, len(hosts)), make([]error, len(hosts))
-	err := job.Each(len(hosts), a.Parallel, func(i int) error {
-		if h := hosts[i]; h.Err == nil && a.within(h.Name) {
+	err := a.forEach(ctx, hosts, func(i int, h *Host) {
+		if h.Err == nil && a.within(h.Name) {
 			strays[i] = slices.DeleteFunc(owners.strays(h, a.found[i]), func(s stray) bool { return s.severity() != Warning })
-			if len(strays[i]) > 0 {
-				inUse[i], errs[i] = h.pathsInUse(ctx, tr)
-			}
 		}
-		return nil
+		if len(strays[i]) > 0 {
+			inUse[i], errs[i] = h.pathsInUse(ctx, tr)
+		}
 	})
-	err = cmp.Or(context.Cause(ctx), err)
 	if err != nil {
 		return err
 	}
@@ -102,8 +99,9 @@ func (a *adopter) removalOn(j *judge, h *Host, strays []stray, inUse []string) r
 	r := removal{host: h.Name}
 	for _, s := range strays {
 		// An API server, running or not, may be set to read any control plane's pair.
-		if shared, ok := a.sharedPair(h, s); ok {
-			own := h.pairFor(Client)
+		i := slices.IndexFunc(a.controlPlanes, func(p Pair) bool { return p.Key == s.path })
+		if i >= 0 && !s.ofCA && h.sharesClientPath() {
+			shared, own := a.controlPlanes[i], h.pairFor(Client)
 			if len(j.pair(h, own, nil).faults) > 0 || own.Key.info.Link != "" {
 				a.keep(h, s, "the API server may use it, and the host has no working certificate of its own", "sync first")
 				continue
@@ -112,43 +110,22 @@ func (a *adopter) removalOn(j *judge, h *Host, strays []stray, inUse []string) r
 			key.Replaces = s.sha256
 			// The certificate goes first, so that an interrupted run finds the key again.
 			r.files = append(r.files, link(shared.Cert, own.Cert.Path), key)
-			r.details = append(r.details, fmt.Sprintf("%s: a key of %s; it and its certificate become links to the host's own", s.path, s.owner))
+			r.details = append(r.details, fmt.Sprintf("%s: %s; it and its certificate become links to the host's own", s.path, s.whose))
 			continue
 		}
 		if slices.ContainsFunc(inUse, func(p string) bool { return samePath(p, s.path) }) {
 			a.keep(h, s, "it is in use", "point what uses it at the host's own certificate")
 			continue
 		}
-		whose := "a key of " + s.owner
-		if s.ofRetiredCA {
-			whose = "the key of a retired CA"
-		}
-		if s.ofCA {
-			// The key of a CA further up is not one that the control node has.
-			whose = "the CA's key"
-			if !pki.Matches(a.ca.Cert(), s.key) {
-				a.keep(h, s, "the control node has no copy of it", "move it to a safe place yourself")
-				continue
-			}
+		// The key of a CA further up is not one that the control node has.
+		if s.ofCA && !pki.Matches(a.ca.Cert(), s.key) {
+			a.keep(h, s, "the control node has no copy of it", "move it to a safe place yourself")
+			continue
 		}
 		r.files = append(r.files, transport.File{Path: s.path, Kind: transport.Absent, Replaces: s.sha256})
-		r.details = append(r.details, s.path+": "+whose)
+		r.details = append(r.details, s.path+": "+s.whose)
 	}
 	return r
-}
-
-// sharedPair returns the paths of another control plane's client pair, if the
-// stray is its key and the layout has API servers share one path.
-func (a *adopter) sharedPair(h *Host, s stray) (Pair, bool) {
-	if s.ofCA || !h.sharesClientPath() {
-		return Pair{}, false
-	}
-	for _, p := range a.controlPlanes {
-		if p.Key == s.path {
-			return p, true
-		}
-	}
-	return Pair{}, false
 }
 
 func (a *adopter) keep(h *Host, s stray, why, remedy string) {

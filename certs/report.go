@@ -1,11 +1,13 @@
 package certs
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
 	"text/tabwriter"
 	"time"
+	"unicode"
 )
 
 // A Report is the outcome of an [Audit]. It holds no secret.
@@ -116,13 +118,7 @@ func (r *Report) String() string {
 	w := tabwriter.NewWriter(&table, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(w, "STATUS\tHOST\tFILE\tLEFT\tISSUER\tREMARKS")
 	for _, f := range r.Findings {
-		host, file, left, issuer := f.Host, f.Path, "-", "-"
-		if host == "" {
-			host = "(control node)"
-		}
-		if file == "" {
-			file = "-"
-		}
+		left, issuer := "-", "-"
 		if f.Cert != nil {
 			left = span(time.Duration(f.Cert.SecondsLeft) * time.Second)
 			if f.Cert.SecondsLeft < 0 {
@@ -130,7 +126,7 @@ func (r *Report) String() string {
 			}
 			issuer, _, _ = strings.Cut(strings.TrimPrefix(f.Cert.Issuer, "CN="), ",")
 		}
-		cells := []string{string(f.Severity), host, file, left, issuer, strings.Join(f.Remarks, "; ")}
+		cells := []string{string(f.Severity), cmp.Or(f.Host, "(control node)"), cmp.Or(f.Path, "-"), left, issuer, strings.Join(f.Remarks, "; ")}
 		fmt.Fprintln(w, strings.Join(mapped(cells, printable), "\t"))
 	}
 	_ = w.Flush() // a strings.Builder does not fail
@@ -152,7 +148,7 @@ func (r *Report) String() string {
 // printable keeps a host's text from breaking the table or steering a terminal.
 func printable(s string) string {
 	return strings.Map(func(r rune) rune {
-		if r < ' ' || r >= 0x7f && r < 0xa0 {
+		if unicode.IsControl(r) {
 			return ' '
 		}
 		return r

@@ -3,7 +3,6 @@ package certs
 import (
 	"context"
 	"path"
-	"slices"
 
 	"github.com/keelson/keelson/internal/service"
 	"github.com/keelson/keelson/transport"
@@ -20,8 +19,7 @@ func (h *Host) startMarker() transport.File {
 
 // awaitsStart reports whether an earlier run left the marker.
 func (h *Host) awaitsStart() bool {
-	dir := h.dirs[path.Dir(h.caFile().Path)]
-	return h.Member && slices.ContainsFunc(dir.Entries, func(e transport.Info) bool { return path.Base(e.Path) == startMarkerName })
+	return h.Member && h.entry(h.startMarker().Path) != nil
 }
 
 // startEtcd starts the unit, which does nothing to one that runs. It does not

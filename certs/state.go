@@ -145,16 +145,6 @@ func (h *Host) files() []*File {
 	return files
 }
 
-// host returns the host with a name, or nil.
-func (s *State) host(name string) *Host {
-	for _, h := range s.Hosts {
-		if h.Name == name {
-			return h
-		}
-	}
-	return nil
-}
-
 // certsFor returns, for each member that has one, its certificate and chain for a use.
 func (s *State) certsFor(u Use) [][]*x509.Certificate {
 	var all [][]*x509.Certificate

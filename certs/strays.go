@@ -143,7 +143,11 @@ func newKeyOwners(c *cluster, s *State, t trust, pkiDir *pki.Directory) *keyOwne
 	return o
 }
 
+// publicOf returns a key's public half in DER, or "" for no key.
 func publicOf(key crypto.Signer) string {
+	if key == nil {
+		return ""
+	}
 	der, _ := x509.MarshalPKIXPublicKey(key.Public()) // it knows every type that ParseKey returns
 	return string(der)
 }
@@ -151,18 +155,16 @@ func publicOf(key crypto.Signer) string {
 // A stray is a key that the layout does not give to the host that has it.
 type stray struct {
 	foundKey
-	// ofCA reports that it is the key of the cluster's CA. Otherwise owner is
-	// the host that it belongs to, if that is known.
-	ofCA  bool
-	owner string
-	// ofRetiredCA reports that it is the key of a CA that a rotation has replaced.
-	ofRetiredCA bool
+	// ofCA reports that it is the key of the cluster's CA.
+	ofCA bool
+	// whose says which CA or other host it belongs to. It is empty if that is not known.
+	whose string
 	// cn is set if it is the key of some other certificate of the cluster's CA.
 	cn string
 }
 
 func (s stray) severity() Severity {
-	if s.ofCA || s.ofRetiredCA || s.owner != "" {
+	if s.whose != "" {
 		return Warning
 	}
 	return Notice
@@ -170,12 +172,8 @@ func (s stray) severity() Severity {
 
 func (s stray) String() string {
 	switch {
-	case s.ofCA:
-		return "the CA's key should not be here"
-	case s.ofRetiredCA:
-		return "the key of a retired CA should not be here"
-	case s.owner != "":
-		return "a key of " + s.owner + " should not be here"
+	case s.whose != "":
+		return s.whose + " should not be here"
 	case s.cn != "":
 		return fmt.Sprintf("the key of %q, which is no host in the inventory", s.cn)
 	}
@@ -191,26 +189,27 @@ func (o *keyOwners) strays(h *Host, t foundKeys) []stray {
 	var strays []stray
 	for _, k := range t.keys {
 		s := stray{foundKey: k}
-		if owner := o.byPath[k.path]; owner != h.Name {
-			s.owner = owner
-		}
 		s.key, _ = k.open(o.Passphrase)
-		if s.key == nil {
-			strays = append(strays, s)
-			continue
-		}
+		hasKey := func(c *x509.Certificate) bool { return pki.Matches(c, s.key) }
+		s.ofCA = slices.ContainsFunc(anchorsOf(o.known), hasKey)
 		public := publicOf(s.key)
-		s.ofCA = slices.ContainsFunc(anchorsOf(o.known), func(c *x509.Certificate) bool { return pki.Matches(c, s.key) })
-		s.ofRetiredCA = !s.ofCA && slices.ContainsFunc(o.retired, func(ca *pki.CA) bool { return pki.Matches(ca.Cert(), s.key) })
-		isOwn := slices.ContainsFunc(h.Pairs, func(p HeldPair) bool { return p.Key.key != nil && publicOf(p.Key.key) == public })
-		if isOwn && !s.ofCA {
+		isOwn := s.key != nil && slices.ContainsFunc(h.Pairs, func(p HeldPair) bool { return publicOf(p.Key.key) == public })
+		owner := o.byKey[public]
+		if owner == "" && o.byPath[k.path] != h.Name {
+			owner = o.byPath[k.path]
+		}
+		if c := certs[public]; owner == "" && c != nil && pki.Path([]*x509.Certificate{c}, anchorsOf(o.known)) != nil {
+			owner, s.cn = o.namesake(h, c), c.Subject.CommonName
+		}
+		switch {
+		case s.ofCA:
+			s.whose = "the CA's key"
+		case isOwn:
 			continue
-		}
-		if owner := o.byKey[public]; owner != "" {
-			s.owner = owner
-		}
-		if c := certs[public]; s.owner == "" && c != nil && pki.Path([]*x509.Certificate{c}, anchorsOf(o.known)) != nil {
-			s.owner, s.cn = o.namesake(h, c), c.Subject.CommonName
+		case slices.ContainsFunc(o.retired, func(ca *pki.CA) bool { return hasKey(ca.Cert()) }):
+			s.whose = "the key of a retired CA"
+		case owner != "":
+			s.whose = "a key of " + owner
 		}
 		strays = append(strays, s)
 	}

@@ -114,14 +114,7 @@ func (t trust) knownIn(bundle []*x509.Certificate) bool {
 }
 
 func anchorsOf(cas []*pki.CA) []*x509.Certificate {
-	if len(cas) == 1 {
-		return cas[0].Chain
-	}
-	var anchors []*x509.Certificate
-	for _, ca := range cas {
-		anchors = append(anchors, ca.Chain...)
-	}
-	return anchors
+	return slices.Concat(mapped(cas, func(ca *pki.CA) []*x509.Certificate { return ca.Chain })...)
 }
 
 // A trustedCA is what a host's files say of the CA that it belongs to.

@@ -10,6 +10,7 @@ import (
 
 	"github.com/keelson/keelson/internal/code"
 	"github.com/keelson/keelson/internal/job"
+	"github.com/keelson/keelson/internal/service"
 )
 
 // obtain approves the kubelet's request of one kind, unless someone else does so
@@ -170,4 +171,13 @@ func (r *repair) awaitHealth(ctx context.Context) error {
 		}
 		return healthz(ctx, r.spec.Cluster, r.Node)
 	})
+}
+
+// reportQueue says what the kubelet's start waits for, whenever that changes.
+func (r *repair) reportQueue(ctx context.Context, current *Host) {
+	queued := service.Systemd(r.Layout.Unit).WaitsFor(ctx, r.tr, r.Name, current.unit)
+	if queued != "" && queued != r.queued {
+		r.run.Info(r.Name, queued)
+	}
+	r.queued = queued
 }

@@ -2,12 +2,14 @@ package pki
 
 import (
 	"bufio"
+	"bytes"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
 	"io"
 	"net"
+	"slices"
 	"strings"
 )
 
@@ -85,17 +87,10 @@ func isAlert(err error) bool {
 // TrustsJust reports whether the server asked for clients of exactly the CAs in
 // a bundle, as far as subjects can tell.
 func (p Probe) TrustsJust(bundle []*x509.Certificate) bool {
-	count := map[string]int{}
+	var subjects [][]byte
 	for _, c := range Distinct(bundle) {
-		count[string(c.RawSubject)]++
+		subjects = append(subjects, c.RawSubject)
 	}
-	for _, subject := range p.Trusts {
-		count[string(subject)]--
-	}
-	for _, n := range count {
-		if n != 0 {
-			return false
-		}
-	}
-	return true
+	slices.SortFunc(subjects, bytes.Compare)
+	return slices.EqualFunc(subjects, slices.SortedFunc(slices.Values(p.Trusts), bytes.Compare), bytes.Equal)
 }

@@ -9,6 +9,7 @@ import (
 	"os"
 	"regexp"
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -100,6 +101,29 @@ func (f *Directory) readBoth() (err error) {
 
 // OldName returns the name, without ".pem", under which a replaced CA is kept.
 func OldName(ca *CA) string { return "ca-old-" + KeyID(ca.Cert()) }
+
+// Retired returns the CAs that finished rotations have replaced, without their keys.
+// A file that cannot be read is passed over.
+func (f *Directory) Retired() []*CA {
+	entries, _ := os.ReadDir(f.Dir)
+	var retired []*CA
+	for _, e := range entries {
+		stem, isPEM := strings.CutSuffix(e.Name(), ".pem")
+		if !isPEM || !oldStem.MatchString(stem) {
+			continue
+		}
+		data, _ := os.ReadFile(f.Path(e.Name()))
+		chain, err := ParseCerts(data)
+		if err != nil {
+			continue
+		}
+		inForce := f.CA != nil && f.CA.Has(chain[0]) || f.Next != nil && f.Next.Has(chain[0])
+		if !inForce {
+			retired = append(retired, &CA{Chain: chain})
+		}
+	}
+	return retired
+}
 
 // Successor returns the CA to which a new rotation leads: the given one, or the
 // one that lies in the directory as the next, or nil. It is an error if [Directory.Begin]
