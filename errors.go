@@ -42,7 +42,7 @@ func (e *BlockedError) Error() string {
 	return strings.TrimSuffix(b.String(), "\n")
 }
 
-// A LockedError says that another controller is at work on the same hosts, and
+// A LockedError says that another control node is at work on the same hosts, and
 // that nothing was changed.
 type LockedError struct {
 	// Host is where its lock was found.

@@ -7,11 +7,11 @@ import (
 
 // An Event reports progress during [Plan.Apply]. It holds no secret.
 type Event struct {
-	// Time is the controller's clock.
+	// Time is the control node's clock.
 	Time time.Time
 	// Kind says what happened. Later releases may add kinds.
 	Kind EventKind
-	// Host is empty for work on the controller or on the cluster as a whole.
+	// Host is empty for work on the control node or on the cluster as a whole.
 	Host string
 	// Action names the work, and is the same in each event about it.
 	Action string

@@ -45,7 +45,7 @@ type Step struct {
 	// unique: "snapshot", "restart/etcd1", "restart/etcd1#2". A step that has
 	// become needless since the plan was made has no events.
 	ID string `json:"id,omitempty"`
-	// Host is empty for a step on the controller or on the cluster as a whole.
+	// Host is empty for a step on the control node or on the cluster as a whole.
 	Host string `json:"host,omitempty"`
 	// Action says what is done, such as "restart etcd".
 	Action string `json:"action"`

@@ -1,7 +1,3 @@
-//go:build lab
-
-// These need no lab, but are too slow for every run of the tests.
-
 package etcd_test
 
 import (
@@ -104,12 +100,13 @@ func (w *world) describe() string {
 	return strings.Join(lines, "")
 }
 
-func TestSweepCluster(t *testing.T) {
+// clusterScenarios returns the set-up of each job that changes members.
+func clusterScenarios(t *testing.T) map[string]func(testing.TB) transporttest.Scenario {
 	archives := etcdtest.Archives(t, v35, v36, v37)
 	apply := func(w *world) transporttest.Scenario {
 		return w.scenario(func(ctx context.Context) (*keelson.Plan, error) { return etcd.PlanCluster(ctx, w.hosts, w.spec) })
 	}
-	for name, setup := range map[string]func(testing.TB) transporttest.Scenario{
+	return map[string]func(testing.TB) transporttest.Scenario{
 		"install": func(t testing.TB) transporttest.Scenario {
 			w := newWorldWith(t, 3, archives)
 			w.spec.Version = v36
@@ -142,9 +139,25 @@ func TestSweepCluster(t *testing.T) {
 				return etcd.PlanReplace(ctx, w.hosts, w.spec, "h1", etcd.ReplaceOptions{})
 			})
 		},
-	} {
+	}
+}
+
+// TestSweepSample places every kind of fault at one call in the middle of each job.
+// The whole sweep runs with the lab's tests.
+func TestSweepSample(t *testing.T) {
+	calls := map[string]string{
+		"install": "h2: run systemctl start", "upgrade": "h2: write /usr/local/bin/.keelson-previous", "downgrade": "etcd MoveLeader",
+		"grow": "etcd MemberAdd", "remove": "etcd MemberRemove", "replace": "etcd MemberPromote",
+	}
+	for name, setup := range clusterScenarios(t) {
 		t.Run(name, func(t *testing.T) {
-			inBubble(t, func(t *testing.T) { transporttest.Sweep(t, setup) })
+			inBubble(t, func(t *testing.T) {
+				transporttest.Sweep(t, func(t testing.TB) transporttest.Scenario {
+					s := setup(t)
+					s.Only = func(c transporttest.Call) bool { return strings.Contains(c.String(), calls[name]) }
+					return s
+				})
+			})
 		})
 	}
 }

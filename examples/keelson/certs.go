@@ -14,8 +14,8 @@ func (a *app) certsSyncCommand() *cobra.Command {
 	var renew, rekey bool
 	cmd := &cobra.Command{
 		Use:   "sync",
-		Short: "Give each host the CA certificate and its own pairs",
-		Long: `Give each host the CA certificate and its own pairs, and nothing more.
+		Short: "Give each host its own certificates and keys",
+		Long: `Give each host its own certificates and keys, and the CA certificate.
 
 What the hosts hold is judged by content, and only what is wrong or near its
 end is replaced. A running etcd is not restarted. This works while etcd is

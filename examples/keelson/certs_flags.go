@@ -34,7 +34,7 @@ type certFlags struct {
 func (c *certFlags) registerReading(cmd *cobra.Command) {
 	c.cmd = cmd
 	fileFlag(cmd, &c.passphrase, "ca-passphrase-file", "read the CA key's passphrase from `FILE`")
-	cmd.Flags().Func("client-roles", "`ROLES` that get a client pair: control-plane,\nworker, route-reflector or none (default: the\nlayout's)", c.setClientRoles)
+	cmd.Flags().Func("client-roles", "`ROLES` that get a client certificate: control-plane,\nworker, route-reflector or none (default: the\nlayout's)", c.setClientRoles)
 }
 
 func (c *certFlags) registerWindow(cmd *cobra.Command) {
@@ -54,7 +54,7 @@ func (c *certFlags) register(cmd *cobra.Command) {
 		return errors.New("use ecdsa-p256, ecdsa-p384, rsa-2048, rsa-3072 or rsa-4096")
 	})
 	lifeFlag(cmd, &c.base.Validity, "validity", "new certificates last this `TIME`, such as 8760h\nor 365d (default: ten years)")
-	f.StringVar(&c.pairs, "pairs", "", "send the ready-made pairs in `DIR`")
+	f.StringVar(&c.pairs, "pairs", "", "send the ready-made certificates and keys in `DIR`")
 	fileFlag(cmd, &c.base.CFSSL.Config, "cfssl-config", "take usages and lifetimes from this\nca-config.json `FILE`")
 	fileFlag(cmd, &c.base.CFSSL.CSR, "cfssl-csr", "take subjects and SANs from this JSON `FILE`")
 	fileFlag(cmd, &c.base.CFSSL.CACSR, "cfssl-ca-csr", "make a new CA from this JSON `FILE`")
@@ -80,7 +80,7 @@ func (c *certFlags) setClientRoles(text string) error {
 	return nil
 }
 
-// spec returns what the flags ask for. If a cfssl server signs and the PKI folder
+// spec returns what the flags ask for. If a cfssl server signs and the PKI directory
 // holds no CA yet, it asks that server for its certificate.
 func (c *certFlags) spec(t *target) (certs.Spec, error) {
 	spec := c.base

@@ -23,7 +23,7 @@ func (a *app) certsRotateCommand() *cobra.Command {
 		Long: `Replace the CA in three phases, while etcd serves:
 
   trust   every host trusts both CAs; members restart one at a time
-  swap    every host gets new pairs from the new CA
+  swap    every host gets new certificates from the new CA
   retire  every host trusts the new CA alone; members restart again
 
 A running kube-apiserver must be restarted after each phase. Give
@@ -36,7 +36,7 @@ that costs a pause.`,
 	f := cmd.Flags()
 	f.StringVar(&restartClients, "restart-command", "", "shell `COMMAND` that restarts etcd's clients, run\non each host where one is running")
 	f.StringVar(&restartMember, "restart-member-command", "", "shell `COMMAND` that restarts a static-pod or\ncontainerised etcd, run on its host")
-	f.StringSliceVar(&opts.Clients, "client-programs", nil, "`NAMES` of the programs that call etcd\n(default: API servers, and a network plugin\nthat has a pair)")
+	f.StringSliceVar(&opts.Clients, "client-programs", nil, "`NAMES` of the programs that call etcd\n(default: API servers, and a network plugin\nthat has a client certificate)")
 	f.Func("stop-after", "stop after the `PHASE` trust or swap", func(s string) error {
 		switch opts.StopAfter = etcd.Phase(s); opts.StopAfter {
 		case etcd.PhaseTrust, etcd.PhaseSwap, etcd.PhaseRetire:

@@ -33,7 +33,7 @@ func (e *etcdFlags) registerPlaces(cmd *cobra.Command) {
 	f, s := cmd.Flags(), &e.given
 	f.StringVar(&s.Unit, "unit", "", "act on the cluster of the systemd `UNIT`, such as\netcd-events (default: the layout's)")
 	f.StringVar(&s.User, "etcd-user", "", "call etcd as `NAME`, if its auth is on (default root)")
-	f.StringVar(&s.Paths.BinDir, "bin-dir", "", "`DIR` for etcd's programs (default /usr/local/bin)")
+	f.StringVar(&s.Paths.BinDir, "bin-dir", "", "`DIR` for etcd's binaries (default /usr/local/bin)")
 	f.StringVar(&s.Paths.DataDir, "data-dir", "", "data `DIR`, where a host's settings name none (default /var/lib/etcd)")
 	f.IntVar(&s.ClientPort, "client-port", 2379, "client `PORT` of a new member, which otherwise follows its peers")
 	f.IntVar(&s.PeerPort, "peer-port", 2380, "peer `PORT` of a new member, which otherwise follows its peers")

@@ -15,6 +15,7 @@ func optionFlags() map[string]string {
 		"certs.AdoptOptions.Key":             "ca-key",
 		"certs.AdoptOptions.RemoveStrayKeys": "remove-stray-keys",
 		"certs.Layout.ClientRoles":           "client-roles",
+		"certs.Spec.KeyType":                 "key-type",
 		"certs.Spec.Layout":                  "layout",
 		"certs.Spec.Passphrase":              "ca-passphrase-file",
 		"certs.Spec.Rekey":                   "rekey",
@@ -42,6 +43,9 @@ func optionFlags() map[string]string {
 		"node.DrainOptions.EvictLocalData":   "evict-local-data",
 		"node.DrainOptions.EvictUnmanaged":   "evict-unmanaged",
 		"node.Spec.Cluster":                  "kubeconfig",
+		"node.Spec.Names":                    "node-name",
+		"node.Spec.Layout":                   "layout",
+		"node.Spec.SANs":                     "allow-san",
 		"ssh.Config.DirectDial":              "direct-dial",
 		"ssh.Config.TrustOnFirstUse":         "trust-on-first-use",
 	}

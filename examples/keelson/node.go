@@ -40,8 +40,8 @@ func (a *app) nodeRebootstrapCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "rebootstrap",
 		Short: "Give new credentials to kubelets that need them",
-		Long: `Apply the smallest cure to each kubelet whose credentials are dead or nearly so.
-The full cure backs up, cordons, drains a working node, bootstraps the kubelet
+		Long: `Make the smallest repair to each kubelet whose credentials are dead or dying.
+The full repair backs up, cordons, drains a working node, bootstraps the kubelet
 again, approves its requests and waits until it answers. If that fails before
 the host has a new certificate, the backup is put back.`,
 	}
@@ -145,7 +145,7 @@ func (f *nodeFlags) connect(ctx context.Context, t *target) error {
 		}
 		f.spec.Cluster = cluster
 	default:
-		// With --direct-dial, the transport itself dials from the controller.
+		// With --direct-dial, the transport itself dials from the control node.
 		var remote kube.Remote
 		for _, h := range t.inventory.With(inventory.ControlPlane) {
 			remote.Hosts = append(remote.Hosts, h.Name)

@@ -27,7 +27,7 @@ type commonFlags struct {
 
 func (c *commonFlags) register(root *cobra.Command) {
 	f := root.PersistentFlags()
-	f.StringVarP(&c.inventory, "inventory", "i", "", "Ansible or KubeKey inventory `FILE` or folder")
+	f.StringVarP(&c.inventory, "inventory", "i", "", "Ansible or KubeKey inventory `FILE` or directory")
 	// An empty pattern, as from an unset variable, must not come to mean every host.
 	f.Func("limit", "change only the hosts that match `PATTERN`", func(pattern string) error {
 		if c.limit = pattern; strings.TrimSpace(pattern) == "" {

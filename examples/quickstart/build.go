@@ -20,11 +20,11 @@ import (
 // An installer would leave etcd.Spec.Artifacts empty, and Keelson would download
 // etcd's releases. This program builds them, so that it needs only a Go module proxy.
 
-// ensureArchives returns a folder in the user's cache that holds the releases.
+// ensureArchives returns a directory in the user's cache that holds the releases.
 func ensureArchives(ctx context.Context, versions ...string) (string, error) {
 	cache, err := os.UserCacheDir()
 	if err != nil {
-		return "", fmt.Errorf("finding a folder to keep etcd in: %w", err)
+		return "", fmt.Errorf("finding a directory to keep etcd in: %w", err)
 	}
 	cache = filepath.Join(cache, "keelson", "quickstart")
 	for _, version := range versions {
@@ -41,7 +41,7 @@ func ensureArchives(ctx context.Context, versions ...string) (string, error) {
 	return cache, nil
 }
 
-// build makes the folder dir, with a release and its checksum, or makes nothing.
+// build makes the directory dir, with a release and its checksum, or makes nothing.
 func build(ctx context.Context, version, dir string) error {
 	if err := os.MkdirAll(filepath.Dir(dir), 0o755); err != nil {
 		return err

@@ -15,7 +15,7 @@ import (
 )
 
 // client connects to etcd with nothing but the files that a host was sent.
-func (f *folderHosts) client(host string, endpoints []string) (*clientv3.Client, error) {
+func (f *dirHosts) client(host string, endpoints []string) (*clientv3.Client, error) {
 	dir, files := f.dir(host), f.layout.For(host)
 	pair, err := tls.LoadX509KeyPair(filepath.Join(dir, files.Client.Cert), filepath.Join(dir, files.Client.Key))
 	if err != nil {

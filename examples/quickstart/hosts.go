@@ -14,9 +14,9 @@ import (
 	"github.com/keelson/keelson/transport"
 )
 
-// folderHosts are hosts that are folders on this machine. Commands run in a
-// host's folder, and all its paths are relative.
-type folderHosts struct {
+// dirHosts are hosts that are directories on this machine. Commands run in a
+// host's directory, and all its paths are relative.
+type dirHosts struct {
 	root      string
 	inventory *inventory.Inventory
 	layout    certs.Layout
@@ -25,7 +25,7 @@ type folderHosts struct {
 
 const stateDir = "var/lib/keelson"
 
-func newFolderHosts() (*folderHosts, error) {
+func newDirHosts() (*dirHosts, error) {
 	layout, err := certs.LayoutNamed("kubespray")
 	if err != nil {
 		return nil, err
@@ -34,7 +34,7 @@ func newFolderHosts() (*folderHosts, error) {
 	if err != nil {
 		return nil, err
 	}
-	f := &folderHosts{inventory: new(inventory.Inventory), layout: layout.Under("."), ports: map[string]etcd.HostSpec{}}
+	f := &dirHosts{inventory: new(inventory.Inventory), layout: layout.Under("."), ports: map[string]etcd.HostSpec{}}
 	if f.root, err = os.MkdirTemp("", "keelson-quickstart-"); err != nil {
 		return nil, err
 	}
@@ -48,15 +48,15 @@ func newFolderHosts() (*folderHosts, error) {
 			return nil, errors.Join(err, os.RemoveAll(f.root))
 		}
 	}
-	fmt.Println("They are folders in", f.root)
+	fmt.Println("They are directories in", f.root)
 	return f, nil
 }
 
-func (f *folderHosts) dir(host string) string { return filepath.Join(f.root, host) }
+func (f *dirHosts) dir(host string) string { return filepath.Join(f.root, host) }
 
-func (f *folderHosts) transport() transport.Transport { return transport.Local(f.dir) }
+func (f *dirHosts) transport() transport.Transport { return transport.Local(f.dir) }
 
-func (f *folderHosts) spec() etcd.Spec {
+func (f *dirHosts) spec() etcd.Spec {
 	return etcd.Spec{
 		Inventory: f.inventory,
 		Certs:     certs.Spec{Inventory: f.inventory, PKI: filepath.Join(f.root, "pki"), Layout: f.layout},
@@ -66,8 +66,8 @@ func (f *folderHosts) spec() etcd.Spec {
 	}
 }
 
-// list prints the files in a host's certificate folder.
-func (f *folderHosts) list(host string) error {
+// list prints the files in a host's certificate directory.
+func (f *dirHosts) list(host string) error {
 	entries, err := os.ReadDir(filepath.Join(f.dir(host), filepath.Dir(f.layout.ClientCA)))
 	fmt.Print(host, " holds only:")
 	for _, e := range entries {
@@ -78,8 +78,8 @@ func (f *folderHosts) list(host string) error {
 }
 
 // remove stops each member through the launcher that Keelson left on its host,
-// and deletes the folders.
-func (f *folderHosts) remove(ctx context.Context) error {
+// and deletes the directories.
+func (f *dirHosts) remove(ctx context.Context) error {
 	var errs []error
 	for _, h := range f.inventory.With(inventory.Etcd) {
 		const launcher = stateDir + "/etcd.sh"

@@ -1,6 +1,6 @@
 // Quickstart shows Keelson's main job on this machine, with no set-up.
 //
-// It makes three etcd hosts and two workers as folders on loopback, gives each
+// It makes three etcd hosts and two workers as directories on loopback, gives each
 // its certificates, installs real etcd, uses it with a worker's certificate, and
 // upgrades it under a writer. It removes the hosts when it ends. The first run
 // builds etcd from its Go modules into the user's cache.
@@ -49,7 +49,7 @@ func run(ctx context.Context) (err error) {
 	}
 
 	heading("Making three etcd hosts and two workers")
-	hosts, err := newFolderHosts()
+	hosts, err := newDirHosts()
 	if err != nil {
 		return err
 	}

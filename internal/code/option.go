@@ -25,6 +25,8 @@ func OptionOf(c keelson.Code) string {
 		return option.Passphrase
 	case CAKeyNotFound:
 		return "certs.AdoptOptions.Key"
+	case KeyTypeMisfit:
+		return "certs.Spec.KeyType"
 	case StrayKeys:
 		return "certs.AdoptOptions.RemoveStrayKeys"
 	case ClientAccessGiven:
@@ -33,6 +35,12 @@ func OptionOf(c keelson.Code) string {
 		return "certs.Spec.Rekey"
 	case WrongLayout:
 		return "certs.Spec.Layout"
+	case NodeLayoutMismatch:
+		return "node.Spec.Layout"
+	case NodeNameConflict:
+		return "node.Spec.Names"
+	case CSRForeignSANs:
+		return "node.Spec.SANs"
 	case UserDenied:
 		return "etcd.Spec.User"
 	case NoBackupDir:

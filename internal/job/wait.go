@@ -49,7 +49,7 @@ func Wait(ctx context.Context, bound time.Duration, try func(context.Context) er
 		if f, ok := errors.AsType[final](err); ok {
 			return f.error
 		}
-		// An attempt that the bound cut short says less than the one before.
+		// An attempt that the bound interrupted says less than the one before.
 		if last == nil || bounded.Err() == nil {
 			last = err
 		}
@@ -64,7 +64,7 @@ func Wait(ctx context.Context, bound time.Duration, try func(context.Context) er
 	}
 }
 
-// Final marks an error that waiting will not mend.
+// Final marks an error that waiting will not repair.
 func Final(err error) error {
 	if err == nil {
 		return nil
