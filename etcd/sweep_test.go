@@ -7,6 +7,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/keelson/keelson"
@@ -152,11 +153,20 @@ func TestSweepSample(t *testing.T) {
 	for name, setup := range clusterScenarios(t) {
 		t.Run(name, func(t *testing.T) {
 			inBubble(t, func(t *testing.T) {
+				var made atomic.Bool
+				chosen := func(c transporttest.Call) bool {
+					match := strings.Contains(c.String(), calls[name])
+					made.CompareAndSwap(false, match)
+					return match
+				}
 				transporttest.Sweep(t, func(t testing.TB) transporttest.Scenario {
 					s := setup(t)
-					s.Only = func(c transporttest.Call) bool { return strings.Contains(c.String(), calls[name]) }
+					s.Only = chosen
 					return s
 				})
+				if !made.Load() {
+					t.Errorf("the job made no call %q", calls[name])
+				}
 			})
 		})
 	}

@@ -29,7 +29,7 @@ func TestLabRestoreAsPlainProcesses(t *testing.T) {
 		check(err)
 		return result
 	}
-	hosts, err := newFolderHosts()
+	hosts, err := newDirHosts()
 	check(err)
 	defer func() { check(hosts.remove(ctx)) }()
 	tr, spec := hosts.transport(), hosts.spec()

@@ -92,7 +92,11 @@ func (b *Builder) Build(hosts []string, do func(context.Context, *Run) error) *k
 		}
 		errs := []error{err}
 		for _, n := range skipped {
-			errs = append(errs, r.skip(skipError{n, b.causes[n.Host]}))
+			if h := r.host(n.Host); h.Err == nil {
+				h.Err = skipError{n, b.causes[n.Host]}
+				h.Status = keelson.HostSkipped
+				errs = append(errs, h.Err)
+			}
 		}
 		return &r.result, errors.Join(errs...)
 	})
@@ -109,17 +113,6 @@ func (r *Run) markNotTried(steps []keelson.Step) {
 			h.Status = keelson.HostNotTried
 		}
 	}
-}
-
-// skip records a skipped host and returns err, unless the host has failed already.
-func (r *Run) skip(err skipError) error {
-	h := r.host(err.note.Host)
-	if h.Err != nil {
-		return nil
-	}
-	h.Err = err
-	h.Status = keelson.HostSkipped
-	return err
 }
 
 // A skipError reads as its note, and wraps the cause, if any.
