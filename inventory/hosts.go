@@ -14,12 +14,12 @@ func (l *loader) hosts(inv *declared.Inventory, d *dialect, groups map[string][]
 	hosts, origins := arrange(inv, d, groups)
 	filter := newSettingsFilter(&l.reader, d)
 	login := login{opts: l.opts, jump: l.jump, dialect: d, split: map[string]arguments{}, overridden: map[setting]*overridden{}}
-	var vars settings
 	if i := findBastion(hosts, d, groups); i >= 0 {
-		if err := filter.fill(&vars, *origins[i]); err != nil {
+		bastion, err := filter.lookup(origins[i])
+		if err != nil {
 			return nil, err
 		}
-		login.setBastion(hosts[i].Name, &lookup{settings: &vars, reader: &l.reader, dialect: d, vaultFile: origins[i].VaultFile})
+		login.setBastion(hosts[i].Name, &bastion)
 	}
 	var found problems
 	for i := range hosts {
@@ -28,10 +28,10 @@ func (l *loader) hosts(inv *declared.Inventory, d *dialect, groups map[string][]
 			found.add(origin.Pos.Errorf("the name of host %s %w", source.Quote(h.Name), err))
 			continue
 		}
-		if err := filter.fill(&vars, *origin); err != nil {
+		cluster, err := filter.lookup(origin)
+		if err != nil {
 			return nil, err
 		}
-		cluster := lookup{settings: &vars, reader: &l.reader, dialect: d, vaultFile: origin.VaultFile}
 		ssh := cluster
 		h.setAddresses(&cluster)
 		h.Connection = login.connection(h.Name, &ssh)

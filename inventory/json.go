@@ -1,8 +1,8 @@
 package inventory
 
 import (
-	"bufio"
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -36,10 +36,10 @@ func (inv *Inventory) WriteJSON(w io.Writer, opts JSONOptions) error {
 	}
 	limit := setOf(opts.Limit)
 	wanted := func(host string) bool { return opts.Limit == nil || limit[host] }
-	out := jsonWriter{Writer: bufio.NewWriter(w)}
-	out.open("{\n  \"groups\": {")
+	out := jsonWriter{w: w}
+	out.print("{\n  \"groups\": {")
 	for _, g := range inv.declared.Groups {
-		hosts := value.Value{Kind: value.List, Fields: make([]value.Field, 0, len(g.Hosts))}
+		hosts := value.Value{Kind: value.List}
 		for _, name := range g.Hosts {
 			if wanted(name) {
 				hosts.Fields = append(hosts.Fields, value.Field{Value: value.Text(name)})
@@ -47,53 +47,37 @@ func (inv *Inventory) WriteJSON(w io.Writer, opts JSONOptions) error {
 		}
 		out.entry(g.Name, hosts)
 	}
-	out.open("\n  },\n  \"hosts\": {")
+	out.print("\n  },\n  \"hosts\": {")
 	secrets := secrets{show: opts.ShowSecrets, names: map[string]bool{}}
 	for _, h := range inv.declared.Hosts {
-		if !wanted(h.Name) {
-			continue
-		}
-		out.entry(h.Name, secrets.filter("", inv.declared.Vars(h)))
-		if out.err != nil {
-			return out.err
+		if wanted(h.Name) && out.err == nil {
+			out.entry(h.Name, secrets.filter("", inv.declared.Vars(h)))
 		}
 	}
-	out.open("\n  }\n}\n")
-	return errors.Join(out.err, out.Flush())
+	out.print("\n  }\n}\n")
+	return out.err
 }
 
 // A jsonWriter writes one entry at a time, since all hosts' merged variables
-// together can be far larger than the inventory.
+// together can be far larger than the inventory. It keeps the first error.
 type jsonWriter struct {
-	*bufio.Writer
-	pending bytes.Buffer
-	comma   bool
-	err     error
+	w     io.Writer
+	comma string // what goes before the next entry
+	err   error
 }
 
-func (w *jsonWriter) open(text string) {
-	w.pending.WriteString(text)
-	w.comma = false
-	w.send()
+func (w *jsonWriter) print(text string) {
+	if w.err == nil {
+		_, w.err = io.WriteString(w.w, text)
+	}
+	w.comma = ""
 }
 
 func (w *jsonWriter) entry(name string, v value.Value) {
-	if w.comma {
-		w.pending.WriteByte(',')
-	}
-	w.comma = true
-	w.pending.WriteString("\n    ")
-	w.pending.Write(append(value.Text(name).AppendJSON(nil), ": "...))
-	if w.err == nil {
-		w.err = json.Indent(&w.pending, v.AppendJSON(nil), "    ", "  ")
-	}
-	w.send()
-}
-
-func (w *jsonWriter) send() {
-	if w.err == nil {
-		_, w.err = w.pending.WriteTo(w.Writer)
-	}
+	var indented bytes.Buffer
+	w.err = cmp.Or(w.err, json.Indent(&indented, v.AppendJSON(nil), "    ", "  "))
+	w.print(fmt.Sprintf("%s\n    %s: %s", w.comma, value.Text(name).AppendJSON(nil), &indented))
+	w.comma = ","
 }
 
 var (

@@ -15,7 +15,7 @@ import (
 // A lookup converts one host's settings to Go values. A method that cannot
 // returns the zero value and keeps the first reason.
 type lookup struct {
-	*settings
+	variables variables
 	reader    *source.Reader
 	dialect   *dialect
 	vaultFile string // see [declared.Host]
@@ -23,6 +23,16 @@ type lookup struct {
 	mistake error
 	// unusable is a value that is right for Ansible but that Keelson cannot use.
 	unusable error
+}
+
+// pick returns the strongest alias that is set and not null, or nil.
+func (l *lookup) pick(which setting) *value.Field {
+	for _, name := range slices.Backward(l.dialect.variables[which]) {
+		if f := l.variables[name]; f != nil && f.Value.Kind != value.Null {
+			return f
+		}
+	}
+	return nil
 }
 
 func (l *lookup) wrong(f *value.Field, format string, args ...any) {

@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/keelson/keelson/inventory/internal/ansible"
+	"github.com/keelson/keelson/inventory/internal/declared"
 	"github.com/keelson/keelson/inventory/internal/source"
 )
 
@@ -56,7 +57,7 @@ func (inv *Inventory) Match(pattern string) ([]string, error) {
 			united = append(united, hosts...)
 		}
 	}
-	selected := slices.DeleteFunc(distinct(united), func(name string) bool { return dropped[name] || !m.isHost[name] })
+	selected := slices.DeleteFunc(declared.Distinct(united), func(name string) bool { return dropped[name] || !m.isHost[name] })
 	if len(selected) == 0 {
 		return nil, fmt.Errorf("host pattern %q matches no host", pattern)
 	}
@@ -115,7 +116,7 @@ func newMatcher(inv *Inventory) *matcher {
 			m.groupNames = append(m.groupNames, g.Name)
 		}
 	}
-	m.groupNames = distinct(append(m.groupNames, slices.Sorted(maps.Keys(m.groups))...))
+	m.groupNames = declared.Distinct(append(m.groupNames, slices.Sorted(maps.Keys(m.groups))...))
 	return m
 }
 
@@ -178,7 +179,7 @@ func (m *matcher) expression(expr string) ([]string, error) {
 	if !known {
 		return nil, fmt.Errorf("%q matches no host and no group", expr)
 	}
-	return distinct(hosts), nil
+	return declared.Distinct(hosts), nil
 }
 
 func (m *matcher) named(name string) ([]string, error) {
@@ -219,14 +220,4 @@ func setOf(names []string) map[string]bool {
 		set[name] = true
 	}
 	return set
-}
-
-// distinct removes repeats, in place.
-func distinct(names []string) []string {
-	seen := make(map[string]bool, len(names))
-	return slices.DeleteFunc(names, func(name string) bool {
-		repeat := seen[name]
-		seen[name] = true
-		return repeat
-	})
 }

@@ -40,49 +40,17 @@ const (
 	numSettings
 )
 
-// maxAliases is the most variables that a dialect has for one setting.
-const maxAliases = 3
+// variables are those that have a meaning, by name. The aliases of a setting are
+// separate variables, each with its own precedence.
+type variables map[string]*value.Field
 
-// settings holds the variables of one host that have a meaning. The aliases of a
-// setting are separate variables, each with its own precedence.
-type settings [numSettings][maxAliases]*value.Field
-
-// pick returns the strongest alias that is set and not null, or nil.
-func (s *settings) pick(which setting) *value.Field {
-	for _, f := range slices.Backward(s[which][:]) {
-		if f != nil && f.Value.Kind != value.Null {
-			return f
-		}
-	}
-	return nil
-}
-
-type slot struct {
-	setting setting
-	alias   int
-}
-
-type found struct {
-	slot
-	field *value.Field
-	cost  int // in entries, for each host that has it
-}
-
-func newFound(at slot, f *value.Field) found {
-	size := len(f.Value.Text)
-	for _, item := range f.Value.Fields {
-		size += len(item.Value.Text)
-	}
-	return found{at, f, len(f.Value.Fields) + size/512}
-}
-
-// A settingsFilter picks the settings out of hosts' variables. It filters a large layer
+// A settingsFilter picks the settings out of hosts' variables. It filters a layer
 // once, however many hosts share it.
 type settingsFilter struct {
-	reader  *source.Reader
-	dialect *dialect
-	slots   map[string][]slot // nil for a name that was seen and means nothing
-	shared  map[layerID][]found
+	reader     *source.Reader
+	dialect    *dialect
+	hasMeaning map[string]bool // false for a name that was seen and means nothing
+	filtered   map[layerID]variables
 }
 
 type layerID struct {
@@ -91,81 +59,70 @@ type layerID struct {
 }
 
 func newSettingsFilter(r *source.Reader, d *dialect) *settingsFilter {
-	s := &settingsFilter{r, d, map[string][]slot{}, map[layerID][]found{}}
-	for which, names := range d.variables {
-		for alias, name := range names {
-			s.slots[name] = append(s.slots[name], slot{setting(which), alias})
-		}
-	}
-	return s
+	return &settingsFilter{r, d, setOf(slices.Concat(d.variables[:]...)), map[layerID]variables{}}
 }
 
-// fill sets dst to the host's settings. A shared value is checked again for each
+// lookup gathers a host's settings. A shared value is checked again for each
 // host, so a large one is charged each time.
-func (s *settingsFilter) fill(dst *settings, h declared.Host) error {
-	const small = 8 // a layer that is quicker to filter than to remember
-	*dst = settings{}
-	var buffer [small]found
+func (s *settingsFilter) lookup(h *declared.Host) (lookup, error) {
+	l := lookup{variables: variables{}, reader: s.reader, dialect: s.dialect, vaultFile: h.VaultFile}
 	cost := 0
 	for _, layer := range h.Layers {
-		var fields []found
-		if len(layer) <= small && !s.dialect.kubeKey {
-			fields = s.filter(buffer[:0], layer)
-		} else {
-			id, known := layerID{&layer[0], len(layer)}, false
-			fields, known = s.shared[id]
-			if !known {
-				fields = s.filter(nil, layer)
-				s.shared[id] = fields
-			}
+		id := layerID{&layer[0], len(layer)}
+		if s.filtered[id] == nil {
+			s.filtered[id] = s.filter(layer)
 		}
-		for _, f := range fields {
-			dst[f.setting][f.alias] = f.field
-			cost += f.cost
+		for name, f := range s.filtered[id] {
+			l.variables[name] = f
+			cost += costOf(f.Value)
 		}
 	}
-	return s.reader.Spend(h.Pos, cost)
+	return l, s.reader.Spend(h.Pos, cost)
 }
 
-func (s *settingsFilter) filter(fields []found, layer []value.Field) []found {
+// costOf returns the number of entries that a value counts as.
+func costOf(v value.Value) int {
+	size := len(v.Text)
+	for _, item := range v.Fields {
+		size += len(item.Value.Text)
+	}
+	return len(v.Fields) + size/512
+}
+
+func (s *settingsFilter) filter(layer []value.Field) variables {
+	found := variables{}
 	warnOfSplitValues(s.reader, layer)
 	for i := range layer {
 		f := &layer[i]
 		if f.Key != "connector" || !s.dialect.kubeKey {
-			fields = s.add(fields, f)
+			s.add(found, f)
 			continue
 		}
 		warnOfSplitValues(s.reader, f.Value.Fields)
 		for _, inner := range f.Value.Fields {
 			inner.Key = "connector." + inner.Key
-			fields = s.add(fields, &inner)
+			s.add(found, &inner)
 		}
 	}
-	return fields
+	return found
 }
 
 // maxSpellChecks bounds the variable names that are compared with the known ones.
 const maxSpellChecks = 10_000
 
-// add appends f if it is a setting, or replaces an earlier value of it.
-func (s *settingsFilter) add(fields []found, f *value.Field) []found {
-	slots, seen := s.slots[f.Key]
-	if !seen && len(s.slots) < maxSpellChecks {
-		s.slots[f.Key] = nil
+// add puts f among the found if it is a setting, in place of any earlier value.
+func (s *settingsFilter) add(found variables, f *value.Field) {
+	hasMeaning, seen := s.hasMeaning[f.Key]
+	if !seen && len(s.hasMeaning) < maxSpellChecks {
+		s.hasMeaning[f.Key] = false
 		warnOfMisspeltVariable(s.reader, s.dialect, f)
 	}
-	for _, at := range slots {
-		i := slices.IndexFunc(fields, func(e found) bool { return e.slot == at })
-		if i < 0 {
-			fields = append(fields, newFound(at, f))
-			continue
-		}
-		old := fields[i].field
-		isAddress := at.setting == sshAddress || at.setting == address
-		if isAddress && old.Value.Text != f.Value.Text {
-			s.reader.Warnf(f.Pos, "%s replaces the different one at %s; is one name used for two machines?", f.Key, old.Pos)
-		}
-		fields[i] = newFound(at, f)
+	if !hasMeaning {
+		return
 	}
-	return fields
+	isAddress := slices.Contains(s.dialect.variables[sshAddress], f.Key) || slices.Contains(s.dialect.variables[address], f.Key)
+	if old := found[f.Key]; isAddress && old != nil && old.Value.Text != f.Value.Text {
+		s.reader.Warnf(f.Pos, "%s replaces the different one at %s; is one name used for two machines?", f.Key, old.Pos)
+	}
+	found[f.Key] = f
 }

@@ -42,16 +42,13 @@ func warnOfGroups(r *source.Reader, inv *Inventory, d *dialect) {
 			continue
 		}
 		lookalikes := slices.Concat(names, commonNames(role))
-		var has map[string]bool
+		has := map[string]bool{}
+		for _, h := range inv.Hosts {
+			has[h.Name] = h.Has(role)
+		}
 		for _, g := range inv.declared.Groups {
 			if !slices.ContainsFunc(lookalikes, func(name string) bool { return resembles(g.Name, name) }) || slices.Contains(names, g.Name) {
 				continue
-			}
-			if has == nil {
-				has = map[string]bool{}
-				for _, h := range inv.Hosts {
-					has[h.Name] = h.Has(role)
-				}
 			}
 			if slices.ContainsFunc(g.Hosts, func(name string) bool { return !has[name] }) {
 				r.Warnf(g.Pos, "the group %+q gives no role; for the role %s, name it %q", g.Name, role, names[0])
@@ -172,10 +169,8 @@ func warnOfSharedAddresses(r *source.Reader, where source.Pos, hosts []Host) {
 }
 
 func canonical(address string) string {
-	if strings.Contains(address, ":") {
-		if ip, err := netip.ParseAddr(address); err == nil {
-			return ip.Unmap().String()
-		}
+	if ip, err := netip.ParseAddr(address); err == nil {
+		return ip.Unmap().String()
 	}
 	return strings.ToLower(strings.TrimSuffix(address, "."))
 }

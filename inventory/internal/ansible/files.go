@@ -68,9 +68,6 @@ func varExtensions() []string { return []string{"", ".yml", ".yaml", ".json"} }
 
 // candidates returns the entries for a group or host. Only the first counts.
 func (d *varDir) candidates(name string) (found []string) {
-	if len(d.entries) == 0 {
-		return nil
-	}
 	for _, ext := range varExtensions() {
 		if d.entries[name+ext] {
 			found = append(found, filepath.Join(d.path, name+ext))

@@ -156,7 +156,6 @@ func (h *host) set(vars []value.Field) {
 }
 
 func (grp *group) set(vars []value.Field) error {
-	grp.vars = slices.Grow(grp.vars, len(vars))
 	for _, f := range vars {
 		if f.Key != "ansible_group_priority" {
 			grp.vars = append(grp.vars, f)

@@ -21,7 +21,6 @@ type iniReader struct {
 	*Graph
 	current *group
 	line    func(*iniReader, string, source.Pos) error // reads a line of the current section
-	words   []word
 
 	// A group may be used before it is declared. Until then it is awaited.
 	awaited map[string]*use
@@ -146,22 +145,22 @@ func (r *iniReader) varLine(line string, pos source.Pos) error {
 	return r.current.set([]value.Field{f})
 }
 
-func (r *iniReader) hostLine(line string, pos source.Pos) (err error) {
-	r.words, err = splitWords(r.words[:0], line, true)
+func (r *iniReader) hostLine(line string, pos source.Pos) error {
+	words, err := splitWords(line, true)
 	if err != nil {
 		return pos.Errorf("%w", err)
 	}
-	token := r.words[0].text
+	token := words[0].text
 	switch {
 	case token == "---" || strings.HasSuffix(token, ":"):
 		return pos.Errorf("%s is not a host; this looks like YAML in a file that began as INI", source.Quote(token))
 	case strings.Contains(token, "="):
 		return pos.Errorf("the line starts with a variable, %s; put it after a host's name, or under [%s:vars]", source.Quote(token), r.current.name)
-	case r.words[0].cut:
+	case words[0].cut:
 		r.reader.Warnf(pos, `the host's name ends at the "#", which starts a comment`)
 	}
-	vars := make([]value.Field, len(r.words)-1)
-	for i, w := range r.words[1:] {
+	vars := make([]value.Field, len(words)-1)
+	for i, w := range words[1:] {
 		key, text, found := strings.Cut(w.text, "=")
 		if !found {
 			// The word is not shown: it may be the second half of a password.

@@ -60,9 +60,6 @@ func parsePattern(text string) (pattern, error) {
 
 // name returns name number i. The leftmost range changes slowest.
 func (p pattern) name(i int) string {
-	if len(p.spans) == 0 {
-		return p.tail
-	}
 	var b []byte
 	period := p.count
 	for _, s := range p.spans {

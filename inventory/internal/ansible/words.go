@@ -17,7 +17,7 @@ type word struct {
 
 // Split splits s into words as a POSIX shell does, expanding nothing.
 func Split(s string) ([]string, error) {
-	words, err := splitWords(nil, s, false)
+	words, err := splitWords(s, false)
 	var texts []string
 	for _, w := range words {
 		texts = append(texts, w.text)
@@ -25,9 +25,9 @@ func Split(s string) ([]string, error) {
 	return texts, err
 }
 
-// splitWords appends the words of s. With comments, an unquoted "#" ends the
+// splitWords returns the words of s. With comments, an unquoted "#" ends the
 // line, even within a word.
-func splitWords(words []word, s string, comments bool) ([]word, error) {
+func splitWords(s string, comments bool) (words []word, err error) {
 	for {
 		s = strings.TrimLeft(s, " \t\r\n")
 		if s == "" || comments && s[0] == '#' {
@@ -42,13 +42,6 @@ func splitWords(words []word, s string, comments bool) ([]word, error) {
 }
 
 func nextWord(s string, comments bool) (w word, rest string, err error) {
-	ordinary := strings.IndexFunc(s, func(c rune) bool { return c <= ' ' || c > '~' || c == '#' || c == '\'' || c == '"' || c == '\\' })
-	if ordinary < 0 {
-		return word{text: s}, "", nil
-	}
-	if s[ordinary] == ' ' {
-		return word{text: s[:ordinary]}, s[ordinary:], nil
-	}
 	var b strings.Builder
 	var quote byte
 scan:

@@ -54,3 +54,13 @@ func merge(fields []value.Field, deep bool) value.Value {
 	}
 	return value.Value{Kind: value.Map, Fields: value.Unique(fields, nil)}
 }
+
+// Distinct removes repeats, in place.
+func Distinct(names []string) []string {
+	seen := make(map[string]bool, len(names))
+	return slices.DeleteFunc(names, func(name string) bool {
+		repeat := seen[name]
+		seen[name] = true
+		return repeat
+	})
+}

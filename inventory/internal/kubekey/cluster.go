@@ -33,7 +33,7 @@ func (b *builder) cluster(spec value.Value, hostOrder bool) {
 		if hostOrder {
 			slices.SortFunc(hosts, func(x, y string) int { return cmp.Compare(b.index[x], b.index[y]) })
 		}
-		b.inv.Groups = append(b.inv.Groups, declared.Group{Name: role.Key, Pos: role.Pos, Hosts: distinct(hosts)})
+		b.inv.Groups = append(b.inv.Groups, declared.Group{Name: role.Key, Pos: role.Pos, Hosts: declared.Distinct(hosts)})
 	}
 }
 

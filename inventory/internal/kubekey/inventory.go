@@ -56,7 +56,7 @@ func (b *builder) ownHosts(body value.Field) (hosts []string) {
 		}
 		hosts = append(hosts, name)
 	}
-	return distinct(hosts)
+	return declared.Distinct(hosts)
 }
 
 // gather sets a group's members: those of its subgroups, the last one first,
@@ -82,7 +82,7 @@ func (b *builder) gather(g *group, groups map[string]*group, depth int) {
 			}
 		}
 	}
-	g.members = distinct(append(g.members, g.own...))
+	g.members = declared.Distinct(append(g.members, g.own...))
 	g.open, g.done = false, true
 }
 

@@ -133,13 +133,3 @@ func (b *builder) addHost(name string, pos source.Pos, vars []value.Field) {
 	b.index[name] = len(b.inv.Hosts)
 	b.inv.Hosts = append(b.inv.Hosts, h)
 }
-
-// distinct removes repeats, in place.
-func distinct(names []string) []string {
-	seen := make(map[string]bool, len(names))
-	return slices.DeleteFunc(names, func(name string) bool {
-		repeat := seen[name]
-		seen[name] = true
-		return repeat
-	})
-}

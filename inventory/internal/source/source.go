@@ -3,10 +3,10 @@
 package source
 
 import (
-	"bytes"
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -64,25 +64,20 @@ type Reader struct {
 	bytes, files, entries int
 	written               int
 	warnings              []string
-	warned                map[string]bool
-	dropped               bool
 }
 
 // Warnf records a likely mistake, once.
 func (r *Reader) Warnf(p Pos, format string, args ...any) {
-	if r.dropped {
+	if len(r.warnings) > maxWarnings {
 		return
 	}
 	w := p.String() + ": " + fmt.Sprintf(format, args...)
-	switch {
-	case r.warned[w]:
+	if slices.Contains(r.warnings, w) {
 		return
-	case r.warned == nil:
-		r.warned = map[string]bool{}
-	case len(r.warnings) == maxWarnings:
-		w, r.dropped = "further warnings are not shown", true
 	}
-	r.warned[w] = true
+	if len(r.warnings) == maxWarnings {
+		w = "further warnings are not shown"
+	}
 	r.warnings = append(r.warnings, w)
 }
 
@@ -98,6 +93,14 @@ func (r *Reader) Spend(p Pos, n int) error {
 	return nil
 }
 
+// SpendNested is Spend for values at a depth, which it holds to MaxDepth.
+func (r *Reader) SpendNested(p Pos, n, depth int) error {
+	if depth > MaxDepth {
+		return p.Errorf("values are nested past the limit of %d levels", MaxDepth)
+	}
+	return r.Spend(p, n)
+}
+
 // Text returns a file's content as Decode gives it. The file may be a pipe.
 func (r *Reader) Text(path string) (string, error) {
 	f, err := os.Open(path)
@@ -105,25 +108,18 @@ func (r *Reader) Text(path string) (string, error) {
 		return "", err
 	}
 	defer f.Close() //nolint:errcheck // only read
-	info, err := f.Stat()
+	data, err := io.ReadAll(io.LimitReader(f, MaxFileSize+1))
 	if err != nil {
 		return "", err
 	}
-	var data bytes.Buffer
-	if info.Size() <= MaxFileSize {
-		data.Grow(int(info.Size()) + bytes.MinRead)
-		if _, err := data.ReadFrom(io.LimitReader(f, MaxFileSize+1)); err != nil {
-			return "", err
-		}
-	}
-	if info.Size() > MaxFileSize || data.Len() > MaxFileSize {
+	if len(data) > MaxFileSize {
 		return "", In(path).Errorf("the file passes the limit of %d MiB", MaxFileSize>>20)
 	}
-	r.bytes += data.Len()
+	r.bytes += len(data)
 	if r.bytes > MaxTotalSize {
 		return "", In(path).Errorf("the inventory's files together pass the limit of %d MiB", MaxTotalSize>>20)
 	}
-	text, err := Decode(In(path), data.Bytes())
+	text, err := Decode(In(path), data)
 	r.written += marks(text)
 	if r.written > maxWritten {
 		return "", In(path).Errorf("the inventory's files pass the limit of %d values as written", maxWritten)

@@ -2,6 +2,8 @@ package value
 
 import (
 	"encoding/json"
+	"fmt"
+	"strconv"
 	"strings"
 
 	"github.com/keelson/keelson/inventory/internal/source"
@@ -11,114 +13,81 @@ func isJSON(text string) bool {
 	return strings.HasPrefix(strings.TrimSpace(text), "{") && json.Valid([]byte(text))
 }
 
-// A jsonWalker steps through text that encoding/json has found valid. That
-// package's maps lose the order of keys and their lines, and both matter here.
-type jsonWalker struct {
-	reader   *source.Reader
-	repeated func(earlier, later Field)
-	rest     string
-	pos      source.Pos
-	stack    []Field // the entries of the open maps and lists
+// A jsonReader builds values from tokens, since the maps of encoding/json lose
+// the order of keys and their lines, and both matter here.
+type jsonReader struct {
+	reader  *source.Reader
+	text    string
+	decoder *json.Decoder
+	offset  int64      // the end of the latest token
+	pos     source.Pos // its line
+	width   int        // entries so far in the open maps and lists
 }
 
 func fromJSON(r *source.Reader, file source.Pos, text string) (Field, error) {
-	w := jsonWalker{reader: r, repeated: warnRepeats(r), rest: text, pos: file.At(1)}
-	v, err := w.value(0)
+	j := jsonReader{reader: r, text: text, decoder: json.NewDecoder(strings.NewReader(text)), pos: file.At(1)}
+	j.decoder.UseNumber()
+	v, err := j.value(j.token(), 0)
 	return Field{Value: v, Pos: file.At(1)}, err
 }
 
-// peek skips space and separators, and returns the first byte of the next token.
-func (w *jsonWalker) peek() byte {
-	for ; ; w.rest = w.rest[1:] {
-		switch c := w.rest[0]; c {
-		case '\n':
-			w.pos.Line++
-		case ' ', '\t', '\r', ',', ':':
-		default:
-			return c
-		}
-	}
-}
-
-func (w *jsonWalker) take(n int) string {
-	token := w.rest[:n]
-	w.rest = w.rest[n:]
+func (j *jsonReader) token() json.Token {
+	token, _ := j.decoder.Token() // isJSON has found the text valid
+	end := j.decoder.InputOffset()
+	j.pos.Line += strings.Count(j.text[j.offset:end], "\n")
+	j.offset = end
 	return token
 }
 
-func (w *jsonWalker) value(depth int) (Value, error) {
-	c := w.peek()
-	if depth > source.MaxDepth {
-		return Value{}, w.pos.Errorf("values are nested past the limit of %d levels", source.MaxDepth)
-	}
-	if err := w.reader.Spend(w.pos, 1); err != nil {
+// value reads the value that starts with token.
+func (j *jsonReader) value(token json.Token, depth int) (Value, error) {
+	if err := j.reader.SpendNested(j.pos, 1, depth); err != nil {
 		return Value{}, err
 	}
-	switch c {
-	case '{':
-		fields, err := w.entries('}', depth)
-		return unwrap(Value{Kind: Map, Fields: Unique(fields, w.repeated)}), err
-	case '[':
-		fields, err := w.entries(']', depth)
-		return Value{Kind: List, Fields: fields}, err
-	case '"':
-		s, err := w.quoted()
-		return Text(s), err
+	switch token := token.(type) {
+	case json.Delim:
+		if token == '[' {
+			items, err := j.entries(List, depth)
+			return Value{Kind: List, Fields: items}, err
+		}
+		fields, err := j.entries(Map, depth)
+		return unwrap(Value{Kind: Map, Fields: Unique(fields, j.reader)}), err
+	case string:
+		return Text(token), nil
+	case bool:
+		return boolean(strconv.FormatBool(token), token), nil
+	case json.Number:
+		text := token.String()
+		if strings.ContainsAny(text, ".eE") {
+			return float(text, parseFloat(text)), nil
+		}
+		return integer(text, text), nil
 	}
-	token := w.take(strings.IndexAny(w.rest, ",]} \t\r\n"))
-	switch c {
-	case 'n':
-		return Value{Text: token}, nil
-	case 't', 'f':
-		return boolean(token, c == 't'), nil
-	}
-	if strings.ContainsAny(token, ".eE") {
-		return float(token, parseFloat(token)), nil
-	}
-	v, _ := integer(token, token, 10)
-	return v, nil
+	return Value{Text: "null"}, nil
 }
 
-func (w *jsonWalker) entries(end byte, depth int) (_ []Field, err error) {
-	w.take(1)
-	base := len(w.stack)
-	for w.peek() != end {
-		f := Field{KeyKind: String, Pos: w.pos}
-		if end == '}' {
-			f.Key, err = w.quoted()
-			if err != nil {
-				return nil, err
-			}
+// entries reads the rest of a map or a list.
+func (j *jsonReader) entries(of Kind, depth int) (fields []Field, err error) {
+	for j.decoder.More() {
+		token := j.token()
+		f := Field{KeyKind: String, Pos: j.pos}
+		if of == Map {
+			f.Key, _ = token.(string)
+			token = j.token()
 		}
-		f.Value, err = w.value(depth + 1)
+		f.Value, err = j.value(token, depth+1)
 		if err != nil {
 			return nil, err
 		}
-		w.stack = append(w.stack, f)
-		if len(w.stack) > source.MaxWidth {
+		fields = append(fields, f)
+		j.width++
+		if j.width > source.MaxWidth {
 			return nil, tooWide(f.Pos)
 		}
 	}
-	w.take(1)
-	fields := append([]Field(nil), w.stack[base:]...)
-	w.stack = w.stack[:base]
+	j.token() // the closing bracket
+	j.width -= len(fields)
 	return fields, nil
-}
-
-func (w *jsonWalker) quoted() (string, error) {
-	end, escaped := 1, false
-	for ; w.rest[end] != '"'; end++ {
-		if w.rest[end] == '\\' {
-			end, escaped = end+1, true
-		}
-	}
-	token := w.take(end + 1)
-	if !escaped {
-		return token[1:end], nil
-	}
-	var s string
-	err := json.Unmarshal([]byte(token), &s)
-	return s, err
 }
 
 // unwrap undoes the way in which Ansible writes tagged strings as JSON.
@@ -174,7 +143,6 @@ func (f Field) jsonKey() string {
 
 // appendString quotes s. Unlike json.Marshal, it leaves "<", ">" and "&" legible.
 func appendString(b []byte, s string) []byte {
-	const hex = "0123456789abcdef"
 	b = append(b, '"')
 	for _, c := range s {
 		switch {
@@ -185,7 +153,7 @@ func appendString(b []byte, s string) []byte {
 		case c == '\t':
 			b = append(b, `\t`...)
 		case c < ' ', c >= 0x7f && c < 0xa0:
-			b = append(b, '\\', 'u', '0', '0', hex[c>>4], hex[c&15])
+			b = fmt.Appendf(b, `\u%04x`, c)
 		default:
 			b = append(b, string(c)...)
 		}

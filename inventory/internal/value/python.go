@@ -12,10 +12,6 @@ import (
 // Literal types the value of an INI variable: as a Python literal if it is one,
 // and otherwise as the text that it is.
 func Literal(r *source.Reader, pos source.Pos, text string) (Value, error) {
-	startsWithDigit := text != "" && text[0] >= '0' && text[0] <= '9'
-	if text == "" || startsWithDigit && isAddress(text) {
-		return Text(text), nil
-	}
 	p := python{reader: r, pos: pos, rest: text}
 	items, comma, ok := p.items("", 0)
 	switch {
@@ -32,11 +28,6 @@ func Literal(r *source.Reader, pos source.Pos, text string) (Value, error) {
 		v.Text = strings.TrimSpace(text[:len(text)-len(p.rest)])
 	}
 	return v, nil
-}
-
-// isAddress spots the commonest value that starts like a number and is none.
-func isAddress(s string) bool {
-	return strings.Count(s, ".") > 1 && strings.Trim(s, "0123456789.") == ""
 }
 
 // python parses a literal. Its methods report false if the text is not one; err
@@ -77,12 +68,8 @@ func (p *python) items(bracket string, depth int) (items []Field, comma, ok bool
 }
 
 func (p *python) value(depth int) (Value, bool) {
-	p.err = p.reader.Spend(p.pos, min(depth, 1))
+	p.err = p.reader.SpendNested(p.pos, min(depth, 1), depth)
 	if p.err != nil {
-		return Value{}, false
-	}
-	if depth > source.MaxDepth {
-		p.err = p.pos.Errorf("values are nested past the limit of %d levels", source.MaxDepth)
 		return Value{}, false
 	}
 	switch {
@@ -105,7 +92,7 @@ func (p *python) value(depth int) (Value, bool) {
 		return Value{}, true
 	case p.eat("set()"):
 		return Value{Kind: List}, true
-	case p.atString():
+	case pyString.MatchString(p.rest):
 		return p.strings()
 	}
 	return p.number()
@@ -152,15 +139,8 @@ func (p *python) number() (Value, bool) {
 		sign = "-"
 	}
 	p.eat("")
-	if p.rest == "" || !strings.ContainsAny(p.rest[:1], "0123456789.") {
-		return Value{}, false
-	}
-	token := p.rest[:min(len(p.rest), maxNumber+1)]
-	if end := strings.IndexAny(token, ",:)]} "); end >= 0 {
-		token = token[:end]
-	}
-	m := pyNumber.FindStringSubmatch(token)
-	if m == nil {
+	m := pyNumber.FindStringSubmatch(p.rest)
+	if m == nil || len(m[0]) > maxNumber {
 		return Value{}, false
 	}
 	p.rest = p.rest[len(m[0]):]
@@ -168,50 +148,30 @@ func (p *python) number() (Value, bool) {
 	if m[1] != "" {
 		return float(text, parseFloat(text)), true
 	}
-	return integer(text, strings.ReplaceAll(text, "_", ""), 0)
+	v := integer(text, strings.ReplaceAll(text, "_", ""))
+	return v, v.Kind == Int
 }
 
-// prefix returns the letters before the quote of a string that comes next.
-func (p *python) prefix() (string, bool) {
-	i := strings.IndexAny(p.rest[:min(len(p.rest), 3)], `'"`)
-	if i < 0 {
-		return "", false
-	}
-	switch prefix := strings.ToLower(p.rest[:i]); prefix {
-	case "", "u", "r", "b", "br", "rb":
-		return prefix, true
-	}
-	return "", false
-}
-
-func (p *python) atString() bool {
-	p.eat("")
-	_, ok := p.prefix()
-	return ok
-}
+// pyString matches the start of a string: its prefix and its opening quote.
+var pyString = regexp.MustCompile(`^(?i)(u|r|b|br|rb|)('''|"""|'|")`)
 
 // strings parses adjacent strings, which join.
 func (p *python) strings() (Value, bool) {
 	var b strings.Builder
-	first, _ := p.prefix()
-	for p.atString() {
-		prefix, _ := p.prefix()
-		if strings.Contains(prefix, "b") != strings.Contains(first, "b") {
-			return Value{}, false // bytes do not join with text
-		}
-		s := p.rest[len(prefix):]
-		quote := s[:1]
-		if triple := strings.Repeat(quote, 3); strings.HasPrefix(s, triple) {
-			quote = triple
-		}
-		for s = s[len(quote):]; !strings.HasPrefix(s, quote); {
+	var hasBytes, hasText bool
+	for m := pyString.FindStringSubmatch(p.rest); m != nil; m = pyString.FindStringSubmatch(p.rest) {
+		prefix, quote := m[1], m[2]
+		isBytes := strings.ContainsAny(prefix, "bB")
+		hasBytes, hasText = hasBytes || isBytes, hasText || !isBytes
+		s := p.rest[len(m[0]):]
+		for !strings.HasPrefix(s, quote) {
 			n := 1
 			switch {
 			case s == "" || s == `\`:
 				return Value{}, false
 			case s[0] != '\\':
 				b.WriteByte(s[0])
-			case strings.Contains(prefix, "r"):
+			case strings.ContainsAny(prefix, "rR"):
 				n, _ = b.WriteString(s[:2])
 			default:
 				n = unescape(&b, s)
@@ -221,9 +181,9 @@ func (p *python) strings() (Value, bool) {
 			}
 			s = s[n:]
 		}
-		p.rest = s[len(quote):]
+		p.rest = strings.TrimLeft(s[len(quote):], " \t")
 	}
-	return Text(b.String()), true
+	return Text(b.String()), hasBytes != hasText // bytes do not join with text
 }
 
 // unescape writes the meaning of the escape at the start of s, and returns its

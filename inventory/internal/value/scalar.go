@@ -64,8 +64,7 @@ func plainInt(s string) Value {
 		}
 		digits = n.String()
 	}
-	v, _ := integer(s, digits, 0) // Go's prefixes 0, 0b and 0x are YAML's
-	return v
+	return integer(s, digits)
 }
 
 func plainDate(s string) Value {

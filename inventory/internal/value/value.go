@@ -56,10 +56,7 @@ type Field struct {
 func Text(s string) Value { return Value{Kind: String, Text: s} }
 
 // Integer returns an integer value.
-func Integer(n int) Value {
-	s := strconv.Itoa(n)
-	return Value{Kind: Int, Text: s, canonical: s}
-}
+func Integer(n int) Value { return plain(strconv.Itoa(n)) }
 
 // Canonical returns a scalar as Ansible lists it: "8" for YAML's 010.
 func (v Value) Canonical() string {
@@ -98,40 +95,24 @@ func (v Value) At(key string) Value {
 	return Value{}
 }
 
-// Unique gives each key its last value at its first position, in place. It calls
-// repeated, if not nil, for each field that replaces another.
-func Unique(fields []Field, repeated func(earlier, later Field)) []Field {
-	const small = 16 // below this, searching is quicker than building a map
-	var index map[string]int
-	if len(fields) > small {
-		index = make(map[string]int, len(fields))
-	}
+// Unique gives each key its last value at its first position, in place. It warns
+// r, if not nil, of each field that replaces another.
+func Unique(fields []Field, r *source.Reader) []Field {
+	index := make(map[string]int, len(fields))
 	out := fields[:0]
 	for _, f := range fields {
 		at, seen := index[f.Key]
-		for i := 0; index == nil && i < len(out) && !seen; i++ {
-			at, seen = i, out[i].Key == f.Key
-		}
-		if seen {
-			if repeated != nil {
-				repeated(out[at], f)
-			}
-			out[at] = f
+		if !seen {
+			index[f.Key] = len(out)
+			out = append(out, f)
 			continue
 		}
-		if index != nil {
-			index[f.Key] = len(out)
+		if r != nil {
+			r.Warnf(f.Pos, "the key %q repeats the one on line %d, whose value is dropped", f.Key, out[at].Pos.Line)
 		}
-		out = append(out, f)
+		out[at] = f
 	}
 	return out
-}
-
-// warnRepeats returns the callback of Unique for maps that people write.
-func warnRepeats(r *source.Reader) func(earlier, later Field) {
-	return func(earlier, later Field) {
-		r.Warnf(later.Pos, "the key %q repeats the one on line %d, whose value is dropped", later.Key, earlier.Pos.Line)
-	}
 }
 
 func tooWide(at source.Pos) error {
@@ -146,17 +127,15 @@ func boolean(text string, b bool) Value {
 	return Value{Kind: Bool, Text: text, canonical: strconv.FormatBool(b)}
 }
 
-// integer types text, whose sign and digits in the given base are in digits.
-func integer(text, digits string, base int) (Value, bool) {
-	if n, err := strconv.ParseInt(digits, base, 64); err == nil {
-		return Value{Kind: Int, Text: text, canonical: strconv.FormatInt(n, 10)}, true
-	}
+// integer types text, whose value is in digits as Go spells it: the prefixes 0,
+// 0b, 0o and 0x mean the same in YAML and in Python.
+func integer(text, digits string) Value {
 	if len(digits) <= maxNumber {
-		if n, ok := new(big.Int).SetString(digits, base); ok {
-			return Value{Kind: Int, Text: text, canonical: n.String()}, true
+		if n, ok := new(big.Int).SetString(digits, 0); ok {
+			return Value{Kind: Int, Text: text, canonical: n.String()}
 		}
 	}
-	return Text(text), false
+	return Text(text)
 }
 
 // float types text, and spells f as Python prints it.

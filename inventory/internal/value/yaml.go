@@ -20,10 +20,6 @@ func Documents(r *source.Reader, file source.Pos, text string) ([]Field, error) 
 		doc, err := fromJSON(r, file, text)
 		return []Field{doc}, err
 	}
-	return fromYAML(r, file, text)
-}
-
-func fromYAML(r *source.Reader, file source.Pos, text string) ([]Field, error) {
 	var docs []Field
 	dec := yaml.NewDecoder(strings.NewReader(text))
 	for {
@@ -35,7 +31,7 @@ func fromYAML(r *source.Reader, file source.Pos, text string) ([]Field, error) {
 		if err != nil {
 			return nil, syntaxError(file, text, err)
 		}
-		c := converter{reader: r, file: file, anchors: map[*yaml.Node]anchor{}, repeated: warnRepeats(r)}
+		c := converter{reader: r, file: file, anchors: map[*yaml.Node]anchor{}}
 		for _, root := range doc.Content {
 			v, err := c.convert(root, 0)
 			if err != nil {
@@ -79,13 +75,12 @@ func syntaxError(file source.Pos, text string, err error) error {
 // A converter turns the nodes of one document into values. An alias shares its
 // anchor's value but is charged for all of it, since listing it expands it.
 type converter struct {
-	reader   *source.Reader
-	file     source.Pos
-	anchors  map[*yaml.Node]anchor
-	repeated func(earlier, later Field)
-	size     int // entries so far
-	width    int // entries so far in the open maps and lists
-	deepest  int // the greatest depth below the nearest open anchor
+	reader  *source.Reader
+	file    source.Pos
+	anchors map[*yaml.Node]anchor
+	size    int // entries so far
+	width   int // entries so far in the open maps and lists
+	deepest int // the greatest depth below the nearest open anchor
 }
 
 type anchor struct {
@@ -94,12 +89,9 @@ type anchor struct {
 }
 
 func (c *converter) charge(n *yaml.Node, size, depth int) error {
-	if depth > source.MaxDepth {
-		return c.file.At(n.Line).Errorf("values are nested past the limit of %d levels", source.MaxDepth)
-	}
 	c.size += size
 	c.deepest = max(c.deepest, depth)
-	return c.reader.Spend(c.file.At(n.Line), size)
+	return c.reader.SpendNested(c.file.At(n.Line), size, depth)
 }
 
 func (c *converter) convert(n *yaml.Node, depth int) (Value, error) {
@@ -199,7 +191,7 @@ func (c *converter) mapping(n *yaml.Node, depth int) (Value, error) {
 			return Value{}, pos.Errorf(`"<<" needs a map or a list of maps`)
 		}
 	}
-	own = Unique(own, c.repeated)
+	own = Unique(own, c.reader)
 	if merged != nil {
 		own = Unique(append(merged, own...), nil)
 	}
