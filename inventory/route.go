@@ -3,11 +3,10 @@ package inventory
 import (
 	"cmp"
 	"fmt"
-	"net"
 	"slices"
-	"strconv"
 	"strings"
 
+	"github.com/keelson/keelson/internal/sshargs"
 	"github.com/keelson/keelson/inventory/internal/ansible"
 	"github.com/keelson/keelson/inventory/internal/source"
 	"github.com/keelson/keelson/inventory/internal/value"
@@ -20,19 +19,9 @@ func parseJump(list, keyFile string) ([]Connection, error) {
 	}
 	var hops []Connection
 	for hop := range strings.SplitSeq(list, ",") {
-		c := Connection{Address: strings.TrimPrefix(strings.TrimSpace(hop), "ssh://"), KeyFile: keyFile}
-		if i := strings.LastIndexByte(c.Address, '@'); i >= 0 {
-			c.User, c.Address = c.Address[:i], c.Address[i+1:]
-		}
-		if host, port, err := net.SplitHostPort(c.Address); err == nil {
-			c.Port, err = strconv.Atoi(port)
-			if err == nil && c.Port > 0 {
-				c.Address = host
-			}
-		} else if strings.HasPrefix(c.Address, "[") && strings.HasSuffix(c.Address, "]") {
-			c.Address = c.Address[1 : len(c.Address)-1]
-		}
-		if strings.Contains(c.User, ":") || c.check(1) != nil { // not shown, as it may be user:password@host
+		user, host, port, err := sshargs.Destination(strings.TrimSpace(hop))
+		c := Connection{User: user, Address: host, Port: port, KeyFile: keyFile}
+		if err != nil || strings.Contains(user, ":") || c.check(1) != nil { // not shown, as it may be user:password@host
 			return nil, fmt.Errorf("jump host %d is not written [user@]host[:port]", len(hops)+1)
 		}
 		hops = append(hops, c)
@@ -118,33 +107,13 @@ func (g *login) arguments(f *value.Field, l *lookup) arguments {
 		return arguments{}
 	}
 	args.words = slices.Clip(words)
-	for len(words) > 0 {
-		var name string
-		name, words = nextOption(words)
-		args.proxy = args.proxy || name == "J" || name == "proxyjump" || name == "proxycommand"
-		args.port = args.port || name == "p" || name == "port"
-		args.user = args.user || name == "l" || name == "user"
+	options, _, _ := sshargs.Parse(words) // connecting to the host reports a mistake
+	for _, o := range options {
+		keyword := o.Keyword()
+		args.proxy = args.proxy || keyword == "proxyjump" || keyword == "proxycommand"
+		args.port = args.port || keyword == "port"
+		args.user = args.user || keyword == "user"
 	}
 	g.split[text] = args
 	return args
-}
-
-// nextOption takes one argument of ssh, with its value. Flags may share a word,
-// as in -qJ. It returns the letter of the one that has a value or, for -o, the
-// keyword in lower case.
-func nextOption(words []string) (name string, rest []string) {
-	word, rest := words[0], words[1:]
-	at := strings.IndexAny(word, "BbcDEeFIiJLlmOoPpQRSWw")
-	if at < 0 || word[0] != '-' {
-		return "", rest
-	}
-	name, text := word[at:at+1], word[at+1:]
-	if text == "" && len(rest) > 0 {
-		text, rest = rest[0], rest[1:]
-	}
-	if name == "o" {
-		text = strings.TrimSpace(text)
-		name = strings.ToLower(text[:strings.IndexAny(text+" ", " \t=")])
-	}
-	return name, rest
 }

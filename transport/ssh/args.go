@@ -6,9 +6,9 @@ import (
 	"net"
 	"path"
 	"regexp"
-	"strconv"
 	"strings"
 
+	"github.com/keelson/keelson/internal/sshargs"
 	"github.com/keelson/keelson/inventory"
 )
 
@@ -21,103 +21,33 @@ type commandLine struct {
 }
 
 func parseArgs(args []string) (commandLine, error) {
-	var c commandLine
-	for len(args) > 0 {
-		arg := args[0]
-		args = args[1:]
-		if arg == "--" || len(c.operands) == 1 && !strings.HasPrefix(arg, "-") {
-			if arg != "--" {
-				c.operands = append(c.operands, arg)
-			}
-			c.operands = append(c.operands, args...)
-			break
-		}
-		if !strings.HasPrefix(arg, "-") {
-			c.operands = append(c.operands, arg)
-			continue
-		}
-		for i := 1; i < len(arg); i++ {
-			flag, value := arg[i], ""
-			if strings.IndexByte("BbcDEeFIiJLlmOoPpQRSWw", flag) >= 0 {
-				value, i = arg[i+1:], len(arg)
-				if value == "" && len(args) > 0 {
-					value, args = args[0], args[1:]
-				}
-				if value == "" {
-					return c, fmt.Errorf("the ssh argument -%c has no value", flag)
-				}
-			}
-			if err := c.option(flag, value); err != nil {
+	options, operands, err := sshargs.Parse(args)
+	if err != nil {
+		return commandLine{}, err
+	}
+	c := commandLine{operands: operands}
+	for _, o := range options {
+		d := directive{place: "the ssh argument -" + string(o.Flag), keyword: o.Keyword(), args: []string{o.Value}}
+		switch o.Flag {
+		case 'o':
+			d, err = parseDirective(d.place, o.Value)
+			if err != nil {
 				return c, err
 			}
+		case '4':
+			d.args = []string{"inet"}
+		case '6':
+			d.args = []string{"inet6"}
+		case 'F':
+			c.configFile = o.Value
+		case 'W':
+			c.forward = o.Value
+		}
+		if d.keyword != "" {
+			c.directives = append(c.directives, d)
 		}
 	}
 	return c, nil
-}
-
-// option takes in one flag. Those that don't bear on where and how to log in are
-// skipped.
-func (c *commandLine) option(flag byte, value string) error {
-	d := directive{place: "the ssh argument -" + string(flag), args: []string{value}}
-	switch flag {
-	case 'o':
-		var err error
-		d, err = parseDirective(d.place, value)
-		if err != nil {
-			return err
-		}
-	case 'i':
-		d.keyword = "identityfile"
-	case 'J':
-		d.keyword = "proxyjump"
-	case 'l':
-		d.keyword = "user"
-	case 'p':
-		d.keyword = "port"
-	case 'P':
-		d.keyword = "tag"
-	case '4':
-		d.keyword, d.args = "addressfamily", []string{"inet"}
-	case '6':
-		d.keyword, d.args = "addressfamily", []string{"inet6"}
-	case 'F':
-		c.configFile = value
-	case 'W':
-		c.forward = value
-	}
-	if d.keyword != "" {
-		c.directives = append(c.directives, d)
-	}
-	return nil
-}
-
-// parseDestination reads [ssh://][user@]host[:port].
-func parseDestination(text string) (inventory.Connection, error) {
-	var c inventory.Connection
-	rest := strings.TrimPrefix(text, "ssh://")
-	if i := strings.LastIndexByte(rest, '@'); i >= 0 {
-		c.User, rest = rest[:i], rest[i+1:]
-	}
-	c.Address = strings.Trim(rest, "[]")
-	if host, port, err := net.SplitHostPort(rest); err == nil {
-		c.Address = host
-		c.Port, err = parsePort(port)
-		if err != nil {
-			return c, fmt.Errorf("jump host %s: %w", rest, err)
-		}
-	}
-	if c.Address == "" {
-		return c, errors.New("a jump host has no name")
-	}
-	return c, nil
-}
-
-func parsePort(text string) (int, error) {
-	port, err := strconv.Atoi(text)
-	if err != nil || port < 1 || port > 65535 {
-		return 0, fmt.Errorf("%q is not a port", text)
-	}
-	return port, nil
 }
 
 // parseProxyCommand recognises a command, its tokens expanded, that only asks
@@ -158,7 +88,7 @@ func parseProxyCommand(text, home string) (jump hop, addr string, err error) {
 	if addr == "" {
 		return jump, "", unknown
 	}
-	jump.Connection, err = parseDestination(line.operands[0])
+	jump.User, jump.Address, jump.Port, err = sshargs.Destination(line.operands[0])
 	jump.Password, jump.line = inventory.Secret(password), line
 	return jump, addr, err
 }
@@ -178,7 +108,7 @@ func proxyTarget(line commandLine) string {
 		}
 		host, port = nc[len(nc)-2], nc[len(nc)-1]
 	}
-	if _, err := parsePort(port); err != nil || host == "" {
+	if _, err := sshargs.Port(port); err != nil || host == "" {
 		return ""
 	}
 	return net.JoinHostPort(host, port)

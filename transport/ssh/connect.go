@@ -20,7 +20,6 @@ func (t *Transport) connect(ctx context.Context, l *login) (*conn, error) {
 	auth := &authenticator{login: l, keys: t.keys}
 	for drops := 0; ; {
 		c, err := t.handshake(ctx, l, auth)
-		var dropped *droppedError
 		switch {
 		case err == nil:
 			t.cfg.Logger.Debug("ssh connection made", zap.Stringer("login", l))
@@ -29,7 +28,7 @@ func (t *Transport) connect(ctx context.Context, l *login) (*conn, error) {
 			return nil, context.Cause(ctx)
 		case errors.Is(err, errMoreToTry):
 			continue
-		case !errors.As(err, &dropped) || drops == maxDrops:
+		case !errors.Is(err, errDropped) || drops == maxDrops:
 			return nil, fmt.Errorf("%v: %w", l, err)
 		}
 		// A busy sshd drops new connections at random (MaxStartups).
@@ -42,12 +41,8 @@ func (t *Transport) connect(ctx context.Context, l *login) (*conn, error) {
 	}
 }
 
-// A droppedError reports a server that hung up before it had shown its key.
-type droppedError struct{ error }
-
-func (e *droppedError) Error() string {
-	return "the server keeps closing the connection before the key exchange (is it sshd, and not past MaxStartups?): " + e.error.Error()
-}
+// errDropped reports a server that hung up before it had shown its key.
+var errDropped = errors.New("the server keeps closing the connection before the key exchange (is it sshd, and not past MaxStartups?)")
 
 // A deadline cancels a context after a time, in which waiting for the user does
 // not count.
@@ -110,7 +105,7 @@ func (t *Transport) handshake(ctx context.Context, l *login, auth *authenticator
 	case mismatch:
 		return nil, err
 	}
-	return nil, &droppedError{err}
+	return nil, fmt.Errorf("%w: %w", errDropped, err)
 }
 
 // keyExchanges lists the methods by preference. Private keys travel on these

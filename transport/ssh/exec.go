@@ -166,20 +166,15 @@ func exitStatus(requests <-chan *ssh.Request) error {
 		case r.Type == "exit-status" && ssh.Unmarshal(r.Payload, &status) == nil:
 			err = nil
 			if status.Code != 0 {
-				err = exitError(fmt.Sprint("exit status ", status.Code))
+				err = fmt.Errorf("exit status %d", status.Code)
 			}
 		case r.Type == "exit-signal" && ssh.Unmarshal(r.Payload, &signal) == nil:
-			err = exitError("killed by SIG" + printable(signal.Name))
+			err = errors.New("killed by SIG" + printable(signal.Name))
 		}
 		_ = r.Reply(false, nil) // sent only if the host wants one
 	}
 	return err
 }
-
-// An exitError says how a login shell ended.
-type exitError string
-
-func (e exitError) Error() string { return string(e) }
 
 // printable makes one line of a host's words, with nothing in it that would
 // steer a terminal.

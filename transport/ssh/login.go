@@ -16,6 +16,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/keelson/keelson/internal/sshargs"
 	"github.com/keelson/keelson/inventory"
 )
 
@@ -128,7 +129,7 @@ func (r *resolver) login(h hop, depth int) (*login, error) {
 	if !hostName.MatchString(host) {
 		return nil, fmt.Errorf("%q is not a host name or an IP address", host)
 	}
-	port, err := parsePort(cmp.Or(e.get("port"), "22"))
+	port, err := sshargs.Port(cmp.Or(e.get("port"), "22"))
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", e.options["port"].place, err)
 	}
@@ -283,11 +284,11 @@ func (r *resolver) setJump(l *login, h hop, o options, tokens map[byte]string, d
 		}
 	case len(chain) == 0:
 		for text := range strings.SplitSeq(expand(proxy.args[0], tokens), ",") {
-			c, err := parseDestination(text)
+			user, host, port, err := sshargs.Destination(text)
 			if err != nil {
 				return fmt.Errorf("%s: %w", proxy.place, err)
 			}
-			chain = append(chain, c)
+			chain = append(chain, inventory.Connection{User: user, Address: host, Port: port})
 		}
 		fallthrough
 	default:

@@ -1,7 +1,6 @@
 package ssh
 
 import (
-	"container/list"
 	"context"
 	"errors"
 	"fmt"
@@ -39,8 +38,8 @@ type pool struct {
 	connect func(context.Context, *login) (*conn, error)
 
 	mu    sync.Mutex
-	open  int       // connections, with those being made
-	idle  list.List // of *conn, the longest idle first
+	open  int     // connections, with those being made
+	idle  []*conn // the longest idle first
 	freed chan struct{}
 }
 
@@ -51,7 +50,6 @@ type pooled struct {
 	users   int
 	busy    bool // with a command
 	retired bool // to be closed when its users are done
-	idle    *list.Element
 }
 
 func newPool(limit int, strict bool, connect func(context.Context, *login) (*conn, error)) *pool {
@@ -112,7 +110,7 @@ func (p *pool) find(s *server, u use) (c *conn, room bool) {
 	if !slices.ContainsFunc(s.conns, func(c *conn) bool { return c.users > 0 }) {
 		limit -= max(1, limit/8)
 	}
-	room = !p.strict || p.open-p.idle.Len() < limit
+	room = !p.strict || p.open-len(p.idle) < limit
 	for _, c := range s.conns {
 		available := !c.retired && (!c.busy || u == forTunnel)
 		withinLimit := room || c.users > 0
@@ -126,8 +124,8 @@ func (p *pool) find(s *server, u use) (c *conn, room bool) {
 // makeRoom counts a connection that is about to be made. It returns an idle one
 // that the caller must close first, or nil.
 func (p *pool) makeRoom() (evicted *conn) {
-	if p.open >= p.limit && p.idle.Len() > 0 {
-		evicted = p.idle.Front().Value.(*conn)
+	if p.open >= p.limit && len(p.idle) > 0 {
+		evicted = p.idle[0]
 		p.remove(evicted)
 	}
 	p.open++
@@ -161,10 +159,7 @@ func (p *pool) dial(ctx context.Context, s *server, u use) (*conn, error) {
 func (p *pool) hold(c *conn, u use) {
 	c.users++
 	c.busy = c.busy || u == forCommand
-	if c.idle != nil {
-		p.idle.Remove(c.idle)
-		c.idle = nil
-	}
+	p.idle = slices.DeleteFunc(p.idle, func(idle *conn) bool { return idle == c })
 }
 
 func (p *pool) remove(c *conn) {
@@ -174,10 +169,7 @@ func (p *pool) remove(c *conn) {
 	}
 	c.server.conns = slices.Delete(c.server.conns, i, i+1)
 	c.retired = true
-	if c.idle != nil {
-		p.idle.Remove(c.idle)
-		c.idle = nil
-	}
+	p.idle = slices.DeleteFunc(p.idle, func(idle *conn) bool { return idle == c })
 	p.open--
 	p.wake()
 }
@@ -195,7 +187,7 @@ func (c *conn) release(u use) {
 	c.busy = c.busy && u != forCommand
 	finished := c.users == 0 && c.retired
 	if c.users == 0 && !c.retired {
-		c.idle = p.idle.PushBack(c)
+		p.idle = append(p.idle, c)
 	}
 	p.wake()
 	p.mu.Unlock()
