@@ -41,11 +41,11 @@ func (w *world) putAt(host, stem string, p pair) {
 	w.Host(host).WriteFile(stem+".key", p.keyPEM(), 0o600)
 }
 
-// findings returns the paths of the findings of one severity, as "host:path".
-func (w *world) findings(s certs.Severity) []string {
+// critical returns the paths of the critical findings, as "host:path".
+func (w *world) critical() []string {
 	var paths []string
 	for _, f := range w.audit().Findings {
-		if f.Severity == s {
+		if f.Severity == certs.Critical {
 			paths = append(paths, f.Host+":"+strings.TrimPrefix(f.Path, dir))
 		}
 	}
@@ -123,7 +123,7 @@ func TestFlagsAreFoundWhereverEtcdTakesThemFrom(t *testing.T) {
 func TestKeysFitTheCipherSuites(t *testing.T) {
 	w := synced(t, "etcd1", "etcd2")
 	w.setEnv(rsaOnly)
-	equal(t, "critical", w.findings(certs.Critical), []string{"etcd1:member-etcd1.pem", "etcd2:member-etcd2.pem"})
+	equal(t, "critical", w.critical(), []string{"etcd1:member-etcd1.pem", "etcd2:member-etcd2.pem"})
 	w.add("etcd3")
 	w.sync()
 	for _, host := range []string{"etcd1", "etcd3"} {
@@ -182,7 +182,7 @@ func TestPeerCertificatesOfASeparateCAAreLeftAlone(t *testing.T) {
 
 		w.spec.Limit = nil
 		w.putAt("etcd2", kubeadmDir+"peer", peer("etcd2", lives(-9*day, -day)))
-		equal(t, "critical", w.findings(certs.Critical), []string{"etcd2:" + kubeadmDir + "peer.crt"})
+		equal(t, "critical", w.critical(), []string{"etcd2:" + kubeadmDir + "peer.crt"})
 		w.add("etcd3")
 		w.skips("etcd2", code.SeparateCA)
 		w.skips("etcd3", code.SeparateCA)
@@ -250,7 +250,7 @@ func TestMembersThatListOnlyEachOtherAreLeftAsTheyAre(t *testing.T) {
 func TestClientCertificatesGetTheAllowedHostname(t *testing.T) {
 	w := synced(t, "etcd1", "w1")
 	w.setEnv("ETCD_CLIENT_CERT_ALLOWED_HOSTNAME=clients.example")
-	equal(t, "critical", w.findings(certs.Critical), []string{"etcd1:admin-etcd1.pem", "w1:node-w1.pem"})
+	equal(t, "critical", w.critical(), []string{"etcd1:admin-etcd1.pem", "w1:node-w1.pem"})
 	w.sync()
 	own := must(certs.ClientTLS(t.Context(), w.Hosts, w.spec, ""))(t)
 	for _, client := range []tls.Certificate{w.pair("etcd1", "admin"), w.pair("w1", "node"), own.Certificates[0]} {
@@ -272,7 +272,7 @@ func TestACertificateOutsideTheLayoutIsReported(t *testing.T) {
 	w.putAt("etcd1", "/etc/dial", w.ca().issue("dial", lives(-9*day, -day)))
 	w.setEnv("ETCD_PEER_CLIENT_CERT_FILE=/etc/dial.crt")
 	equal(t, "warnings", codesOf(w.plan().Warnings), []keelson.Code{code.CertUnmanaged})
-	equal(t, "critical", w.findings(certs.Critical), []string{"etcd1:/etc/dial.crt"})
+	equal(t, "critical", w.critical(), []string{"etcd1:/etc/dial.crt"})
 }
 
 func TestARevokedKeyIsNeverCertifiedAgain(t *testing.T) {
@@ -284,7 +284,7 @@ func TestARevokedKeyIsNeverCertifiedAgain(t *testing.T) {
 	}, ca.cert, ca.key))(t)
 	w.Host("etcd1").WriteFile("/etc/clients.crl", crl, 0o644)
 	w.setEnv("ETCD_CLIENT_CRL_FILE=/etc/clients.crl")
-	equal(t, "critical", w.findings(certs.Critical), []string{"w1:node-w1.pem"})
+	equal(t, "critical", w.critical(), []string{"w1:node-w1.pem"})
 	w.spec.Renew, w.spec.Limit = true, []string{"w1"}
 	w.skips("w1", code.CertRevoked)
 	w.spec.Rekey = true
@@ -314,7 +314,7 @@ func TestTheAuditSeesACAWhoseUsagesExcludeALeafs(t *testing.T) {
 	w.Host("etcd1").WriteFile(dir+"ca.pem", ca.certPEM(), 0o644)
 	w.put("etcd1", "member-etcd1", ca.issue("etcd-member-etcd1", names(w.listed("etcd1").Address)))
 	w.put("etcd1", "admin-etcd1", ca.issue("etcd-admin-etcd1"))
-	equal(t, "critical", w.findings(certs.Critical), []string{"etcd1:member-etcd1.pem"})
+	equal(t, "critical", w.critical(), []string{"etcd1:member-etcd1.pem"})
 }
 
 func TestASkippedHostKeepsItsError(t *testing.T) {

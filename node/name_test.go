@@ -24,7 +24,7 @@ func TestKubeconfigMadeUnderAWrongName(t *testing.T) {
 
 func TestNameThatTheHostDoesNotShowComesFromTheCertificate(t *testing.T) {
 	for _, flag := range []string{"--cloud-provider=aws", "--hostname-override=${NAME}"} {
-		subtest(t, flag, func(t *testing.T, w *world) {
+		subtest(t, flag, func(_ *testing.T, w *world) {
 			k := w.join("n1", nodetest.Options{Name: "ip-10-0-0-2"})
 			w.edit("n1", unitFile, "--hostname-override=ip-10-0-0-2", flag)
 			k.Expire()

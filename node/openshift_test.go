@@ -16,7 +16,7 @@ const (
 )
 
 func TestOpenShift3MasterAfterACAChange(t *testing.T) {
-	simulate(t, func(t *testing.T, w *world) {
+	simulate(t, func(_ *testing.T, w *world) {
 		k := w.join("control", openshift3())
 		w.cluster.ReplaceCA()
 		w.run(node.PlanRebootstrap)
@@ -25,7 +25,7 @@ func TestOpenShift3MasterAfterACAChange(t *testing.T) {
 }
 
 func TestOpenShift3MasterKeepsACAFileOfItsControlPlane(t *testing.T) {
-	simulate(t, func(t *testing.T, w *world) {
+	simulate(t, func(_ *testing.T, w *world) {
 		opts := openshift3()
 		opts.Layout.ClientCA = "/etc/origin/master/ca.crt"
 		w.join("control", opts)
@@ -73,7 +73,7 @@ func TestNewOpenShift3Node(t *testing.T) {
 }
 
 func TestOpenShift3PodsComeAndGo(t *testing.T) {
-	simulate(t, func(t *testing.T, w *world) {
+	simulate(t, func(_ *testing.T, w *world) {
 		k := w.join("n1", openshift3())
 		h := w.hosts.Host("n1")
 		own := h.Addresses()[0]

@@ -140,16 +140,17 @@ func (c *Cluster) DeleteTokens(ctx context.Context, host string) error {
 func (c *Cluster) Authorize(ctx context.Context, cred node.Credential) (string, error) {
 	config := rest.AnonymousClientConfig(c.config)
 	var user string
-	if cred.Certificate != "" {
+	switch {
+	case cred.Certificate != "":
 		config.CertData, config.KeyData = []byte(cred.Certificate), []byte(cred.Key)
 		pair, err := tls.X509KeyPair(config.CertData, config.KeyData)
 		if err != nil {
 			return "", fmt.Errorf("%w: it is not a certificate with its key", node.ErrRejected)
 		}
 		user = pair.Leaf.Subject.CommonName
-	} else if isToken(string(cred.Token)) {
+	case isToken(string(cred.Token)):
 		config.BearerToken = string(cred.Token)
-	} else {
+	default:
 		return "", fmt.Errorf("%w: it is not a token", node.ErrRejected)
 	}
 	as, err := New(config)
