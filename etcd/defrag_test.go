@@ -105,7 +105,7 @@ func TestNoSpaceIsClearedOnlyWhenThereIsRoom(t *testing.T) {
 		w := newFullCluster(t)
 		plan := w.planDefrag(etcd.DefragOptions{})
 		wantText(t, plan.String(), "may not make room")
-		w.fails(plan, "still takes", "compact the history")
+		w.fails(plan, "still takes", "set Compact")
 		if len(w.sim.Cluster().Alarms) != 2 {
 			t.Fatalf("the alarms are %q", w.sim.Cluster().Alarms)
 		}

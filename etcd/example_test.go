@@ -62,7 +62,7 @@ func ExamplePlanCluster_refused() {
 	//   - b: /var/lib/etcd holds a member's data, but there is no etcd service
 	//     remedy: move it away if it is old; if it is this cluster's, replace the member
 	//   - no host has etcd, and a new cluster needs a version
-	//     remedy: give one, such as 3.6.17
+	//     remedy: set Version to a release such as 3.6.17
 }
 
 func ExampleInspect() {

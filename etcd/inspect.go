@@ -3,12 +3,19 @@ package etcd
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"crypto/tls"
 	"errors"
 	"path"
 	"slices"
+	"strings"
+	"time"
 
 	"github.com/keelson/keelson/certs"
+	"github.com/keelson/keelson/etcd/internal/config"
+	"github.com/keelson/keelson/etcd/internal/etcdapi"
+	"github.com/keelson/keelson/etcd/internal/release"
+	"github.com/keelson/keelson/etcd/internal/versions"
 	"github.com/keelson/keelson/internal/job"
 	"github.com/keelson/keelson/inventory"
 	"github.com/keelson/keelson/transport"
@@ -18,137 +25,90 @@ import (
 // needs no quorum. A host or a member that does not answer is part of the
 // answer; the error is for a spec that cannot be used.
 func Inspect(ctx context.Context, tr transport.Transport, spec Spec) (*State, error) {
-	c, err := open(ctx, tr, spec)
+	in, err := open(ctx, tr, spec)
 	if err != nil {
 		return nil, err
 	}
-	c.api.close()
-	return c.state, nil
+	in.close()
+	return in.state, nil
 }
 
-// A cluster is one workflow's view of the hosts, from its plan to the end of its
-// Apply. Steps keep state current as they go.
-type cluster struct {
-	tr    transport.Transport
-	spec  Spec // completed
-	api   *client
-	state *State
-	// given is the paths as the caller gave them.
-	given Paths
-	// subject names the host that is being removed or replaced, if any. Where
-	// hosts disagree on what the cluster is, it has no say.
-	subject string
-	// roster holds the members that the run expects. Any other list stops it.
-	roster []ID
-	// dataVersion is the minor version that members which are down need, if known.
-	dataVersion string
-	// carried holds the neighbours' clusters that the job takes along.
-	carried []*cluster
-	// running is the run that holds the lock, once a plan is being applied.
-	running *job.Run
+// An inspector reads the hosts and asks their members, and so fills a view. It
+// changes nothing on them.
+type inspector struct {
+	*view
+	tr  transport.Transport
+	api *etcdapi.Client
+	// neighbours holds the inspectors of the other clusters that have been opened.
+	neighbours []*inspector
 }
 
-// open inspects the cluster. The caller must call c.api.close.
-func open(ctx context.Context, tr transport.Transport, spec Spec) (*cluster, error) {
+// close closes the connections, those to the neighbours too.
+func (in *inspector) close() {
+	in.api.Close()
+	for _, other := range in.neighbours {
+		other.close()
+	}
+}
+
+// open inspects the cluster. The caller must close it.
+func open(ctx context.Context, tr transport.Transport, spec Spec) (*inspector, error) {
 	return openFor(ctx, tr, spec, "")
 }
 
 // openFor is [open] for a job about one host, which is read even if it has lost
 // its role.
-func openFor(ctx context.Context, tr transport.Transport, spec Spec, subject string) (*cluster, error) {
+func openFor(ctx context.Context, tr transport.Transport, given Spec, subject string) (*inspector, error) {
 	if tr == nil {
 		return nil, errors.New("no transport was given")
 	}
-	given := spec
-	spec, err := spec.complete()
+	spec, err := given.complete()
 	if err != nil {
 		return nil, err
 	}
-	c := &cluster{tr: tr, spec: spec, given: given.Paths, state: &State{}, subject: subject}
-	c.api = &client{tr: tr, timeout: spec.Timeouts.Request, tlsErr: certs.ErrNoCA, links: map[endpoint]*link{}}
+	v := &view{spec: spec, given: given.Paths, state: &State{}, subject: subject, now: time.Now(), token: "keelson-" + strings.ToLower(rand.Text())}
+	in := &inspector{view: v, tr: tr, api: etcdapi.New(tr, spec.Timeouts.Request, certs.ErrNoCA)}
 	for _, h := range spec.Inventory.Hosts {
 		if h.Has(inventory.Etcd) || h.Name == subject {
 			h.MemberName = spec.memberName(h.MemberName)
-			c.state.Hosts = append(c.state.Hosts, &Host{Name: h.Name, hostFacts: &hostFacts{listed: h}})
+			in.state.Hosts = append(in.state.Hosts, newHost(h))
 		}
 	}
-	_ = eachHost(c.state.Hosts, func(h *Host) error {
-		h.Err = c.inspectHost(ctx, h)
-		return nil
-	})
-	if err := c.followLayout(ctx, given); err != nil {
+	in.inspectHosts(ctx, in.state.Hosts)
+	if err := in.followLayout(ctx, given); err != nil {
 		return nil, err
 	}
-	c.followPaths(ctx)
-	c.followPorts(given)
-	c.inspectNeighbours(ctx)
-	c.readNamedPaths(ctx)
-	c.spec.Certs.Flags = c.plannedFlags()
-	if slices.ContainsFunc(c.state.Hosts, (*Host).running) {
-		_ = c.signIn(ctx) // each member reports the failure as its own
-		c.ask(ctx)
+	in.followPaths(ctx)
+	in.followPorts(given)
+	in.inspectNeighbours(ctx)
+	in.readNamedPaths(ctx)
+	in.spec.Certs.Flags = in.plannedFlags()
+	if slices.ContainsFunc(in.state.Hosts, (*Host).running) {
+		_ = in.issueClientCert(ctx) // each member reports the failure as its own
+		in.ask(ctx)
 	}
 	if ctx.Err() != nil {
-		c.api.close()
+		in.close()
 		return nil, context.Cause(ctx)
 	}
-	c.roster = c.state.ids()
-	return c, nil
+	return in, nil
 }
 
-// followPaths makes hosts with no etcd keep its program and data where all the
-// running members do, unless the caller chose. Those hosts are read again, as old
-// data may lie there.
-func (c *cluster) followPaths(ctx context.Context) {
-	running := filter(c.state.Hosts, func(h *Host) bool { return h.running() && h.frozen == "" })
-	follow := func(given string, chosen *string, of func(*Host) string) {
-		if given == "" && len(running) > 0 && !slices.ContainsFunc(running, func(h *Host) bool { return of(h) != of(running[0]) }) {
-			*chosen = of(running[0])
-		}
-	}
-	before := c.spec.Paths
-	follow(c.given.BinDir, &c.spec.Paths.BinDir, func(h *Host) string { return path.Dir(h.Program) })
-	follow(c.given.DataDir, &c.spec.Paths.DataDir, func(h *Host) string { return h.DataDir })
-	if c.spec.Paths == before {
-		return
-	}
-	_ = eachHost(filter(c.reachable(), func(h *Host) bool { return !h.running() }), func(h *Host) error {
-		h.Err = c.inspectHost(ctx, h)
+func newHost(listed inventory.Host) *Host {
+	return &Host{Name: listed.Name, hostFacts: &hostFacts{listed: listed}}
+}
+
+// inspectHosts reads hosts, all at once. One that cannot be read gets an Err.
+func (in *inspector) inspectHosts(ctx context.Context, hosts []*Host) {
+	readEach(hosts, func(h *Host) error { return in.inspectHost(ctx, h) })
+}
+
+// readEach is [eachHost] for reads whose error becomes the host's.
+func readEach(hosts []*Host, read func(*Host) error) {
+	_ = eachHost(hosts, func(h *Host) error {
+		h.Err = read(h)
 		return nil
 	})
-}
-
-// signIn gives the client a fresh certificate. It must not overlap with calls.
-func (c *cluster) signIn(ctx context.Context) error {
-	c.api.tls, c.api.tlsErr = c.clientTLS(ctx, c.spec.Certs, cmp.Or(c.spec.User, "root"))
-	if c.api.tlsErr != nil && c.spec.User == "" && !errors.Is(c.api.tlsErr, certs.ErrNoCA) {
-		c.api.tls, c.api.tlsErr = c.clientTLS(ctx, c.spec.Certs, "")
-	}
-	return c.api.tlsErr
-}
-
-// settle gives members that run but do not serve a moment to do so, lest a plan
-// be refused over an election or a start that is under way.
-func (c *cluster) settle(ctx context.Context) {
-	unsettled := func(h *Host) bool {
-		if !h.running() || h.Name == c.subject || h.OtherCluster != 0 || h.askErr == nil {
-			return false
-		}
-		_, distrusted := errors.AsType[*tls.CertificateVerificationError](h.askErr)
-		return c.api.tls != nil && !distrusted && !denied(h.askErr) && !errors.Is(h.askErr, transport.ErrNoForwarding)
-	}
-	asked := true
-	_ = job.Wait(ctx, c.spec.Timeouts.Request, func(context.Context) error {
-		if !asked {
-			c.ask(ctx) // a question cut short by the bound would spoil the state
-		}
-		asked = false
-		if slices.ContainsFunc(c.state.Hosts, unsettled) {
-			return errors.New("a member does not serve")
-		}
-		return nil
-	})
-	c.roster = c.state.ids()
 }
 
 // eachHost calls do for all the hosts at once, and joins the errors.
@@ -156,10 +116,192 @@ func eachHost(hosts []*Host, do func(*Host) error) error {
 	return job.Each(len(hosts), 0, func(i int) error { return do(hosts[i]) })
 }
 
-func hostNames(hosts []*Host) []string {
-	names := make([]string, len(hosts))
-	for i, h := range hosts {
-		names[i] = h.Name
+// followLayout detects the layout if the caller chose none, and reads the hosts
+// again if it is not the default.
+func (in *inspector) followLayout(ctx context.Context, given Spec) error {
+	assumed := in.spec.Certs.Layout
+	reached := in.reachable()
+	installed := filter(reached, (*Host).Installed)
+	differs := func(h *Host) bool { return h.observed.Settings()["ETCD_CERT_FILE"] != assumed.For(h.Name).Server.Cert }
+	confirmed := len(installed) > 0 && !slices.ContainsFunc(installed, differs)
+	if given.namesLayout() || len(reached) == 0 || confirmed {
+		return nil
 	}
-	return names
+	// Hosts that did not answer are left out, so as not to wait for them twice.
+	spec := certs.Spec{Inventory: &inventory.Inventory{}, Layout: certs.Layout{ClientRoles: given.Certs.Layout.ClientRoles}}
+	for _, h := range reached {
+		member := h.listed
+		member.Roles = []inventory.Role{inventory.Etcd}
+		spec.Inventory.Hosts = append(spec.Inventory.Hosts, member)
+	}
+	found, err := certs.DetectLayout(ctx, in.tr, spec)
+	if err != nil || found.Name == assumed.Name {
+		return err
+	}
+	in.spec.Certs.Layout = found
+	for _, h := range reached {
+		*h = *newHost(h.listed)
+	}
+	in.inspectHosts(ctx, reached)
+	return nil
+}
+
+// followPaths makes hosts with no etcd keep its binary and data where all the
+// running members do, unless the caller chose. Those hosts are read again, as old
+// data may lie there.
+func (in *inspector) followPaths(ctx context.Context) {
+	running := filter(in.state.Hosts, func(h *Host) bool { return h.running() && h.observed.ReadOnlyReason == "" })
+	follow := func(given string, chosen *string, of func(*Host) string) {
+		differs := func(h *Host) bool { return of(h) != of(running[0]) }
+		if given == "" && len(running) > 0 && !slices.ContainsFunc(running, differs) {
+			*chosen = of(running[0])
+		}
+	}
+	before := in.spec.Paths
+	follow(in.given.BinDir, &in.spec.Paths.BinDir, func(h *Host) string { return path.Dir(h.Program) })
+	follow(in.given.DataDir, &in.spec.Paths.DataDir, func(h *Host) string { return h.DataDir })
+	if in.spec.Paths != before {
+		in.inspectHosts(ctx, filter(in.reachable(), func(h *Host) bool { return !h.running() }))
+	}
+}
+
+// followPorts gives new members the ports that all installed members have, where
+// the caller chose none. given is the spec as the caller wrote it.
+func (in *inspector) followPorts(given Spec) {
+	shared := func(variable string) int {
+		var ports []int
+		for _, h := range filter(in.state.Hosts, (*Host).Installed) {
+			if port := config.PortOf(firstOf(config.List(h.observed.Settings()[variable]))); port != 0 {
+				ports = appendNew(ports, port)
+			}
+		}
+		if len(ports) != 1 {
+			return 0
+		}
+		return ports[0]
+	}
+	client, peer := cmp.Or(given.ClientPort, shared(config.EnvClientURLs)), cmp.Or(given.PeerPort, shared(config.EnvPeerURLs))
+	for name, spec := range in.spec.Hosts {
+		spec.ClientPort = cmp.Or(given.Hosts[name].ClientPort, client, spec.ClientPort)
+		spec.PeerPort = cmp.Or(given.Hosts[name].PeerPort, peer, spec.PeerPort)
+		in.spec.Hosts[name] = spec
+	}
+}
+
+// readNamedPaths looks on each host for the paths that flags name: its own, and
+// those that it could inherit or be given. It asks nothing where there are none.
+func (in *inspector) readNamedPaths(ctx context.Context) {
+	hosts := filter(in.reachable(), func(h *Host) bool { return h.observed.ReadOnlyReason == "" })
+	var shared []config.NamedPath
+	for _, h := range hosts {
+		for _, env := range []map[string]string{h.observed.Stored(), h.observed.Settings(), in.hostSpec(h).Settings} {
+			shared = append(shared, config.Paths(env, config.File)...)
+		}
+	}
+	readEach(hosts, func(h *Host) (err error) {
+		var questions []transport.Query
+		for _, p := range slices.Concat(shared, in.unmanagedCredentials(h, config.Overlay(h.observed.Stored(), in.hostSpec(h).Settings))) {
+			questions = append(questions, transport.Query{Want: transport.Stat, Name: p.Path})
+		}
+		client, peer := h.observed.Stored()[config.EnvTrustedCA], h.observed.Stored()[config.EnvPeerTrustedCA]
+		if client != peer && client != "" && peer != "" {
+			questions = append(questions, transport.Query{Want: transport.Hash, Name: client}, transport.Query{Want: transport.Hash, Name: peer})
+		}
+		if len(questions) > 0 {
+			h.named, err = in.read(ctx, h, questions...)
+		}
+		return err
+	})
+}
+
+// readReleases lists the archives that are at hand for each host's architecture.
+func (in *inspector) readReleases() {
+	in.releases = map[string][]string{}
+	for _, h := range in.reachable() {
+		in.releases[h.Arch] = release.Source(in.spec.Artifacts).Versions(h.Arch)
+	}
+}
+
+// plannedFlags returns what package certs cannot read from the hosts: the
+// caller's settings, and the limit of a release that has no TLS 1.3.
+func (v *view) plannedFlags() map[string]map[string]string {
+	planned := map[string]map[string]string{}
+	for _, h := range v.state.Hosts {
+		flags := map[string]string{}
+		for name, value := range v.hostSpec(h).Settings {
+			flags[config.FlagName(name)] = value
+		}
+		if lacksTLS13(h.DiskVersion) || lacksTLS13(v.spec.Version) {
+			flags["tls-max-version"] = "TLS1.2"
+		}
+		planned[h.Name] = flags
+	}
+	return planned
+}
+
+func lacksTLS13(version string) bool {
+	v, err := versions.Parse(version)
+	if err != nil {
+		return false
+	}
+	minor, patch := v.Minor(), v.Patch()
+	return minor < 4 || minor == 4 && patch < 25 || minor == 5 && patch < 8
+}
+
+// constrainsClients reports whether a member's flags may turn away a plain client
+// certificate from the layout's CA.
+func (v *view) constrainsClients(h *Host) bool {
+	layoutCA := v.spec.Certs.Layout.For(h.Name).MemberCA
+	for _, env := range []map[string]string{h.observed.Settings(), h.observed.Stored(), v.hostSpec(h).Settings} {
+		for name, value := range env {
+			separateCA := name == "ETCD_TRUSTED_CA_FILE" && value != layoutCA
+			if separateCA || name == config.EnvConfigFile || config.MeaningOf(name) == config.Constraint {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// clientTLS is [certs.ClientTLS], which reads the members only where that matters.
+func (in *inspector) clientTLS(ctx context.Context, spec certs.Spec, user string) (*tls.Config, error) {
+	if !slices.ContainsFunc(in.reachable(), in.constrainsClients) {
+		config, err := certs.ClientTLS(ctx, nil, spec, user)
+		if err == nil {
+			return config, nil
+		}
+	}
+	return certs.ClientTLS(ctx, in.tr, spec, user)
+}
+
+// issueClientCert gives the client a fresh certificate. It must not overlap with calls.
+func (in *inspector) issueClientCert(ctx context.Context) error {
+	in.api.TLS, in.api.TLSErr = in.clientTLS(ctx, in.spec.Certs, cmp.Or(in.spec.User, "root"))
+	if in.api.TLSErr != nil && in.spec.User == "" && !errors.Is(in.api.TLSErr, certs.ErrNoCA) {
+		in.api.TLS, in.api.TLSErr = in.clientTLS(ctx, in.spec.Certs, "")
+	}
+	return in.api.TLSErr
+}
+
+// settle gives members that run but do not serve a moment to do so, lest a plan
+// be refused over an election or a start that is under way.
+func (in *inspector) settle(ctx context.Context) {
+	unsettled := func(h *Host) bool {
+		if !h.running() || h.Name == in.subject || h.OtherCluster != 0 || h.askErr == nil {
+			return false
+		}
+		return in.api.TLS != nil && !etcdapi.IsUntrusted(h.askErr) && !etcdapi.IsDenied(h.askErr) && !errors.Is(h.askErr, transport.ErrNoForwarding)
+	}
+	asked := true
+	_ = job.Wait(ctx, in.spec.Timeouts.Request, func(context.Context) error {
+		if !asked {
+			in.ask(ctx) // a question cut short by the bound would spoil the state
+		}
+		asked = false
+		if slices.ContainsFunc(in.state.Hosts, unsettled) {
+			return errors.New("a member does not serve")
+		}
+		return nil
+	})
+
 }

@@ -20,6 +20,7 @@ import (
 	"github.com/keelson/keelson/certs"
 	"github.com/keelson/keelson/etcd"
 	"github.com/keelson/keelson/etcd/etcdtest"
+	"github.com/keelson/keelson/internal/code"
 	"github.com/keelson/keelson/inventory"
 	"github.com/keelson/keelson/transport/transporttest"
 )
@@ -237,7 +238,7 @@ func TestInstallIsFinishedWithMendedSettings(t *testing.T) {
 		w.fails(w.plan(), "h2: start etcd: etcd exited", `invalid value "lots"`)
 
 		w.spec.Hosts, w.spec.Version = nil, v37
-		w.refuses(w.plan, "an install of etcd 3.6.17 was cut short")
+		w.blockedFor(code.InstallInterrupted, w.plan)
 		w.spec.Version = ""
 		w.grow(1)
 		w.refuses(w.plan, "h4: it has no part in the install")

@@ -22,6 +22,7 @@ import (
 	"github.com/keelson/keelson"
 	"github.com/keelson/keelson/certs"
 	"github.com/keelson/keelson/etcd"
+	"github.com/keelson/keelson/internal/jobtest"
 	"github.com/keelson/keelson/internal/lab"
 	"github.com/keelson/keelson/inventory"
 	"github.com/keelson/keelson/transport"
@@ -84,7 +85,7 @@ func (c *labCluster) try(plan *keelson.Plan) (*keelson.Result, error) {
 	}
 	c.t.Logf("\n%s", plan)
 	began := time.Now()
-	return plan.Apply(c.t.Context(), keelson.ApplyOptions{OnEvent: func(e keelson.Event) {
+	return jobtest.Apply(c.t.Context(), c.t, plan, keelson.ApplyOptions{OnEvent: func(e keelson.Event) {
 		if e.Kind != keelson.Progress {
 			c.t.Logf("%6.2fs %s", e.Time.Sub(began).Seconds(), e)
 		}

@@ -2,67 +2,65 @@ package etcd
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"path"
 	"strconv"
 	"strings"
 
-	"github.com/keelson/keelson"
+	"github.com/keelson/keelson/etcd/internal/config"
+	"github.com/keelson/keelson/etcd/internal/etcdapi"
+	"github.com/keelson/keelson/etcd/internal/journal"
+	"github.com/keelson/keelson/internal/code"
 	"github.com/keelson/keelson/internal/job"
 	"github.com/keelson/keelson/transport"
 )
 
-const restoreScratch = ".keelson-restore"
-
-func newToken() string { return "keelson-" + strings.ToLower(rand.Text()) }
-
-// restoreDirs returns the scratch folders of a restore: one inside the data
-// folder, which may be a mount point, and one beside a log that lies elsewhere.
-// Putting their content in place is then a rename.
-func (h *Host) restoreDirs() []string {
-	dirs := []string{path.Join(h.DataDir, restoreScratch)}
-	if dir := h.nextWAL.dir; dir != "" && !h.inMemberDir(dir) {
-		dirs = append(dirs, dir+restoreScratch)
-	}
-	return dirs
+// A restoreExecutor carries a restoration out on the executor's own hosts.
+type restoreExecutor struct {
+	*executor
+	restoration
 }
 
-// restoredData returns the data folder that the tool makes.
-func (h *Host) restoredData() string { return path.Join(h.restoreDirs()[0], "data") }
-
-// restoredLog returns where the tool puts the log, or "" for its usual place.
-func (h *Host) restoredLog() string {
-	if dirs := h.restoreDirs(); len(dirs) > 1 {
-		return path.Join(dirs[1], "wal")
-	} else if h.nextWAL.dir != "" {
-		return path.Join(h.restoredData(), strings.TrimPrefix(h.nextWAL.dir, h.DataDir))
+// work turns one stage of a restore into the work of an op.
+func (r *restoration) work(stage func(*restoreExecutor, context.Context) error) work {
+	return func(ctx context.Context, x *executor) error {
+		own := *r
+		own.leaving = x.ownAll(r.leaving)
+		own.members = nil
+		for _, m := range r.members {
+			live := *m
+			live.host = x.own(m.host)
+			if live.host.nextWAL.dir != m.host.nextWAL.dir {
+				live.host.nextWAL = m.host.nextWAL
+			}
+			own.members = append(own.members, &live)
+		}
+		return stage(&restoreExecutor{x, own}, ctx)
 	}
-	return ""
 }
 
-func (r *restore) each(do func(*restoredMember) error) error {
+func (r *restoration) each(do func(*restoredMember) error) error {
 	return job.Each(len(r.members), 0, func(i int) error { return do(r.members[i]) })
 }
 
-func (r *restore) record(m *restoredMember, stage string) record {
-	return record{Job: jobRestore, Stage: stage, Snapshot: r.snapshot.SHA256, Token: r.token, Revision: r.revision, From: r.version, Name: m.name()}
+func (r *restoration) record(m *restoredMember, stage string) journal.Record {
+	return journal.Record{Job: journal.Restore, Stage: stage, Snapshot: r.snapshot.SHA256, Token: r.clusterToken, Revision: r.revision, From: r.version, Name: m.name()}
 }
 
 // prepare makes every member's new data, while the old cluster runs on.
-func (r *restore) prepare(ctx context.Context, run *job.Run) error {
-	content, flags := r.snapshot.content(), []string(nil)
+func (r *restoreExecutor) prepare(ctx context.Context) error {
+	content, flags := r.snapshot.Content(), []string(nil)
 	var amendedTo int64
 	if canBumpRevision(r.version) {
-		flags = []string{"--bump-revision=" + strconv.FormatInt(r.revision-r.snapshot.lastStored, 10), "--mark-compacted"}
+		flags = []string{"--bump-revision=" + strconv.FormatInt(r.revision-r.snapshot.LastStored, 10), "--mark-compacted"}
 	} else {
 		amendedTo = r.revision
 	}
 	if amendedTo > 0 || len(r.snapshot.Alarms) > 0 {
 		var discard func()
-		err := run.Check("", "amend a copy of the snapshot", func() (err error) {
-			content, discard, err = r.snapshot.amended(ctx, amendedTo)
+		err := r.run.Check("", "amend a copy of the snapshot", func() (err error) {
+			content, discard, err = r.snapshot.Amended(ctx, amendedTo)
 			return err
 		})
 		if err != nil {
@@ -71,14 +69,14 @@ func (r *restore) prepare(ctx context.Context, run *job.Run) error {
 		defer discard()
 	}
 	return r.each(func(m *restoredMember) error {
-		const action = "restore into a scratch folder"
-		return run.Check(m.host.Name, action, func() error {
-			return r.prepareMember(ctx, m, metered(content, run.Meter(m.host.Name, action, content.Size)), flags)
+		const action = "restore into a scratch directory"
+		return r.run.Check(m.host.Name, action, func() error {
+			return r.prepareMember(ctx, m, metered(content, r.run.Meter(m.host.Name, action, content.Size)), flags)
 		})
 	})
 }
 
-func (r *restore) prepareMember(ctx context.Context, m *restoredMember, snapshot transport.Content, flags []string) error {
+func (r *restoreExecutor) prepareMember(ctx context.Context, m *restoredMember, snapshot transport.Content, flags []string) error {
 	h, tool := m.host, m.tool
 	if tool == "" {
 		tool = h.staged(r.version, restoreTools(r.version)[0])
@@ -105,55 +103,51 @@ func (r *restore) prepareMember(ctx context.Context, m *restoredMember, snapshot
 	args := append([]string{
 		asCommand(tool), "snapshot", "restore", copied, "--data-dir=" + h.restoredData(), "--name=" + m.name(),
 		"--initial-advertise-peer-urls=" + strings.Join(m.peerURLs(), ","),
-		"--initial-cluster=" + strings.Join(r.peers(), ","), "--initial-cluster-token=" + r.token,
+		"--initial-cluster=" + strings.Join(r.peers(), ","), "--initial-cluster-token=" + r.clusterToken,
 	}, flags...)
-	if log := h.restoredLog(); log != "" {
-		args = append(args, "--wal-dir="+log)
+	if wal := h.restoredWAL(); wal != "" {
+		args = append(args, "--wal-dir="+wal)
 	}
 	if err := r.tr.Run(ctx, h.Name, transport.Cmd{Args: args, Env: []string{"ETCDCTL_API=3"}, Timeout: r.spec.Timeouts.Start}); err != nil {
 		return err
 	}
-	if user := h.unit.User; user != "" && (m.kept || h.keepsUnit()) {
+	if user := h.observed.User(); user != "" && (m.kept || h.observed.KeepsDefinition()) {
 		return r.tr.Run(ctx, h.Name, transport.Cmd{Args: append([]string{"chown", "-R", user}, dirs...)})
 	}
 	return nil
 }
 
-// checkAccess makes sure that the controller will be able to call the new cluster.
-func (r *restore) checkAccess(ctx context.Context, _ *job.Run) error {
-	if err := r.signIn(ctx); err != nil {
+// checkAccess makes sure that the control node will be able to call the new cluster.
+func (r *restoreExecutor) checkAccess(ctx context.Context) error {
+	if err := r.issueClientCert(ctx); err != nil {
 		return err
 	}
 	return r.each(func(m *restoredMember) error {
-		conn, err := r.tr.Dial(ctx, m.host.Name, addressOf(firstOf(splitList(m.env[envClientURLs]))))
-		if err == nil {
-			_ = conn.Close()
-		} else if errors.Is(err, transport.ErrNoForwarding) {
+		err := r.api.CheckDial(ctx, etcdapi.Endpoint{Via: m.host.Name, URL: firstOf(m.clientURLs())})
+		if errors.Is(err, transport.ErrNoForwarding) {
 			return fmt.Errorf("%w; allow TCP forwarding in sshd, or have the transport dial directly", err)
 		}
 		return nil // Nothing need listen there yet.
 	})
 }
 
-func addressOf(url string) string {
-	_, address, _ := strings.Cut(strings.TrimSuffix(url, "/"), "://")
-	return address
-}
-
 // begin records what a second run could no longer ask the old members: their
 // names, their version and their revision.
-func (r *restore) begin(ctx context.Context, run *job.Run) error {
-	return cutShort(r.each(func(m *restoredMember) error {
-		return run.Change(m.host.Name, "record the restore", func() error { return r.openRecord(ctx, m.host, r.record(m, stageStopping)) })
+func (r *restoreExecutor) begin(ctx context.Context) error {
+	if err := r.checkAccess(ctx); err != nil {
+		return err
+	}
+	return interruptedRestore(r.each(func(m *restoredMember) error {
+		return r.run.Change(m.host.Name, "record the restore", func() error { return r.openRecord(ctx, m.host, r.record(m, journal.StageStopping)) })
 	}))
 }
 
 // dismiss stops the old members that do not stay. They go first: once the others
 // have stopped, no member list would lead a second run to them.
-func (r *restore) dismiss(ctx context.Context, run *job.Run) error {
-	return cutShort(leaderAfter(r.leaving, func(h *Host) error {
-		return run.Change(h.Name, "stop etcd for good and move its data aside", func() error {
-			if err := r.setAside(ctx, run, h); err != nil {
+func (r *restoreExecutor) dismiss(ctx context.Context) error {
+	return interruptedRestore(stopLeaderLast(r.leaving, func(h *Host) error {
+		return r.run.Change(h.Name, "stop etcd for good and move its data aside", func() error {
+			if err := r.setAside(ctx, h); err != nil {
 				return err
 			}
 			return r.closeRecord(ctx, h)
@@ -162,39 +156,39 @@ func (r *restore) dismiss(ctx context.Context, run *job.Run) error {
 }
 
 // setAside stops a host's etcd, moves its data and says where that went.
-func (r *restore) setAside(ctx context.Context, run *job.Run, h *Host) error {
+func (r *restoreExecutor) setAside(ctx context.Context, h *Host) error {
 	had := h.HasData
-	if err := r.vacate(ctx, h); err != nil {
+	if err := r.decommission(ctx, h); err != nil {
 		return err
 	}
 	if had {
-		run.Note(keelson.Note{Host: h.Name, Text: "the old data is in " + path.Join(h.DataDir, "member") + h.asideSuffix()})
+		r.run.Note(code.Note(code.DataMovedAside, h.Name, "the old data is in "+path.Join(h.DataDir, "member")+h.aside, ""))
 	}
 	return nil
 }
 
 // stop ends every old member, and keeps a reboot from starting it.
-func (r *restore) stop(ctx context.Context, run *job.Run) error {
-	return cutShort(leaderAfter(filter(r.hosts(), (*Host).Installed), func(h *Host) error {
-		return run.Change(h.Name, "stop etcd", func() error { return r.disableService(ctx, h) })
+func (r *restoreExecutor) stop(ctx context.Context) error {
+	return interruptedRestore(stopLeaderLast(filter(r.hosts(), (*Host).Installed), func(h *Host) error {
+		return r.run.Change(h.Name, "stop etcd", func() error { return r.disableService(ctx, h) })
 	}))
 }
 
-// leaderAfter stops hosts together, and the leader's when they are done. A leader
-// that is stopped along with its heir waits many seconds for it to take over.
-func leaderAfter(hosts []*Host, stop func(*Host) error) error {
-	leads := func(h *Host) bool { return h.Member != nil && h.Member.Leader }
-	if err := eachHost(filter(hosts, func(h *Host) bool { return !leads(h) }), stop); err != nil {
+// stopLeaderLast stops hosts together, and the leader's when they are done. A leader
+// that is stopped along with its transferee waits many seconds for it to take over.
+func stopLeaderLast(hosts []*Host, stop func(*Host) error) error {
+
+	if err := eachHost(filter(hosts, func(h *Host) bool { return !h.leads() }), stop); err != nil {
 		return err
 	}
-	return eachHost(filter(hosts, leads), stop)
+	return eachHost(filter(hosts, (*Host).leads), stop)
 }
 
 // swap gives every member its restored data and the settings that go with it.
-func (r *restore) swap(ctx context.Context, run *job.Run) error {
-	return cutShort(r.each(func(m *restoredMember) error {
-		return run.Change(m.host.Name, "put the restored data in place", func() error {
-			if err := r.setAside(ctx, run, m.host); err != nil {
+func (r *restoreExecutor) swap(ctx context.Context) error {
+	return interruptedRestore(r.each(func(m *restoredMember) error {
+		return r.run.Change(m.host.Name, "put the restored data in place", func() error {
+			if err := r.setAside(ctx, m.host); err != nil {
 				return err
 			}
 			return r.swapMember(ctx, m, r.peerSettings(m))
@@ -202,70 +196,39 @@ func (r *restore) swap(ctx context.Context, run *job.Run) error {
 	}))
 }
 
-func (r *restore) swapMember(ctx context.Context, m *restoredMember, peers map[string]string) error {
+func (r *restoreExecutor) swapMember(ctx context.Context, m *restoredMember, peers map[string]string) error {
 	h := m.host
 	var files []transport.File
 	if m.kept {
 		if m.tool == "" {
 			files = h.putInPlace(r.version)
 		}
-		files = append(files, h.envUpdate(h.file.with(h.unpinned(overlay(m.env, peers)))))
-	} else if err := r.layDown(ctx, m.newcomer, r.record(m, stageStopping), peers); err != nil {
+		files = append(files, h.observed.EnvUpdate(h.observed.File.With(h.unpinned(config.Overlay(m.env, peers)))))
+	} else if err := r.writeMemberFiles(ctx, m.newcomer, r.record(m, journal.StageStopping), peers); err != nil {
 		return err
 	}
 	if len(h.restoreDirs()) > 1 {
-		files = append(files, moved(h.restoredLog(), h.nextWAL.dir))
+		files = append(files, moved(h.restoredWAL(), h.nextWAL.dir))
 	}
 	// The record goes last, as it vouches for all the rest.
-	files = append(files, moved(path.Join(h.restoredData(), "member"), path.Join(h.DataDir, "member")), r.recordFile(r.record(m, stageSwapped)))
+	files = append(files, moved(path.Join(h.restoredData(), "member"), path.Join(h.DataDir, "member")), r.record(m, journal.StageSwapped).File(r.spec.recordPath()))
 	return r.tr.Write(ctx, h.Name, files...)
 }
 
-// unpinned returns settings for the environment file. What the unit gives stays
-// as the file has it, since etcd refuses a setting that comes as a flag too.
-func (h *Host) unpinned(env map[string]string) map[string]string {
-	env, own := overlay(env), h.file.values()
-	for name := range h.pinned {
-		if delete(env, name); own[name] != "" {
-			env[name] = own[name]
-		}
-	}
-	return env
-}
-
 // start starts the members that do not run, and waits for the cluster.
-func (r *restore) start(ctx context.Context, run *job.Run) error {
-	if err := r.signIn(ctx); err != nil {
-		return cutShort(err)
+func (r *restoreExecutor) start(ctx context.Context) error {
+	if err := r.issueClientCert(ctx); err != nil {
+		return interruptedRestore(err)
 	}
-	// The members wait for each other, so one that cannot start ends the wait of all.
-	waiting, giveUp := context.WithCancelCause(ctx)
-	defer giveUp(nil)
-	err := r.each(func(m *restoredMember) error {
-		h := m.host
-		return run.Change(h.Name, "start etcd", func() (err error) {
-			if h.running() {
-				err = r.enableService(ctx, h)
-			} else {
-				err = r.startService(ctx, h)
-			}
-			if err == nil {
-				err = r.failedStart(waiting, h, r.awaitUp(waiting, h, 0, r.version))
-			}
-			if err != nil {
-				giveUp(errors.New("another member failed to start"))
-			}
-			return err
-		})
-	})
+	err := r.startTogether(ctx, r.newcomers(), func(n newcomer) bool { return n.host.running() })
 	if err == nil {
-		err = run.Check("", "check the new cluster", func() error { return r.verify(ctx) })
+		err = r.run.Check("", "check the new cluster", func() error { return r.verify(ctx) })
 	}
-	return cutShort(err)
+	return interruptedRestore(err)
 }
 
 // verify makes sure that the members serve, and from the restored data.
-func (r *restore) verify(ctx context.Context) error {
+func (r *restoreExecutor) verify(ctx context.Context) error {
 	if err := r.awaitFormed(ctx, len(r.members)); err != nil {
 		return err
 	}
@@ -276,24 +239,29 @@ func (r *restore) verify(ctx context.Context) error {
 }
 
 // finish records the restore as done, on all hosts or on none.
-func (r *restore) finish(ctx context.Context, run *job.Run) error {
-	err := r.each(func(m *restoredMember) error { return r.closeRestore(ctx, run, m.host, r.record(m, stageSwapped)) })
+func (r *restoreExecutor) finish(ctx context.Context) error {
+	err := r.each(func(m *restoredMember) error { return r.closeRestore(ctx, m.host, r.record(m, journal.StageSwapped)) })
 	if err != nil {
 		// Were only a lost host's record open, a rerun would pass for a new restore.
-		_ = r.each(func(m *restoredMember) error { return r.openRecord(ctx, m.host, r.record(m, stageSwapped)) })
-		return cutShort(err)
+		_ = r.each(func(m *restoredMember) error { return r.openRecord(ctx, m.host, r.record(m, journal.StageSwapped)) })
+		return interruptedRestore(err)
 	}
-	run.Note(keelson.Note{
-		Text:   fmt.Sprintf("the cluster is back at the data of revision %d, under revision %d, and its clients may hold newer state", r.snapshot.Revision, r.revision),
-		Remedy: restartClientsRemedy,
-	})
-	return r.tellClients(ctx, run)
+	text := fmt.Sprintf("the cluster is back at the data of revision %d, under revision %d, and its clients may hold newer state", r.snapshot.Revision, r.revision)
+	r.run.Note(code.Note(code.ClientsHoldNewerState, "", text, restartClientsRemedy))
+	return noteClientURLs(ctx, r.executor)
 }
 
-// cutShort adds to an error what to do about a restore that is half done.
-func cutShort(err error) error {
+// interruptedRestore adds to an error what to do about a restore that is half done.
+func interruptedRestore(err error) error {
 	if err == nil {
 		return nil
 	}
 	return fmt.Errorf("%w\nthe restore is not finished, and no data was deleted; run it again", err)
+}
+
+// closeRestore leaves a record of the finished restore, by which a repeat is noticed.
+func (x *executor) closeRestore(ctx context.Context, h *Host, rec journal.Record) error {
+	return x.run.Change(h.Name, finishRestore, func() error {
+		return x.recordDone(ctx, h, rec)
+	})
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/keelson/keelson"
 	"github.com/keelson/keelson/etcd"
 	"github.com/keelson/keelson/etcd/etcdtest"
+	"github.com/keelson/keelson/internal/code"
 	"github.com/keelson/keelson/transport/transporttest"
 )
 
@@ -128,7 +129,7 @@ func TestRestoreAfterLosingTwoOfThree(t *testing.T) {
 			w, opts := newBackedUp(t, 3, v36)
 			w.host("h1").SetDown(true)
 			w.host("h2").SetDown(true)
-			w.refusesRestore(opts, "h1: unreachable", "h2: unreachable", "name it as gone")
+			w.refusesNaming(func() *keelson.Plan { return w.planRestore(opts) }, code.OldMemberNotStopped, "h1", "h2")
 			opts.Gone = []string{"h1", "h"}
 			wantText(t, w.planRestore(opts).String(), `"h" is named as gone, but no host or member is known`)
 			w.refusesRestore(opts, "h2: unreachable")
@@ -151,7 +152,8 @@ func TestRestoreOntoNewHosts(t *testing.T) {
 			w.grow(2)
 			w.retire("h1")
 			w.unlist("h2")
-			w.refusesRestore(opts, "etcd2", "is on no known host", "name it as gone")
+			w.blockedFor(code.OldMemberNotStopped, func() *keelson.Plan { return w.planRestore(opts) })
+			w.refusesRestore(opts, "etcd2")
 			w.host("h2").SetDown(true)
 			opts.Gone = []string{"https://10.0.0.2:2380"}
 			old := w.database("h1")
@@ -250,14 +252,14 @@ func TestRestoreChecksItsToolsBeforeAnythingStops(t *testing.T) {
 
 		w.spec.Artifacts.Dir = archives
 		w.hosts.Intercept(transporttest.FailBefore(func(c transporttest.Call) bool { return c.Host == "h3" && slices.Contains(c.Args, "restore") }))
-		w.unchangedBy(func() { w.fails(w.planRestore(opts), "h3: restore into a scratch folder") })
+		w.unchangedBy(func() { w.fails(w.planRestore(opts), "h3: restore into a scratch directory") })
 		w.hosts.Intercept(nil)
 
 		plan := w.planRestore(opts)
 		whole, err := os.ReadFile(opts.File)
 		must(t, err)
 		must(t, os.WriteFile(opts.File, make([]byte, len(whole)), 0o600))
-		w.unchangedBy(func() { w.fails(plan, "restore into a scratch folder") })
+		w.unchangedBy(func() { w.fails(plan, "restore into a scratch directory") })
 
 		must(t, os.WriteFile(opts.File, whole, 0o600))
 		w.restore(opts, "h1=etcd1 h2=etcd2 h3=etcd3")
@@ -281,7 +283,7 @@ func TestRestoreRefusals(t *testing.T) {
 			_, err := w.host("h2").Listen(":2380")
 			must(w.t, err)
 		},
-		`does not give the user "root" the role root; name one that has it: admin`: func(w *world, o *etcd.RestoreOptions) {
+		`does not give the user "root" the role root; set User to one that has it: admin`: func(w *world, o *etcd.RestoreOptions) {
 			must(w.t, w.sim.SetAuth("admin"))
 			w.spec.User = "admin"
 			o.File, w.spec.User = w.snapshot().Path, ""
@@ -361,7 +363,8 @@ func TestRepeatingARestore(t *testing.T) {
 			w.apply(plan)
 		})
 		must(t, w.sim.Put("after", "the restore"))
-		w.refusesRestore(opts, "was restored", "in 1 revision, would be lost", "again by name")
+		note := w.blockedFor(code.RestoredRecently, func() *keelson.Plan { return w.planRestore(opts) })
+		wantText(t, note.Text, "in 1 revision,")
 		opts.Again = true
 		w.restore(opts, "h1=etcd1")
 
@@ -389,8 +392,8 @@ func TestACutRestoreKeepsWhatItsClusterHasTaken(t *testing.T) {
 		wantText(t, fmt.Sprint(err), "the restore is not finished")
 		must(t, w.sim.Put("taken", "by the new cluster"))
 		must(t, w.host("h3").Systemctl("stop", "etcd.service"))
-		w.refuses(w.plan, "a restore was cut short")
-		wantText(t, w.status().String(), `the job "restore" is under way or was cut short`)
+		w.blockedFor(code.JobInterrupted, w.plan)
+		noteWith(t, w.status().Problems, code.JobInterrupted)
 
 		w.apply(w.planRestore(opts))
 		if data := w.sim.Cluster().Data; data["taken"] == "" || data["after"] != "" {

@@ -5,13 +5,18 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
+	"os"
+	"path"
 	"slices"
 	"time"
 
 	"github.com/keelson/keelson"
 	"github.com/keelson/keelson/certs"
+	"github.com/keelson/keelson/internal/hostread"
 	"github.com/keelson/keelson/internal/job"
 	"github.com/keelson/keelson/internal/pki"
+	"github.com/keelson/keelson/inventory"
 	"github.com/keelson/keelson/transport"
 )
 
@@ -22,7 +27,7 @@ type Phase string
 const (
 	// PhaseTrust makes every host trust both CAs.
 	PhaseTrust Phase = "trust"
-	// PhaseSwap gives every host new pairs from the new CA.
+	// PhaseSwap gives every host new certificates from the new CA.
 	PhaseSwap Phase = "swap"
 	// PhaseRetire makes every host trust the new CA alone.
 	PhaseRetire Phase = "retire"
@@ -41,7 +46,7 @@ type RotateOptions struct {
 
 	// Clients names the programs that call etcd and must be restarted after each
 	// phase. If nil, they are "kube-apiserver" and "openshift", and where a network
-	// plugin has a copy of a client pair, "calico-node" and "cilium-agent".
+	// plugin has a copy of a client certificate, "calico-node" and "cilium-agent".
 	Clients []string
 	// RestartClients restarts them on a host. It is called for one host at a
 	// time, and only where one was found running.
@@ -59,12 +64,12 @@ type RotateOptions struct {
 }
 
 // PlanRotateCA plans to replace the cluster's CA while etcd serves: every host
-// trusts both CAs, then gets new pairs, then trusts the new CA alone. Members
+// trusts both CAs, then gets new certificates, then trusts the new CA alone. Members
 // restart one at a time in the first and the last phase, and handshakes prove
 // each phase before the next begins. No phase after the first begins while a host
 // is unreachable, or a client has not restarted since the one before.
 //
-// The phase is kept in the PKI folder, so that the next run finishes a cut one
+// The phase is kept in the PKI directory, so that the next run finishes an interrupted one
 // and a certificate sync in between does no harm. At the end ca.pem and
 // ca-key.pem are the new CA, and the old pair lies beside them. The old CA may
 // have expired, and its key may be lost. The PKI directory must exist, if
@@ -80,43 +85,43 @@ func PlanRotateCA(ctx context.Context, tr transport.Transport, spec Spec, opts R
 	if err != nil {
 		return nil, err
 	}
-	a := newAgenda("certs rotate-ca")
-	if r.refuseMissingPKI(a) {
-		return a.Build(nil, func(context.Context, *job.Run) error { return nil }), nil
+	_, err = os.Stat(r.pkiDir.Dir)
+	early := job.NewBuilder(jobRotate)
+	if r.endsEarly(early, errors.Is(err, fs.ErrNotExist), time.Now()) {
+		return early.Build(nil, func(context.Context, *job.Run) error { return nil }), nil
 	}
-	if why := r.finishedAlready(); why != "" {
-		a.warn("", why, "to replace the CA once more, use the option to rotate again")
-		return job.Plan(a.Plan, nil, func(context.Context, *job.Run) error { return nil }), nil
-	}
-	if spec.Certs = r.issuing; !r.folder.Rotating() {
+	spec.Certs = r.issuing
+	if !r.pkiDir.Rotating() {
 		spec.Certs = r.specForOldCA()
 	}
 	spec.Certs.Layout = givenLayout
-	if r.cluster, err = open(ctx, tr, spec); err != nil {
+	in, err := open(ctx, tr, spec)
+	if err != nil {
 		return nil, err
 	}
-	defer r.api.close()
-	r.issuing.Layout, r.issuing.Flags = r.spec.Certs.Layout, r.spec.Certs.Flags
-	if err := r.decide(ctx, a); err != nil {
+	defer in.close()
+	r.issuing.Layout, r.issuing.Flags = in.spec.Certs.Layout, in.spec.Certs.Flags
+	v := &rotationView{view: in.view, rotation: r}
+	if err := in.readRotation(ctx, v); err != nil {
 		return nil, err
 	}
-	return r.plan(ctx, a)
+	return in.assemble(ctx, v.plan())
 }
 
-// A rotation is one run of the replacement of a CA.
+// A rotation is what is known of the replacement of a CA.
 type rotation struct {
-	*cluster
 	opts RotateOptions
 	// issuing is the caller's spec for certificates. That of the cluster leaves
 	// out what serves the new CA until the rotation has begun.
 	issuing certs.Spec
-	folder  *pki.Directory
+	pkiDir  *pki.Directory
 
 	// next is nil until the CA that template describes has been made.
 	old, next *pki.CA
 	template  pki.CATemplate
 	// outage reports that the run goes straight to the last phase.
-	outage bool
+	outage    bool
+	whyOutage string
 	// held is what the hosts held when they were last read.
 	held *certs.State
 	// retired holds the CAs of earlier rotations.
@@ -124,63 +129,55 @@ type rotation struct {
 	anchors []anchor
 }
 
-// newRotation checks what the caller brought, and reads the PKI folder.
+// newRotation checks what the caller brought, and reads the PKI directory.
 func newRotation(spec Spec, opts RotateOptions) (*rotation, error) {
 	r := &rotation{opts: opts, issuing: spec.Certs}
-	// The folder says which CAs there are, and the phase what is reissued.
+	// The directory says which CAs there are, and the phase what is reissued.
 	r.issuing.CACert, r.issuing.Renew, r.issuing.Rekey = nil, false, false
 	external := r.issuing.Signer != nil || r.issuing.Issue != nil || r.issuing.Supply != nil
 	switch {
 	case spec.Limit != nil:
 		return nil, errors.New("a rotation takes no limit: a host that it left out would be cut off from etcd")
 	case r.issuing.PKI == "":
-		return nil, errors.New("no PKI folder is named; a rotation keeps its phase and its CAs there")
+		return nil, errors.New("no PKI directory is named; a rotation keeps its phase and its CAs there")
 	case opts.StopAfter != "" && !slices.Contains(phases(), pki.Phase(opts.StopAfter)):
 		return nil, fmt.Errorf("unknown phase %q; use %s, %s or %s", opts.StopAfter, PhaseTrust, PhaseSwap, PhaseRetire)
 	case opts.NewCert == nil && opts.NewKey != nil:
 		return nil, errors.New("the new CA's key is given without its certificate")
 	}
 	var err error
-	if r.folder, err = pki.Open(r.issuing.PKI, string(r.issuing.Passphrase), cmp.Or(r.issuing.Timeout, 30*time.Second)); err != nil {
+	r.pkiDir, err = pki.Open(r.issuing.PKI, string(r.issuing.Passphrase), cmp.Or(r.issuing.Timeout, 30*time.Second))
+	if err != nil {
 		return nil, err
 	}
 	if opts.NewCert != nil {
-		if r.next, err = pki.ParseCA(opts.NewCert, opts.NewKey, string(r.issuing.Passphrase)); err != nil {
+		r.next, err = pki.ParseCA(opts.NewCert, opts.NewKey, string(r.issuing.Passphrase))
+		if err != nil {
 			return nil, fmt.Errorf("the new CA: %w", err)
 		}
 	}
-	if r.folder.Rotating() {
-		if r.next != nil && !pki.SameKey(r.next.Cert(), r.folder.Next.Cert()) {
-			return nil, fmt.Errorf("a rotation to the CA %s is under way; finish it before one to another", pki.Describe(r.folder.Next.Cert()))
+	if r.pkiDir.Rotating() {
+		if r.next != nil && !pki.SameKey(r.next.Cert(), r.pkiDir.Next.Cert()) {
+			return nil, fmt.Errorf("a rotation to the CA %s is under way; finish it before one to another", pki.Describe(r.pkiDir.Next.Cert()))
 		}
-		r.next = r.folder.Next
-	} else if r.next, err = r.folder.Successor(r.next); err != nil {
+		r.next = r.pkiDir.Next
+	} else {
+		r.next, err = r.pkiDir.Successor(r.next)
+	}
+	if err != nil {
 		return nil, err
 	}
 	switch {
 	case r.next == nil && external:
-		return nil, errors.New("with a signer, an issuer or ready-made pairs, give the certificate of the new CA that they serve")
+		return nil, errors.New("with a signer, an issuer or ready-made certificates, give the certificate of the new CA that they serve")
 	case r.next == nil:
 		r.template, err = pki.NewCATemplate(r.issuing.CFSSL.CACSR, string(r.issuing.KeyType), r.issuing.Validity, time.Now())
 	case r.next.KeyErr != nil:
 		err = r.next.KeyErr
 	case r.next.Key == nil && r.issuing.Issue == nil && r.issuing.Supply == nil && !pki.Matches(r.next.Cert(), r.issuing.Signer):
-		err = fmt.Errorf("nothing can issue under the new CA %s; give its key, a signer, an issuer or ready-made pairs", pki.Describe(r.next.Cert()))
+		err = fmt.Errorf("nothing can issue under the new CA %s; give its key, a signer, an issuer or ready-made certificates", pki.Describe(r.next.Cert()))
 	}
 	return r, err
-}
-
-// finishedAlready says why there is nothing to do, or returns "".
-func (r *rotation) finishedAlready() string {
-	last, ca := r.folder.Rotation, r.folder.CA
-	if last == nil || last.Phase != pki.Done || ca == nil || pki.KeyID(ca.Cert()) != last.NewKey {
-		return ""
-	}
-	same := r.next != nil && pki.SameKey(r.next.Cert(), ca.Cert())
-	if same || r.next == nil && !r.opts.Again && time.Since(last.Updated) < 24*time.Hour {
-		return fmt.Sprintf("the rotation to the CA %s was finished on %s", pki.Describe(ca.Cert()), last.Updated.Format("2006-01-02 15:04 MST"))
-	}
-	return ""
 }
 
 // specForOldCA returns the caller's spec without what serves the new CA.
@@ -196,87 +193,74 @@ func (r *rotation) specForOldCA() certs.Spec {
 	return spec
 }
 
-// decide fills the agenda.
-func (r *rotation) decide(ctx context.Context, a *agenda) (err error) {
-	if r.held, err = certs.Inspect(ctx, r.tr, r.spec.Certs); err != nil {
-		return err
-	}
-	if r.findOldCA(a); a.blocked() {
-		return nil
-	}
-	// A sync's plan finds what is wrong with the spec and with the layout.
-	trial, err := certs.PlanSync(ctx, r.tr, r.spec.Certs)
+// readRotation completes the view of a rotation.
+func (in *inspector) readRotation(ctx context.Context, r *rotationView) (err error) {
+	r.held, err = certs.Inspect(ctx, in.tr, in.spec.Certs)
 	if err != nil {
 		return err
 	}
-	why := r.decideOutage()
-	if !r.outage {
-		r.settle(ctx)
-		if r.folder.CA != nil {
-			a.Blockers = append(a.Blockers, trial.Blockers...)
-		}
+	r.old = r.findOldCA()
+	draft := in.newPlanBuilder("")
+	r.judgeOldCA(draft)
+	if draft.Blocked() {
+		return nil
 	}
-	refuseMisfits(a, trial)
-	r.refuseNewCA(a)
-	r.refuseConstrainedCA(a)
-	r.refuseOutage(a, why)
-	r.refuseClocks(a)
-	r.refuseStaleCertificates(a)
-	down := r.refuseMembers(a)
+	r.trial, err = certs.PlanSync(ctx, in.tr, in.spec.Certs)
+	if err != nil {
+		return err
+	}
+	if r.next == nil && r.template.Subject.String() == r.old.Cert().Subject.String() {
+		// openssl, given two CAs of one name, may try only the first.
+		r.template.Subject.CommonName += in.now.UTC().Format("-20060102-150405")
+	}
+	r.whyOutage = r.outageReason()
+	r.outage = r.whyOutage != ""
 	if r.opts.Clients == nil {
 		r.opts.Clients = r.usualClients()
 	}
-	if err := r.carryNeighbours(ctx, a); err != nil {
+	others, err := in.openNeighbours(ctx, in.certificateSharers)
+	if err != nil {
 		return err
 	}
-	r.findCAUsers(ctx, a)
-	clients := r.findClients(ctx)
-	if a.blocked() {
-		return nil
+	for _, each := range append([]*inspector{in}, others...) {
+		if !r.outage {
+			each.settle(ctx)
+		}
+		if v := each.classified(); each != in {
+			r.sharers = append(r.sharers, v)
+		}
 	}
-	r.decideMending(a, triage{down: down})
-	r.decideTidying(a, triage{members: r.state.Hosts})
-	r.warnOfSideEffects(a)
-	r.describe(a, why, clients)
+	in.findCAUsers(ctx, r)
+	r.clients = r.findClients(ctx, in.tr)
 	return nil
 }
 
-// members returns what the etcd hosts held.
-func (r *rotation) members() []*certs.Host {
-	return filter(r.held.Hosts, func(h *certs.Host) bool { return h.Member })
-}
-
-// decideOutage sets r.outage, and returns the reason for it.
-func (r *rotation) decideOutage() (why string) {
-	last := r.folder.Rotation
-	_, oldEnd := r.old.Dates()
-	broken := first(r.members(), func(h *certs.Host) bool {
-		return slices.ContainsFunc(h.Pairs, func(p certs.HeldPair) bool {
-			_, end := pki.Dates(pki.Path(p.Cert.Certs, r.old.Chain))
-			return serves(p) && (!p.Matches || time.Now().After(end))
-		})
-	})
-	_, canIssue := r.issuerFor(r.old)
-	switch {
-	case r.folder.Rotating() && last.Outage:
-		why = "an earlier run began so"
-	case r.opts.AllAtOnce:
-		why = "that was asked for"
-	case r.folder.Rotating() && last.Phase != pki.Trust:
-	case time.Now().After(oldEnd):
-		why = "the old CA has expired, so no member accepts another"
-	case broken != nil && !canIssue:
-		why = fmt.Sprintf("the certificate of %s no longer works, and there is no key for the old CA with which to mend it", broken.Name)
+// findCAUsers looks on every host for trust anchors and backup jobs that depend on the CA.
+func (in *inspector) findCAUsers(ctx context.Context, r *rotationView) {
+	// Hosts that are directories have nothing to do with this machine's /etc.
+	if in.spec.Processes || !path.IsAbs(in.spec.Certs.Layout.MemberCA) {
+		return
 	}
-	r.outage = why != ""
-	return why
-}
-
-func serves(p certs.HeldPair) bool {
-	return slices.Contains(p.Uses, certs.Server) || slices.Contains(p.Uses, certs.Peer)
-}
-
-// heldOn returns what a host held.
-func (r *rotation) heldOn(host string) *certs.Host {
-	return first(r.held.Hosts, func(h *certs.Host) bool { return h.Name == host })
+	r.retired = r.pkiDir.Retired()
+	r.users = make([]caUsers, len(r.held.Hosts))
+	_ = job.Each(len(r.users), r.issuing.Parallel, func(i int) error {
+		h, found := r.held.Hosts[i], &r.users[i]
+		if h.Err != nil {
+			return nil
+		}
+		found.host = h.Name
+		listed, _ := in.spec.Inventory.Host(h.Name)
+		h.Err = hostread.Inquire(ctx, in.tr, h.Name, func(s *hostread.Inquiry) {
+			found.stores, found.others = r.findAnchors(s)
+			if listed.Has(inventory.Etcd, inventory.ControlPlane) {
+				found.stale = r.oldCertificatesOfJobs(s, h)
+			}
+		})
+		return nil
+	})
+	for _, found := range r.users {
+		for _, store := range found.stores {
+			r.anchors = append(r.anchors, anchor{store, found.host})
+		}
+	}
 }

@@ -6,99 +6,121 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/keelson/keelson"
 	"github.com/keelson/keelson/certs"
+	"github.com/keelson/keelson/internal/code"
 	"github.com/keelson/keelson/internal/job"
 	"github.com/keelson/keelson/internal/pki"
 )
 
-// apply takes the rotation from the phase on disk as far as it may go. Each phase
+// A rotationExecutor takes one cluster through a rotation.
+type rotationExecutor struct {
+	*executor
+	*rotation
+}
+
+// work carries the rotation out, on a copy of its own.
+func (r *rotation) work(ctx context.Context, x *executor) error {
+	own := *r
+	own.pkiDir = new(*r.pkiDir)
+	x.run = x.run.For(x.steps[0])
+	return (&rotationExecutor{x, &own}).runPhases(ctx)
+}
+
+// runPhases takes the rotation from the phase on disk as far as it may go. Each phase
 // is recorded before any of it is done, and can be done twice.
-func (r *rotation) apply(ctx context.Context, run *job.Run) error {
-	if err := r.begin(ctx, run); err != nil {
+func (r *rotationExecutor) runPhases(ctx context.Context) error {
+	if err := r.begin(ctx); err != nil {
 		return err
 	}
 	for {
-		phase := r.folder.Rotation.Phase
-		if err := r.complete(ctx, run, phase); err != nil {
+		phase := r.pkiDir.Rotation.Phase
+		if err := r.complete(ctx, phase); err != nil {
 			return err
 		}
-		waiting, err := r.reloadClients(ctx, run, phase)
+		waiting, err := r.reloadClients(ctx, phase)
 		switch {
 		case err != nil:
 			return err
 		case phase == pki.Retire:
-			return r.finish(ctx, run, waiting)
+			return r.finish(ctx, waiting)
 		case r.stopsAfter(phase):
-			run.Note(keelson.Note{Text: "the rotation has come through phase " + string(phase), Remedy: "run it again to go on"})
+			r.run.Note(code.Note(code.RotationPaused, "", "the rotation has come through phase "+string(phase), "run it again to go on"))
 			for _, n := range waiting.notes(phase) {
-				run.Note(n)
+				r.run.Note(n)
 			}
 			return nil
 		case len(waiting) > 0:
-			var errs []error
-			for _, n := range waiting.notes(phase) {
-				errs = append(errs, errors.New(n.String()))
-			}
-			return errors.Join(errs...)
+			return errorOf(waiting.notes(phase))
 		}
-		record := *r.folder.Rotation
-		record.Phase, record.Proven, record.Waiting = phases()[slices.Index(phases(), phase)+1], false, nil
-		if err := r.folder.Record(ctx, record); err != nil {
+		rec := *r.pkiDir.Rotation
+		rec.Phase = phases()[slices.Index(phases(), phase)+1]
+		rec.Proven, rec.Waiting = false, nil
+		if err := r.pkiDir.Record(ctx, rec); err != nil {
 			return err
 		}
 	}
 }
 
-func (r *rotation) begin(ctx context.Context, run *job.Run) (err error) {
+func (r *rotationExecutor) begin(ctx context.Context) (err error) {
 	r.spec.Certs = r.issuing
-	if !r.folder.Rotating() {
-		err = run.Change("", beginRotation, func() (err error) {
+	if !r.pkiDir.Rotating() {
+		err = r.run.Change("", beginRotation, func() (err error) {
 			if r.next == nil {
-				if r.next, err = r.template.Make(nil); err != nil {
+				r.next, err = r.template.Make(nil)
+				if err != nil {
 					return err
 				}
 			}
 			// An issuer that does not work must show before there is a rotation to finish.
-			if spec, ok := r.issuerFor(r.next); ok {
+			if spec, ok := r.issuerFor(r.next, time.Now()); ok {
 				if _, err := r.clientTLS(ctx, spec, r.spec.User); err != nil {
 					return err
 				}
 			}
-			return r.folder.Begin(ctx, r.old, r.next, r.outage)
+			return r.pkiDir.Begin(ctx, r.old, r.next, r.outage)
 		})
-	} else if record := *r.folder.Rotation; r.outage && !record.Outage {
-		record.Phase, record.Outage, record.Proven, record.Waiting = pki.Retire, true, false, nil
-		err = r.folder.Record(ctx, record)
+	} else if r.outage && !r.pkiDir.Rotation.Outage {
+		rec := *r.pkiDir.Rotation
+		rec.Phase, rec.Outage = pki.Retire, true
+		rec.Proven, rec.Waiting = false, nil
+		err = r.run.Check("", "go straight to the last phase", func() error { return r.pkiDir.Record(ctx, rec) })
 	} else {
-		err = r.folder.Check()
+		err = r.pkiDir.Check()
 	}
-	r.old, r.next = r.folder.CA, r.folder.Next
+	r.old, r.next = r.pkiDir.CA, r.pkiDir.Next
 	return err
 }
 
 // complete writes a phase's files, has the members load them, and proves it.
-func (r *rotation) complete(ctx context.Context, run *job.Run, phase pki.Phase) error {
-	run.Info("", "phase "+string(phase))
-	if err := r.sync(ctx, run); err != nil {
+func (r *rotationExecutor) complete(ctx context.Context, phase pki.Phase) error {
+	r.enter(kindOf(phase, "write"))
+	r.run.Info("", "phase "+string(phase))
+	if err := r.sync(ctx); err != nil {
 		return err
 	}
-	if err := r.load(ctx, run, phase); err != nil {
+	if err := r.load(ctx, phase, ""); err != nil {
 		return err
 	}
 	for _, other := range r.carried {
-		if err := r.on(other).load(ctx, run, phase); err != nil {
+		other.spec.Certs = r.spec.Certs
+		theirs := &rotationExecutor{other, r.forNeighbour()}
+		if err := theirs.load(ctx, phase, "-"+other.spec.unitName()); err != nil {
 			return other.labelError(err)
 		}
 	}
-	return r.updateAnchors(ctx, run, phase)
+	r.enter(kindOf(phase, "trust-store"))
+	return r.updateAnchors(ctx, phase)
 }
 
-// load has one cluster's members load a phase's files, and proves it.
-func (r *rotation) load(ctx context.Context, run *job.Run, phase pki.Phase) error {
-	r.api.close()
-	if err := r.signIn(ctx); err != nil {
+// load has one cluster's members load a phase's files, and proves it. suffix ends
+// the kinds of that cluster's steps.
+func (r *rotationExecutor) load(ctx context.Context, phase pki.Phase, suffix string) error {
+	r.enter(kindOf(phase, "restart"+suffix))
+	r.api.Close()
+	if err := r.issueClientCert(ctx); err != nil {
 		return err
 	}
 	p, err := r.newProver(ctx, phase)
@@ -106,19 +128,20 @@ func (r *rotation) load(ctx context.Context, run *job.Run, phase pki.Phase) erro
 		return err
 	}
 	if r.outage {
-		err = r.restartTogether(ctx, run, p)
+		err = r.restartTogether(ctx, p)
 	} else {
-		err = r.restartInTurn(ctx, run, p)
+		err = r.restartInTurn(ctx, p)
 	}
 	if err != nil {
 		return err
 	}
-	return run.Check("", proveAction(phase), func() error { return p.prove(ctx) })
+	r.enter(kindOf(phase, "prove"+suffix))
+	return r.run.Check("", proveAction(phase), func() error { return p.prove(ctx) })
 }
 
 // sync gives the hosts what the phase on disk says, and reads them again. A client
 // that was out of reach is left out, so that the members' part can be done.
-func (r *rotation) sync(ctx context.Context, run *job.Run) error {
+func (r *rotationExecutor) sync(ctx context.Context) error {
 	spec := r.issuing
 	spec.SANs = map[string][]string{}
 	maps.Copy(spec.SANs, r.issuing.SANs)
@@ -130,11 +153,15 @@ func (r *rotation) sync(ctx context.Context, run *job.Run) error {
 			spec.Limit = append(spec.Limit, h.Name)
 		}
 	}
-	plan, err := certs.PlanSync(ctx, r.tr, spec)
+	var plan *keelson.Plan
+	err := r.run.Check("", "compare the hosts' certificates with the phase", func() (err error) {
+		plan, err = certs.PlanSync(ctx, r.tr, spec)
+		return err
+	})
 	if err != nil {
 		return err
 	}
-	if err := run.Apply(ctx, plan); err != nil {
+	if err := r.run.Apply(ctx, plan); err != nil {
 		return err
 	}
 	held, err := certs.Inspect(ctx, r.tr, r.issuing)
@@ -155,31 +182,29 @@ func (r *rotation) sync(ctx context.Context, run *job.Run) error {
 }
 
 // restartInTurn restarts the members that have not loaded their CA file.
-func (r *rotation) restartInTurn(ctx context.Context, run *job.Run, p *prover) error {
+func (r *rotationExecutor) restartInTurn(ctx context.Context, p *prover) error {
 	if err := r.awaitHealthy(ctx); err != nil {
 		return err
 	}
-	var services, others []*Host
-	for _, h := range r.state.Hosts {
-		switch loaded, err := p.loaded(ctx, h); {
-		case err != nil:
-			return err
-		case loaded:
-		case h.frozen == "":
-			services = append(services, h)
-		default:
-			others = append(others, h)
-		}
+	var stale []*Host
+	err := r.run.Check("", "find the members that have not loaded their CA file", func() (err error) {
+		stale, err = p.notLoaded(ctx)
+		return err
+	})
+	if err != nil {
+		return err
 	}
+	services := filter(stale, func(h *Host) bool { return h.observed.ReadOnlyReason == "" })
+	others := filter(stale, func(h *Host) bool { return h.observed.ReadOnlyReason != "" })
 	for len(others) > 0 {
 		i := max(0, slices.IndexFunc(others, func(h *Host) bool { return h.Member != nil && !h.Member.Leader }))
 		h := others[i]
 		others = slices.Delete(others, i, i+1)
-		err := run.Change(h.Name, "restart etcd", func() error {
+		err := r.run.Change(h.Name, "restart etcd", func() error {
 			if h.Member == nil {
 				return errors.New("it is not a member")
 			}
-			if err := r.handOver(ctx, run, h.Member.ID, r.state.allHealthy); err != nil {
+			if err := r.handOver(ctx, h.Member.ID, r.state.allHealthy); err != nil {
 				return err
 			}
 			if err := r.restartByHook(ctx, h); err != nil {
@@ -195,11 +220,11 @@ func (r *rotation) restartInTurn(ctx context.Context, run *job.Run, p *prover) e
 			return err
 		}
 	}
-	return r.restartAsIs(ctx, run, services...)
+	return r.restartAsIs(ctx, services...)
 }
 
-func (r *rotation) restartByHook(ctx context.Context, h *Host) error {
-	r.api.hangUp(h.endpoint())
+func (r *rotationExecutor) restartByHook(ctx context.Context, h *Host) error {
+	r.api.HangUp(h.endpoint())
 	h.Service = Running // nothing of ours can tell, so it is asked from now on
 	return r.opts.RestartMember(ctx, h.Name)
 }
@@ -207,7 +232,7 @@ func (r *rotation) restartByHook(ctx context.Context, h *Host) error {
 // restartTogether restarts, with no regard for quorum, the members that have not
 // loaded their CA file. None is waited for until all have been restarted: alone,
 // it would find no peer that accepts it.
-func (r *rotation) restartTogether(ctx context.Context, run *job.Run, p *prover) error {
+func (r *rotationExecutor) restartTogether(ctx context.Context, p *prover) error {
 	stale := make([]bool, len(r.state.Hosts))
 	_ = job.Each(len(stale), 0, func(i int) error {
 		stale[i] = p.loadedAtOnce(ctx, r.state.Hosts[i]) != nil
@@ -215,10 +240,10 @@ func (r *rotation) restartTogether(ctx context.Context, run *job.Run, p *prover)
 	})
 	restart := func(i int, hook bool) error {
 		h := r.state.Hosts[i]
-		if !stale[i] || hook != (h.frozen != "") {
+		if !stale[i] || hook != (h.observed.ReadOnlyReason != "") {
 			return nil
 		}
-		return run.Change(h.Name, "restart etcd", func() error {
+		return r.run.Change(h.Name, "restart etcd", func() error {
 			if hook {
 				return r.restartByHook(ctx, h)
 			}
@@ -231,9 +256,9 @@ func (r *rotation) restartTogether(ctx context.Context, run *job.Run, p *prover)
 	if err != nil {
 		return err
 	}
-	return run.Check("", "wait for the members", func() error {
+	return r.run.Check("", "wait for the members", func() error {
 		err := eachHost(r.state.Hosts, func(h *Host) error {
-			if h.frozen != "" {
+			if h.observed.ReadOnlyReason != "" {
 				return p.awaitLoaded(ctx, h)
 			}
 			return r.failedStart(ctx, h, r.awaitUp(ctx, h, 0, ""))
@@ -241,17 +266,14 @@ func (r *rotation) restartTogether(ctx context.Context, run *job.Run, p *prover)
 		if err != nil {
 			return err
 		}
-		return job.Wait(ctx, r.spec.Timeouts.Start, func(ctx context.Context) error {
-			r.ask(ctx)
-			r.roster = r.state.ids()
-			return r.state.allHealthy()
-		})
+		return r.awaitFormed(ctx, 0)
 	})
 }
 
-func (r *rotation) finish(ctx context.Context, run *job.Run, waiting clientsByHost) error {
-	old := r.folder.Path(r.folder.Rotation.Old + ".pem")
-	if err := run.Change("", finishRotation, func() error { return r.folder.Finish(ctx) }); err != nil {
+func (r *rotationExecutor) finish(ctx context.Context, waiting clientsByHost) error {
+	r.enter("finish")
+	old := r.pkiDir.Path(r.pkiDir.Rotation.Old + ".pem")
+	if err := r.run.Change("", finishRotation, func() error { return r.pkiDir.Finish(ctx) }); err != nil {
 		return err
 	}
 	for _, host := range waiting.hosts() {
@@ -259,8 +281,8 @@ func (r *rotation) finish(ctx context.Context, run *job.Run, waiting clientsByHo
 		if r.outage {
 			text = " does not trust the new CA yet"
 		}
-		run.Note(keelson.Note{Host: host, Text: waiting.programs(host) + text, Remedy: "restart it"})
+		r.run.Note(code.Note(code.ClientsMustRestart, host, waiting.programs(host)+text, "restart it"))
 	}
-	run.Note(keelson.Note{Text: fmt.Sprintf("the CA is now %s, and the old one is kept in %s", pki.Describe(r.next.Cert()), old), Remedy: "back up " + r.folder.Dir})
+	r.run.Note(code.Note(code.CAStored, "", fmt.Sprintf("the CA is now %s, and the old one is kept in %s", pki.Describe(r.next.Cert()), old), "back up "+r.pkiDir.Dir))
 	return nil
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/keelson/keelson"
 	"github.com/keelson/keelson/certs"
+	"github.com/keelson/keelson/internal/code"
 	"github.com/keelson/keelson/internal/job"
 	"github.com/keelson/keelson/internal/pki"
 	"github.com/keelson/keelson/transport"
@@ -62,31 +63,19 @@ func (m clientsByHost) programs(host string) string {
 func (m clientsByHost) notes(phase pki.Phase) []keelson.Note {
 	var notes []keelson.Note
 	for _, host := range m.hosts() {
-		notes = append(notes, keelson.Note{Host: host, Text: fmt.Sprintf("%s has not restarted since phase %s", m.programs(host), phase),
-			Remedy: "restart it and run the rotation again, or give a hook or a command that restarts it"})
+		notes = append(notes, code.Note(code.ClientsMustRestart, host, fmt.Sprintf("%s has not restarted since phase %s", m.programs(host), phase),
+			"restart it and run the rotation again, or set RestartClients"))
 	}
 	return notes
 }
 
-// usualClients returns the programs that are taken to call etcd. A network plugin
-// counts only if it has been given a pair, as most keep their data elsewhere.
-func (r *rotation) usualClients() []string {
-	programs := []string{"kube-apiserver", "openshift"}
-	if slices.ContainsFunc(r.held.Hosts, func(h *certs.Host) bool {
-		return len(filter(h.Pairs, func(p certs.HeldPair) bool { return slices.Contains(p.Uses, certs.Client) })) > 1
-	}) {
-		programs = append(programs, "calico-node", "cilium-agent")
-	}
-	return programs
-}
-
 // findClients looks for running clients. A host that cannot be asked gets an Err.
-func (r *rotation) findClients(ctx context.Context) clientsByHost {
+func (r *rotation) findClients(ctx context.Context, tr transport.Transport) clientsByHost {
 	hosts := r.held.Hosts
 	found := make([][]runningClient, len(hosts))
 	_ = job.Each(len(hosts), r.issuing.Parallel, func(i int) error {
 		if h := hosts[i]; h.Err == nil {
-			found[i], _, h.Err = r.clientsOn(ctx, h)
+			found[i], _, h.Err = r.clientsOn(ctx, tr, h)
 		}
 		return nil
 	})
@@ -100,7 +89,7 @@ func (r *rotation) findClients(ctx context.Context) clientsByHost {
 }
 
 // clientsOn returns a host's running clients, and the answers to further queries.
-func (r *rotation) clientsOn(ctx context.Context, h *certs.Host, also ...transport.Query) ([]runningClient, []transport.Info, error) {
+func (r *rotation) clientsOn(ctx context.Context, tr transport.Transport, h *certs.Host, also ...transport.Query) ([]runningClient, []transport.Info, error) {
 	var queries []transport.Query
 	for _, program := range r.opts.Clients {
 		queries = append(queries, transport.Query{Want: transport.Processes, Name: program})
@@ -108,12 +97,12 @@ func (r *rotation) clientsOn(ctx context.Context, h *certs.Host, also ...transpo
 	if len(queries) == 0 {
 		return nil, nil, nil
 	}
-	infos, err := r.tr.Read(ctx, h.Name, append(queries, also...)...)
+	infos, err := tr.Read(ctx, h.Name, append(queries, also...)...)
 	if err != nil {
 		return nil, nil, err
 	}
 	written := h.CAs[len(h.CAs)-1].ModTime
-	if r.folder.Rotating() && r.folder.Rotation.Phase == pki.Swap {
+	if r.pkiDir.Rotating() && r.pkiDir.Rotation.Phase == pki.Swap {
 		written = h.Pairs[len(h.Pairs)-1].Cert.ModTime
 	}
 	var clients []runningClient
@@ -148,7 +137,7 @@ func (r *rotation) waiting(clients clientsByHost) clientsByHost {
 	waiting := clientsByHost{}
 	for host, list := range clients {
 		for _, c := range list {
-			if slices.ContainsFunc(r.folder.Rotation.Waiting[host], c.is) || c.Started.Before(c.written.Add(-startSlack)) {
+			if slices.ContainsFunc(r.pkiDir.Rotation.Waiting[host], c.is) || c.Started.Before(c.written.Add(-startSlack)) {
 				waiting[host] = append(waiting[host], c)
 			}
 		}
@@ -158,41 +147,51 @@ func (r *rotation) waiting(clients clientsByHost) clientsByHost {
 
 // reloadClients ends a phase. It records the clients that must restart, has the
 // hook restart them, and returns those that are still waiting.
-func (r *rotation) reloadClients(ctx context.Context, run *job.Run, phase pki.Phase) (clientsByHost, error) {
-	clients := r.findClients(ctx)
+func (r *rotationExecutor) reloadClients(ctx context.Context, phase pki.Phase) (clientsByHost, error) {
+	clients := r.findClients(ctx, r.tr)
 	if h := first(r.held.Hosts, func(h *certs.Host) bool { return h.Err != nil }); h != nil {
 		return nil, fmt.Errorf("the rotation stays in phase %s until every host is reached: %w", phase, h.Err)
 	}
 	if err := r.checkClientFiles(ctx, phase, clients); err != nil {
 		return nil, err
 	}
-	if record := *r.folder.Rotation; !record.Proven {
-		record.Proven, record.Waiting = true, perhapsWaiting(clients)
-		if err := r.folder.Record(ctx, record); err != nil {
+	if !r.pkiDir.Rotation.Proven {
+		rec := *r.pkiDir.Rotation
+		rec.Proven, rec.Waiting = true, perhapsWaiting(clients)
+		if err := r.pkiDir.Record(ctx, rec); err != nil {
 			return nil, err
 		}
 	}
 	waiting := r.waiting(clients)
+	r.enter(kindOf(phase, "clients"))
+	// The plan could not know which clients would start after the files were written.
+	for _, s := range r.stepsOf(kindOf(phase, "clients")) {
+		if waiting[s.Host] == nil {
+			if err := r.run.Check(s.Host, "etcd's clients need no restart", func() error { return nil }); err != nil {
+				return nil, err
+			}
+		}
+	}
 	if r.opts.RestartClients == nil || len(waiting) == 0 {
 		return waiting, nil
 	}
 	// A hook that only stops clients must not stop one more with each run.
 	for _, h := range r.held.Hosts {
-		if was := r.folder.Rotation.Waiting[h.Name]; len(was) > 0 && waiting[h.Name] == nil {
-			if err := run.Check(h.Name, "wait for etcd's clients to be back", func() error { return r.awaitSuccessors(ctx, h, was) }); err != nil {
+		if was := r.pkiDir.Rotation.Waiting[h.Name]; len(was) > 0 && waiting[h.Name] == nil {
+			if err := r.run.Check(h.Name, "wait for etcd's clients to be back", func() error { return r.awaitSuccessors(ctx, h, was) }); err != nil {
 				return nil, fmt.Errorf("%w; bring it back before the next is restarted, or restart the others yourself", err)
 			}
 		}
 	}
 	for _, host := range waiting.hosts() {
-		if err := run.Change(host, restartClients, func() error { return r.restartClientsOn(ctx, r.heldOn(host), waiting[host]) }); err != nil {
+		if err := r.run.Change(host, restartClients, func() error { return r.restartClientsOn(ctx, r.heldOn(host), waiting[host]) }); err != nil {
 			return nil, err
 		}
 	}
 	return nil, nil
 }
 
-func (r *rotation) restartClientsOn(ctx context.Context, h *certs.Host, clients []runningClient) error {
+func (r *rotationExecutor) restartClientsOn(ctx context.Context, h *certs.Host, clients []runningClient) error {
 	if err := r.opts.RestartClients(ctx, h.Name); err != nil {
 		return err
 	}
@@ -205,9 +204,9 @@ func (r *rotation) restartClientsOn(ctx context.Context, h *certs.Host, clients 
 
 // awaitSuccessors returns once each of the old processes has a successor, and an
 // API server listens again, so that the next host's is not stopped before.
-func (r *rotation) awaitSuccessors(ctx context.Context, h *certs.Host, old []pki.Process) error {
+func (r *rotationExecutor) awaitSuccessors(ctx context.Context, h *certs.Host, old []pki.Process) error {
 	return job.Wait(ctx, r.spec.Timeouts.Start, func(ctx context.Context) error {
-		now, infos, err := r.clientsOn(ctx, h, transport.Query{Want: transport.Listeners})
+		now, infos, err := r.clientsOn(ctx, r.tr, h, transport.Query{Want: transport.Listeners})
 		if err != nil {
 			return err
 		}
@@ -229,8 +228,8 @@ func (r *rotation) awaitSuccessors(ctx context.Context, h *certs.Host, old []pki
 }
 
 // checkClientFiles makes sure that the files which API servers were told to read
-// have followed the phase. They may be copies of ours, or another host's pair.
-func (r *rotation) checkClientFiles(ctx context.Context, phase pki.Phase, clients clientsByHost) error {
+// have followed the phase. They may be copies of ours, or another host's.
+func (r *rotationExecutor) checkClientFiles(ctx context.Context, phase pki.Phase, clients clientsByHost) error {
 	var errs []error
 	for _, host := range clients.hosts() {
 		for _, c := range clients[host] {
@@ -245,7 +244,9 @@ func (r *rotation) checkClientFiles(ctx context.Context, phase pki.Phase, client
 				}
 				// A file that cannot be seen from here, as in a container, says nothing.
 				held, _ := pki.ParseCerts(infos[0].Data)
-				if flag == "--etcd-cafile" && r.old.In(held) && !r.next.In(held) || flag == "--etcd-certfile" && pki.Path(held, r.old.Chain) != nil {
+				oldCA := flag == "--etcd-cafile" && r.old.In(held) && !r.next.In(held)
+				oldCert := flag == "--etcd-certfile" && pki.Path(held, r.old.Chain) != nil
+				if oldCA || oldCert {
 					errs = append(errs, fmt.Errorf("%s: %s reads %s, which is not this host's own file in the layout and has stayed with the old CA; make it a link to that file, and run the rotation again", host, c.Program, path))
 				}
 			}

@@ -10,41 +10,198 @@ import (
 
 	"github.com/keelson/keelson"
 	"github.com/keelson/keelson/certs"
+	"github.com/keelson/keelson/internal/code"
+	"github.com/keelson/keelson/internal/job"
 	"github.com/keelson/keelson/internal/pki"
 )
+
+const jobRotate = "certs rotate-ca"
+
+// A rotationView is the view of a cluster whose CA is to be replaced.
+type rotationView struct {
+	*view
+	*rotation
+	// trial is the plan of a sync, which finds what is wrong with the spec and the layout.
+	trial *keelson.Plan
+	// sharers are the other clusters that read the same certificates or CA file.
+	sharers []*view
+	users   []caUsers
+	clients clientsByHost
+}
+
+// endsEarly reports, with a note, that the hosts need not be read.
+func (r *rotation) endsEarly(b *job.Builder, noPKIDir bool, now time.Time) bool {
+	if noPKIDir {
+		// A rotation would take the key for lost, and keep the only new one in the wrong place.
+		b.Block(code.PKIDirectoryMissing, "", "the PKI directory "+r.pkiDir.Dir+" does not exist", "check the path; if the directory is lost, create an empty one")
+		return true
+	}
+	why := r.finishedAlready(now)
+	if why != "" {
+		b.Warn(code.RotatedRecently, "", why, "to replace the CA once more, set Again")
+	}
+	return why != ""
+}
+
+// finishedAlready says why there is nothing to do, or returns "".
+func (r *rotation) finishedAlready(now time.Time) string {
+	last, ca := r.pkiDir.Rotation, r.pkiDir.CA
+	if last == nil || last.Phase != pki.Done || ca == nil || pki.KeyID(ca.Cert()) != last.NewKey {
+		return ""
+	}
+	same := r.next != nil && pki.SameKey(r.next.Cert(), ca.Cert())
+	if same || r.next == nil && !r.opts.Again && now.Sub(last.Updated) < 24*time.Hour {
+		return fmt.Sprintf("the rotation to the CA %s was finished on %s", pki.Describe(ca.Cert()), last.Updated.Format("2006-01-02 15:04 MST"))
+	}
+	return ""
+}
+
+// plan plans [PlanRotateCA].
+func (r *rotationView) plan() *planBuilder {
+	b := r.newPlanBuilder(jobRotate)
+	r.judgeOldCA(b)
+	if b.Blocked() {
+		return b
+	}
+	if !r.outage && r.pkiDir.CA != nil {
+		b.refuse(r.trial.Blockers...)
+	}
+	refuseUnsuitableCerts(b, r.trial)
+	r.refuseNewCA(b)
+	r.refuseConstrainedCA(b)
+	r.refuseOutage(b)
+	r.refuseClocks(b)
+	r.refuseStaleCertificates(b)
+	down := r.refuseMembers(b)
+	r.carryNeighbours(b)
+	r.judgeCAUsers(b)
+	if b.Blocked() {
+		return b
+	}
+	r.planRepairs(b, triage{down: down})
+	r.planLeftovers(b, r.state.Hosts)
+	r.warnOfSideEffects(b)
+	r.planPhases(b)
+	return b
+}
+
+// carryNeighbours makes the rotation include the clusters that read the same
+// certificates or CA file. They must pass the checks that its own cluster passes.
+func (r *rotationView) carryNeighbours(b *planBuilder) {
+	const shared = "the certificates"
+	r.refuseUnitless(b, r.certificateSharers, shared)
+	for _, other := range r.sharers {
+		its := other.newPlanBuilder(b.Job)
+		theirs := &rotationView{view: other, rotation: r.forNeighbour()}
+		r.refuseOtherConstraints(its, other)
+		theirs.refuseStaleCertificates(its)
+		other.planRepairs(its, triage{down: theirs.refuseMembers(its)})
+		other.planLeftovers(its, other.state.Hosts)
+		for _, h := range other.reachable() {
+			its.needs(other.restartNeeds(h)...)
+		}
+		r.carry(b, other, its, shared)
+		b.ops = append(b.ops, other.labelOps(its.ops)...)
+	}
+}
+
+// forNeighbour returns the rotation, as it stands, for the members of another cluster.
+// The caller's hook cannot tell two members of a host apart, so it is not used for them.
+func (r *rotation) forNeighbour() *rotation {
+	other := *r
+	other.opts.RestartMember = nil
+	return &other
+}
+
+// members returns what the etcd hosts held.
+func (r *rotation) members() []*certs.Host {
+	return filter(r.held.Hosts, func(h *certs.Host) bool { return h.Member })
+}
+
+// heldOn returns what a host held.
+func (r *rotation) heldOn(host string) *certs.Host {
+	return first(r.held.Hosts, func(h *certs.Host) bool { return h.Name == host })
+}
+
+// isMemberCert reports whether a member presents the certificate.
+func isMemberCert(p certs.HeldPair) bool {
+	return slices.Contains(p.Uses, certs.Server) || slices.Contains(p.Uses, certs.Peer)
+}
+
+// outageReason says why the run must go straight to the last phase, or returns "".
+func (r *rotationView) outageReason() (why string) {
+	last := r.pkiDir.Rotation
+	_, oldEnd := r.old.Dates()
+	broken := first(r.members(), func(h *certs.Host) bool {
+		return slices.ContainsFunc(h.Pairs, func(p certs.HeldPair) bool {
+			_, end := pki.Dates(pki.Path(p.Cert.Certs, r.old.Chain))
+			return isMemberCert(p) && (!p.Matches || r.now.After(end))
+		})
+	})
+	_, canIssue := r.issuerFor(r.old, r.now)
+	switch {
+	case r.pkiDir.Rotating() && last.Outage:
+		why = "an earlier run began so"
+	case r.opts.AllAtOnce:
+		why = "that was asked for"
+	case r.pkiDir.Rotating() && last.Phase != pki.Trust:
+	case r.now.After(oldEnd):
+		why = "the old CA has expired, so no member accepts another"
+	case broken != nil && !canIssue:
+		why = fmt.Sprintf("the certificate of %s no longer works, and there is no key for the old CA with which to repair it", broken.Name)
+	}
+
+	return why
+}
+
+// issuerFor returns a spec that issues under one of the two CAs, if any can.
+func (r *rotation) issuerFor(ca *pki.CA, now time.Time) (certs.Spec, bool) {
+	spec := r.issuing
+	spec.PKI, spec.CACert = "", pki.EncodeCerts(ca.Chain...)
+	servesNext := r.next != nil && r.next.Key == nil
+	switch _, end := ca.Dates(); {
+	case now.After(end):
+		return spec, false
+	case ca.Key != nil:
+		spec.Signer, spec.Issue = ca.Key, nil
+	case !pki.Matches(ca.Cert(), spec.Signer):
+		return spec, spec.Issue != nil && servesNext == (ca == r.next)
+	}
+	return spec, true
+}
 
 // The actions of a rotation.
 const (
 	beginRotation  = "begin the rotation"
 	restartClients = "restart etcd's clients"
-	finishRotation = "make the new CA the PKI folder's own"
+	finishRotation = "make the new CA the PKI directory's own"
 )
 
-// describe adds the rotation's work and its steps, as far as this run can come.
-func (r *rotation) describe(a *agenda, whyOutage string, clients clientsByHost) {
+// planPhases adds the rotation's work and its steps, as far as this run can come.
+func (r *rotationView) planPhases(b *planBuilder) {
 	from, proven := pki.Trust, false
-	if r.folder.Rotating() {
-		from, proven = r.folder.Rotation.Phase, r.folder.Rotation.Proven
+	if r.pkiDir.Rotating() {
+		from, proven = r.pkiDir.Rotation.Phase, r.pkiDir.Rotation.Proven
 	}
 	if r.outage && from != pki.Retire {
 		from, proven = pki.Retire, false
 	}
 	var steps []keelson.Step
-	if !r.folder.Rotating() {
-		steps = append(steps, r.beginStep(whyOutage))
+	if !r.pkiDir.Rotating() {
+		steps = append(steps, r.beginStep())
 	}
-	var absent []keelson.Note
-	for _, h := range r.held.Hosts {
-		if h.Err != nil {
-			absent = append(absent, keelson.Note{Host: h.Name, Text: h.Err.Error(),
-				Remedy: "the rotation cannot pass phase " + string(from) + " without it; bring it back, or take it out of the inventory"})
+	absent := filter(r.held.Hosts, func(h *certs.Host) bool { return h.Err != nil })
+	for _, h := range absent {
+		remedy := "the rotation cannot pass phase " + string(from) + " without it; bring it back, or take it out of the inventory"
+		if proven {
+			b.Block(code.OfHostError(h.Err), h.Name, h.Err.Error(), remedy)
+		} else {
+			b.Skip(code.OfHostError(h.Err), h.Name, h.Err, remedy)
 		}
 	}
-	if proven && len(absent) > 0 {
-		a.Blockers = append(a.Blockers, absent...)
+	if b.Blocked() {
 		return
 	}
-	a.Skipped = absent
 	// ifStoppable returns a remedy that needs a stop after the swap, if one is still to be had.
 	ifStoppable := func(remedy string) string {
 		if from == pki.Retire || r.stopsAfter(pki.Swap) {
@@ -54,25 +211,25 @@ func (r *rotation) describe(a *agenda, whyOutage string, clients clientsByHost) 
 	}
 
 	for _, phase := range phases()[slices.Index(phases(), from):] {
-		due := clients
+		due := r.clients
 		if phase == from && proven {
-			due = r.waiting(clients)
+			due = r.waiting(r.clients)
 		} else {
-			steps = slices.Concat(steps, r.phaseSteps(phase, whyOutage), r.neighbourSteps(phase), r.anchorSteps(phase))
+			steps = slices.Concat(steps, r.phaseSteps(phase), r.neighbourSteps(phase), r.anchorSteps(phase))
 		}
 		if len(absent) > 0 {
 			break
 		}
 		if r.opts.RestartClients != nil {
 			for _, host := range due.hosts() {
-				steps = append(steps, keelson.Step{Host: host, Action: restartClients, Reason: due.programs(host) + " must load what phase " + string(phase) + " wrote"})
+				steps = append(steps, keelson.Step{ID: kindOf(phase, "clients"), Host: host, Action: restartClients, Reason: due.programs(host) + " must load what phase " + string(phase) + " wrote"})
 			}
 		}
 		if phase == pki.Retire {
-			steps = append(steps, keelson.Step{Action: finishRotation, Reason: "no host trusts the old one any more",
-				Details: []string{"the old CA stays in " + r.folder.Path(pki.OldName(r.old)+".pem")}})
+			steps = append(steps, keelson.Step{ID: "finish", Action: finishRotation, Reason: "no host trusts the old one any more",
+				Details: []string{"the old CA stays in " + r.pkiDir.Path(pki.OldName(r.old)+".pem")}})
 			if dropped := r.dropped(); len(dropped) > 0 {
-				a.warn("", "hosts also trust "+pki.Describe(dropped[0])+", and will trust the new CA alone", ifStoppable("stop after the swap if a client still needs that CA"))
+				b.Warn(code.ExtraCA, "", "hosts also trust "+pki.Describe(dropped[0])+", and will trust the new CA alone", ifStoppable("stop after the swap if a client still needs that CA"))
 			}
 			break
 		}
@@ -83,27 +240,30 @@ func (r *rotation) describe(a *agenda, whyOutage string, clients clientsByHost) 
 			continue
 		}
 		if phase == from && proven {
-			a.Blockers = append(a.Blockers, due.notes(phase)...)
+			b.Blockers = append(b.Blockers, due.notes(phase)...)
 		} else {
-			a.warn("", fmt.Sprintf("the run will stop after phase %s, for etcd's clients on %s to be restarted", phase, strings.Join(due.hosts(), ", ")),
-				"to go on by itself, it needs a hook or a command that restarts them")
+			b.Warn(code.ClientsMustRestart, "", fmt.Sprintf("the run will stop after phase %s, for etcd's clients on %s to be restarted", phase, strings.Join(due.hosts(), ", ")),
+				"for it to go on by itself, set RestartClients")
 		}
 		break
 	}
 	if len(steps) == 0 {
 		if r.stopsAfter(from) {
-			a.warn("", fmt.Sprintf("the rotation has come through phase %s", from), "run it with no stop to go on")
+			b.Warn(code.RotationPaused, "", fmt.Sprintf("the rotation has come through phase %s", from), "run it without StopAfter to go on")
 		}
 		return
 	}
-	a.warn("", "pairs from the old CA that the layout does not name, such as those on other machines, stop working in phase retire",
+	b.Warn(code.CertsOutsideLayout, "", "certificates from the old CA that the layout does not name, such as those on other machines, stop working in phase retire",
 		ifStoppable("stop after the swap to replace them"))
-	r.declareNeeds(a)
-	a.add(r.apply, steps...)
+	r.declareNeeds(b)
+	b.add(r.work, steps...)
 }
 
+// kindOf returns the kind of one of a phase's steps, such as "trust-write".
+func kindOf(phase pki.Phase, part string) string { return string(phase) + "-" + part }
+
 // warnOfSideEffects names what a rotation does besides replacing the CA.
-func (r *rotation) warnOfSideEffects(a *agenda) {
+func (r *rotationView) warnOfSideEffects(b *planBuilder) {
 	var fresh, keepers []string
 	for _, h := range r.held.Hosts {
 		if h.Err != nil {
@@ -119,12 +279,13 @@ func (r *rotation) warnOfSideEffects(a *agenda) {
 		}
 	}
 	if len(fresh) > 0 {
-		a.warn("", "hosts that hold no client pair get one, which can read and write everything unless etcd's authentication is on: "+strings.Join(fresh, ", "),
+		b.Warn(code.ClientAccessGiven, "", "hosts that hold no client certificate get one, which can read and write everything unless etcd's authentication is on: "+strings.Join(fresh, ", "),
 			"if they need none, narrow the client roles as for a sync")
 	}
-	if advised := r.adviseOfCA(a); !advised && len(keepers) > 0 {
-		a.warn("", "what the installer keeps of the CA on "+strings.Join(keepers, ", ")+" stays with the old CA, so that installer can no longer issue etcd's certificates",
-			`renew them and add nodes with "certs sync" from now on`)
+	advised := r.adviseOfCA(b)
+	if !advised && len(keepers) > 0 {
+		b.Warn(code.InstallerCA, "", "what the installer keeps of the CA on "+strings.Join(keepers, ", ")+" stays with the old CA, so that installer can no longer issue etcd's certificates",
+			"from now on, renew them and add nodes with a certificate sync")
 	}
 }
 
@@ -133,7 +294,7 @@ func (r *rotation) stopsAfter(phase pki.Phase) bool {
 	return r.opts.StopAfter != "" && slices.Index(phases(), phase) >= slices.Index(phases(), pki.Phase(r.opts.StopAfter))
 }
 
-func (r *rotation) beginStep(whyOutage string) keelson.Step {
+func (r *rotationView) beginStep() keelson.Step {
 	next := fmt.Sprintf("%q, with a new %s key", r.template.Subject.CommonName, r.template.KeyType)
 	end := r.template.NotAfter
 	if r.next != nil {
@@ -141,43 +302,75 @@ func (r *rotation) beginStep(whyOutage string) keelson.Step {
 		_, end = r.next.Dates()
 	}
 	cost := "etcd serves throughout"
-	if whyOutage != "" {
-		cost = "etcd will pause: " + whyOutage
+	if r.outage {
+		cost = "etcd will pause: " + r.whyOutage
 	} else if len(r.state.voters()) < 3 {
 		cost = "etcd will pause at each restart, as it has fewer than three members"
 	}
-	return keelson.Step{Action: beginRotation, Reason: "the CA " + pki.Describe(r.old.Cert()) + " is to be replaced",
+	return keelson.Step{ID: "begin", Action: beginRotation, Reason: "the CA " + pki.Describe(r.old.Cert()) + " is to be replaced",
 		Details: []string{fmt.Sprintf("the new CA: %s, valid until %s", next, end.Format(time.DateOnly)), cost}}
 }
 
-func (r *rotation) phaseSteps(phase pki.Phase, whyOutage string) []keelson.Step {
+func (r *rotationView) phaseSteps(phase pki.Phase) []keelson.Step {
 	reached := len(filter(r.held.Hosts, func(h *certs.Host) bool { return h.Err == nil }))
-	write := keelson.Step{Action: "phase " + string(phase) + ": " + map[pki.Phase]string{
+	write := keelson.Step{ID: kindOf(phase, "write"), Action: "phase " + string(phase) + ": " + map[pki.Phase]string{
 		pki.Trust:  "add the new CA to each host's CA file",
-		pki.Swap:   "give each host new pairs from the new CA",
+		pki.Swap:   "give each host new certificates from the new CA",
 		pki.Retire: "leave only the new CA in each host's CA file",
 	}[phase], Reason: map[pki.Phase]string{
-		pki.Trust:  "all must trust it before any shows it",
+		pki.Trust:  "every host must trust the new CA before any presents a certificate from it",
 		pki.Swap:   "keys change; subjects and SANs stay",
-		pki.Retire: "nothing rests on the old one any more",
+		pki.Retire: "no certificate from the old CA is in use any more",
 	}[phase], Details: []string{fmt.Sprintf("hosts: %d", reached)}}
-	prove := keelson.Step{Action: proveAction(phase), Reason: "files on disk do not show what etcd has loaded"}
+	prove := keelson.Step{ID: kindOf(phase, "prove"), Action: proveAction(phase), Reason: "files on disk do not show what etcd has loaded"}
 	const reload = "it reads its CA file only when it starts"
 	switch {
 	case r.outage:
-		write.Action, write.Reason = "give each host the new CA and new pairs", whyOutage
-		return []keelson.Step{write, {Action: "restart all members together", Reason: "each reads its CA file only when it starts", Pause: true}, prove}
+		write.Action, write.Reason = "give each host the new CA and new certificates", r.whyOutage
+		return []keelson.Step{write, {ID: kindOf(phase, "restart"), Action: "restart all members together", Reason: "each reads its CA file only when it starts", Pause: true}, prove}
 	case phase == pki.Swap:
 		return []keelson.Step{write, prove}
 	}
-	return []keelson.Step{write, {Action: "restart etcd on " + strings.Join(hostNames(r.state.Hosts), ", "), Reason: reload,
+	return []keelson.Step{write, {ID: kindOf(phase, "restart"), Action: "restart etcd on " + strings.Join(hostNames(r.state.Hosts), ", "), Reason: reload,
 		Details: []string{"one at a time, the leader last"}, Pause: len(r.state.voters()) < 3}, prove}
+}
+
+// neighbourSteps returns the steps that make the carried clusters load the CA file.
+func (r *rotationView) neighbourSteps(phase pki.Phase) []keelson.Step {
+	if phase == pki.Swap {
+		return nil
+	}
+	var steps []keelson.Step
+	for _, c := range r.sharers {
+		steps = append(steps, keelson.Step{
+			ID:     kindOf(phase, "restart-"+c.spec.unitName()),
+			Action: c.labelAction("restart etcd on " + strings.Join(hostNames(c.state.Hosts), ", ")),
+			Reason: "it reads the same CA file, only when it starts",
+			Pause:  r.outage || len(c.state.voters()) < 3,
+		})
+	}
+	return steps
+}
+
+// anchorSteps describes [rotationExecutor.updateAnchors].
+func (r *rotationView) anchorSteps(phase pki.Phase) []keelson.Step {
+	if len(r.anchors) == 0 || phase == pki.Swap {
+		return nil
+	}
+	step := keelson.Step{ID: kindOf(phase, "trust-store"), Action: updateTrustStore, Reason: "it holds etcd's CA too"}
+	for _, store := range trustStores() {
+		n := len(filter(r.anchors, func(an anchor) bool { return an.anchor == store.anchor }))
+		if n > 0 {
+			step.Details = append(step.Details, fmt.Sprintf("%s on %s, then %s", store.anchor, countOf(int64(n), "host"), strings.Join(store.update, " ")))
+		}
+	}
+	return []keelson.Step{step}
 }
 
 func proveAction(phase pki.Phase) string { return "prove phase " + string(phase) + " with handshakes" }
 
 // dropped returns the CAs other than the two that some host trusts.
-func (r *rotation) dropped() []*x509.Certificate {
+func (r *rotationView) dropped() []*x509.Certificate {
 	var others []*x509.Certificate
 	for _, h := range r.held.Hosts {
 		for _, f := range h.CAs {
@@ -187,4 +380,16 @@ func (r *rotation) dropped() []*x509.Certificate {
 		}
 	}
 	return others
+}
+
+// usualClients returns the programs that are taken to call etcd. A network plugin
+// counts only if it has been given a certificate, as most keep their data elsewhere.
+func (r *rotation) usualClients() []string {
+	programs := []string{"kube-apiserver", "openshift"}
+	if slices.ContainsFunc(r.held.Hosts, func(h *certs.Host) bool {
+		return len(filter(h.Pairs, func(p certs.HeldPair) bool { return slices.Contains(p.Uses, certs.Client) })) > 1
+	}) {
+		programs = append(programs, "calico-node", "cilium-agent")
+	}
+	return programs
 }

@@ -11,39 +11,24 @@ import (
 	"time"
 
 	"github.com/keelson/keelson/certs"
+	"github.com/keelson/keelson/etcd/internal/config"
 	"github.com/keelson/keelson/internal/job"
 	"github.com/keelson/keelson/internal/pki"
 )
 
 // A prover finds out by handshakes what the members have loaded.
 type prover struct {
-	*rotation
+	*rotationExecutor
 	phase pki.Phase
 	// byOld and byNext are client certificates from the two CAs. One is empty if
 	// its CA cannot issue, and the CAs that a member asks for must then tell all.
 	byOld, byNext tls.Certificate
 }
 
-// issuerFor returns a spec that issues under one of the two CAs, if any can.
-func (r *rotation) issuerFor(ca *pki.CA) (certs.Spec, bool) {
-	spec := r.issuing
-	spec.PKI, spec.CACert = "", pki.EncodeCerts(ca.Chain...)
-	servesNext := r.next != nil && r.next.Key == nil
-	switch _, end := ca.Dates(); {
-	case time.Now().After(end):
-		return spec, false
-	case ca.Key != nil:
-		spec.Signer, spec.Issue = ca.Key, nil
-	case !pki.Matches(ca.Cert(), spec.Signer):
-		return spec, spec.Issue != nil && servesNext == (ca == r.next)
-	}
-	return spec, true
-}
-
-func (r *rotation) newProver(ctx context.Context, phase pki.Phase) (*prover, error) {
-	p := &prover{rotation: r, phase: phase}
+func (r *rotationExecutor) newProver(ctx context.Context, phase pki.Phase) (*prover, error) {
+	p := &prover{rotationExecutor: r, phase: phase}
 	for ca, into := range map[*pki.CA]*tls.Certificate{r.old: &p.byOld, r.next: &p.byNext} {
-		if spec, ok := r.issuerFor(ca); ok {
+		if spec, ok := r.issuerFor(ca, time.Now()); ok {
 			config, err := r.clientTLS(ctx, spec, r.spec.User)
 			if err != nil {
 				return nil, err
@@ -54,7 +39,7 @@ func (r *rotation) newProver(ctx context.Context, phase pki.Phase) (*prover, err
 	return p, nil
 }
 
-// errNotLoaded is wrapped by what a restart would mend.
+// errNotLoaded is wrapped by what a restart would repair.
 var errNotLoaded = errors.New("etcd has not loaded its CA file")
 
 // A port is one of a member's two listeners.
@@ -66,8 +51,8 @@ type port struct {
 // ports returns those of a member that speak TLS.
 func (h *Host) ports() []port {
 	var ports []port
-	for use, setting := range map[certs.Use]string{certs.Server: envClientURLs, certs.Peer: envPeerURLs} {
-		if u, err := url.Parse(firstOf(splitList(h.settings()[setting]))); err == nil && u.Scheme == "https" {
+	for use, setting := range map[certs.Use]string{certs.Server: config.EnvClientURLs, certs.Peer: config.EnvPeerURLs} {
+		if u, err := url.Parse(firstOf(config.List(h.observed.Settings()[setting]))); err == nil && u.Scheme == "https" {
 			ports = append(ports, port{use, u.Host})
 		}
 	}
@@ -123,25 +108,32 @@ func (p *prover) loadedAtOnce(ctx context.Context, h *Host) error {
 	return nil
 }
 
-// loaded is [prover.loadedAtOnce] for a member that is known to serve. It tries
-// again after a broken connection, which can hide a rejection's alert.
-func (p *prover) loaded(ctx context.Context, h *Host) (loaded bool, err error) {
-	err = job.Wait(ctx, p.spec.Timeouts.Request, func(ctx context.Context) error {
-		err := p.loadedAtOnce(ctx, h)
-		if loaded = err == nil; errors.Is(err, errNotLoaded) {
-			return nil
+// notLoaded returns the members, all known to serve, that have not loaded their CA
+// file. It tries again after a broken connection, which can hide a rejection's alert.
+func (p *prover) notLoaded(ctx context.Context) ([]*Host, error) {
+	var stale []*Host
+	for _, h := range p.state.Hosts {
+		err := job.Wait(ctx, p.spec.Timeouts.Request, func(ctx context.Context) error {
+			err := p.loadedAtOnce(ctx, h)
+			if errors.Is(err, errNotLoaded) {
+				stale = append(stale, h)
+				return nil
+			}
+			return err
+		})
+		if err != nil {
+			return nil, err
 		}
-		return err
-	})
-	return loaded, err
+	}
+	return stale, nil
 }
 
 func (p *prover) awaitLoaded(ctx context.Context, h *Host) error {
 	return job.Wait(ctx, p.spec.Timeouts.Start, func(ctx context.Context) error { return p.loadedAtOnce(ctx, h) })
 }
 
-// prove shows that each member trusts and serves what the phase wants, and that
-// each host's pairs are those that the members accept.
+// prove shows that each member trusts and presents what the phase wants, and that
+// each host's certificates are those that the members accept.
 func (p *prover) prove(ctx context.Context) error {
 	signer := p.next
 	if p.phase == pki.Trust {
@@ -155,7 +147,7 @@ func (p *prover) prove(ctx context.Context) error {
 		}
 		for _, pair := range h.Pairs {
 			if h.Err == nil && p.phase != pki.Trust && (!pair.Matches || pki.Path(pair.Cert.Certs, signer.Chain) == nil) {
-				return fmt.Errorf("%s: %s is not a pair from the new CA", h.Name, pair.Cert.Path)
+				return fmt.Errorf("%s: %s and its key are not from the new CA", h.Name, pair.Cert.Path)
 			}
 		}
 	}
@@ -167,7 +159,7 @@ func (p *prover) prove(ctx context.Context) error {
 					return err
 				}
 				if pki.Path(probe.Served, signer.Chain) == nil {
-					return fmt.Errorf("%s: what etcd serves on %s is not from the CA %s", h.Name, at.addr, pki.Describe(signer.Cert()))
+					return fmt.Errorf("%s: what etcd presents on %s is not from the CA %s", h.Name, at.addr, pki.Describe(signer.Cert()))
 				}
 			}
 			return p.loadedAtOnce(ctx, h)

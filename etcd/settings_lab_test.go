@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/keelson/keelson/etcd"
+	"github.com/keelson/keelson/etcd/internal/config"
 	"github.com/keelson/keelson/internal/lab"
 )
 
@@ -42,7 +42,7 @@ func TestLabRealEtcdKnowsTranslatedSettings(t *testing.T) {
 			env["ETCD_"+name] = value
 		}
 		var err error
-		env, _, err = etcd.TranslateSettings(env, step.version)
+		env, _, err = config.Translate(env, step.version)
 		must(t, err)
 		cmd := l.Command(t, lab.EtcdProgram(t, step.version, "etcd"), "--data-dir="+t.TempDir(), "--election-timeout=100", "--heartbeat-interval=10",
 			"--listen-client-urls=http://127.0.0.1:2379", "--advertise-client-urls=http://127.0.0.1:2379", "--listen-peer-urls=http://127.0.0.1:2380")

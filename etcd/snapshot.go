@@ -1,35 +1,74 @@
 package etcd
 
 import (
-	"cmp"
 	"context"
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
-	"time"
-
-	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
-	"google.golang.org/grpc/status"
 
 	"github.com/keelson/keelson"
+	"github.com/keelson/keelson/etcd/internal/snapfile"
+	"github.com/keelson/keelson/internal/code"
 	"github.com/keelson/keelson/internal/job"
 	"github.com/keelson/keelson/transport"
 )
 
+// A SnapshotInfo describes a verified snapshot file.
+type SnapshotInfo struct {
+	// Path is where the file is on the control node.
+	Path string `json:"path"`
+	// Size is in bytes.
+	Size int64 `json:"size"`
+	// SHA256 is the hash of the whole file, as sha256sum prints it.
+	SHA256 string `json:"sha256"`
+	// Revision is that of the last write which the snapshot holds.
+	Revision int64 `json:"revision"`
+	// Version is the minor version of the cluster that it was taken from, such
+	// as "3.6". It is empty if the snapshot does not say.
+	Version string `json:"version"`
+	// Auth reports that etcd's authentication was on.
+	Auth bool `json:"auth"`
+	// PeerURLs are those of the members that the cluster had, sorted.
+	PeerURLs []string `json:"peerURLs"`
+	// Alarms are those that were raised, such as "NOSPACE".
+	Alarms []string `json:"alarms"`
+}
+
+// String returns the description as one line for a person.
+func (s *SnapshotInfo) String() string {
+	text := fmt.Sprintf("%s: revision %d, %s", s.Path, s.Revision, byteSize(s.Size))
+	if s.Version != "" {
+		text += ", from etcd " + s.Version
+	}
+	return text
+}
+
+func publicInfo(s *snapfile.Info) *SnapshotInfo {
+	return &SnapshotInfo{Path: s.Path, Size: s.Size, SHA256: s.SHA256, Revision: s.Revision, Version: s.Version, Auth: s.Auth, PeerURLs: s.PeerURLs, Alarms: s.Alarms}
+}
+
+// VerifySnapshot checks that a file is a whole, undamaged snapshot, as [PlanSnapshot]
+// and "etcdctl snapshot save" write them, and describes it.
+func VerifySnapshot(ctx context.Context, path string) (*SnapshotInfo, error) {
+	info, err := snapfile.Verify(ctx, path)
+	if err != nil {
+		return nil, err
+	}
+	return publicInfo(info), nil
+}
+
 // SnapshotOptions say where [PlanSnapshot] saves.
 type SnapshotOptions struct {
-	// File is the path on the controller. Missing folders are made, with mode 0700.
+	// File is the path on the control node. Missing directories are made, with mode 0700.
 	File string
 	// Overwrite replaces a file that exists, once the new one is verified.
 	Overwrite bool
 }
 
-// PlanSnapshot plans to stream a snapshot to the controller. The file has mode
+// PlanSnapshot plans to stream a snapshot to the control node. The file has mode
 // 0600, and gets its name only once it is verified. No host is changed or locked.
 //
 // It works on static pods and containers too. Without quorum it takes the data
@@ -38,55 +77,40 @@ func PlanSnapshot(ctx context.Context, tr transport.Transport, spec Spec, opts S
 	if opts.File == "" {
 		return nil, errors.New("no file was named for the snapshot")
 	}
-	c, err := open(ctx, tr, spec)
+	in, err := open(ctx, tr, spec)
 	if err != nil {
 		return nil, err
 	}
-	defer c.api.close()
-
-	plan := keelson.Plan{Job: "etcd snapshot"}
-	if err := opts.check(); err != nil {
-		plan.Blockers = append(plan.Blockers, keelson.Note{Text: err.Error()})
-	}
-	switch sources := c.soundSnapshotSources(ctx); {
-	case len(sources) == 0:
-		plan.Blockers = append(plan.Blockers, c.state.quorumNote("one survivor serves alone, and can send a snapshot, once it is started with "+envForceNewCluster+"=true"))
-		plan.Blockers = append(plan.Blockers, c.state.hostProblems()...)
-	default:
-		m := sources[0]
-		plan.Steps = []keelson.Step{{
-			Action: "save a snapshot to " + opts.File, Reason: "asked for",
-			Details: []string{fmt.Sprintf("from %s, at revision %d or later, about %s", m.label(), m.Revision, byteSize(m.DBSize))},
-		}}
-		room := c.verdictOn(ctx, c.snapshotNeed(opts.File))
-		plan.Blockers = append(plan.Blockers, room.Blockers...)
-		plan.Warnings = append(c.state.hostProblems(), room.Warnings...)
-		if m.Err != nil {
-			plan.Warnings = append(plan.Warnings, keelson.Note{Host: m.Host, Text: "no member is healthy, so the snapshot may lack writes that only the others have"})
-		}
-	}
-	return job.Plan(plan, nil, func(ctx context.Context, run *job.Run) error {
-		defer c.api.close()
-		if err := opts.check(); err != nil {
-			return err
-		}
-		// Time has passed since the plan, and another member may be ahead by now.
-		if err := c.signIn(ctx); err == nil {
-			c.ask(ctx)
-		}
-		info, err := c.saveSnapshot(ctx, run, opts.File)
-		if err == nil {
-			run.Note(keelson.Note{Text: fmt.Sprintf("saved %s; SHA-256 %s", info, info.SHA256)})
-		}
-		return err
+	defer in.close()
+	in.compareIfCorrupt(ctx)
+	b := in.classified().planSnapshot(opts, opts.check())
+	judgeSurveys(b.Builder, in.readDisks(ctx, in.surveysFor(b.needed)))
+	ops := b.identify(b.ops)
+	return b.Build(nil, func(ctx context.Context, run *job.Run) error {
+		x := in.newExecutor(run, b)
+		defer x.close()
+		return x.runOps(ctx, ops)
 	}), nil
 }
 
+// compareIfCorrupt hashes the members' keys under the alarm CORRUPT. Hashing holds
+// writes up, but then there are none.
+func (in *inspector) compareIfCorrupt(ctx context.Context) {
+	in.data = comparison{}
+	if in.state.corrupt() {
+		in.data = in.compareData(ctx)
+	}
+}
+
+// errSnapshotExists is wrapped by the refusal that Overwrite lifts.
+var errSnapshotExists = errors.New("exists")
+
 // check refuses a path at which something would be lost.
 func (o SnapshotOptions) check() error {
-	switch stat, err := os.Lstat(o.File); {
+	stat, err := os.Lstat(o.File)
+	switch {
 	case os.IsPathSeparator(o.File[len(o.File)-1]):
-		return fmt.Errorf("%s names a folder; name a file for the snapshot", o.File)
+		return fmt.Errorf("%s names a directory; name a file for the snapshot", o.File)
 	case errors.Is(err, fs.ErrNotExist):
 		return nil
 	case err != nil:
@@ -94,44 +118,45 @@ func (o SnapshotOptions) check() error {
 	case !stat.Mode().IsRegular():
 		return fmt.Errorf("%s is not a regular file; name a file for the snapshot", o.File)
 	case stat.Size() > 0 && !o.Overwrite:
-		return fmt.Errorf("%s exists; name another file, or ask for it to be overwritten", o.File)
+		return fmt.Errorf("%s %w; name another file, or set Overwrite", o.File, errSnapshotExists)
 	}
 	return nil
 }
 
-// snapshotSources returns the members to take a snapshot from, the best first:
-// healthy ones with the leader last, as it has enough to do, or else the one
-// that is furthest ahead.
-func (s *State) snapshotSources() []*Member {
-	if healthy := s.healthyVoters(nil); len(healthy) > 0 {
-		return leaderLast(healthy)
+// takeSnapshot is the work of [PlanSnapshot].
+func (x *executor) takeSnapshot(ctx context.Context, opts SnapshotOptions) error {
+	if err := opts.check(); err != nil {
+		return err
 	}
-	answering := filter(s.voters(), func(m *Member) bool { return m.Version != "" })
-	if len(answering) == 0 {
-		return nil
+	// Time has passed since the plan, and another member may be ahead by now.
+	if x.issueClientCert(ctx) == nil {
+		x.ask(ctx)
 	}
-	return []*Member{slices.MaxFunc(answering, func(a, b *Member) int { return cmp.Compare(a.AppliedIndex, b.AppliedIndex) })}
-}
-
-func leaderLast(members []*Member) []*Member {
-	return slices.Concat(filter(members, func(m *Member) bool { return !m.Leader }), filter(members, func(m *Member) bool { return m.Leader }))
+	info, err := x.saveSnapshot(ctx, opts.File)
+	if err == nil {
+		x.run.Note(code.Note(code.SnapshotSaved, "", fmt.Sprintf("saved %s; SHA-256 %s", publicInfo(info), info.SHA256), ""))
+	}
+	return err
 }
 
 // saveSnapshot writes a verified snapshot to a file, replacing any that is
 // there. If a member fails to send one it tries the next.
-func (c *cluster) saveSnapshot(ctx context.Context, run *job.Run, file string) (*SnapshotInfo, error) {
+func (x *executor) saveSnapshot(ctx context.Context, file string) (*snapfile.Info, error) {
 	const action = "save a snapshot"
-	info := &SnapshotInfo{Path: file}
-	err := run.Check("", action, func() error {
+	var info *snapfile.Info
+	err := x.run.Check("", action, func() error {
 		if err := os.MkdirAll(filepath.Dir(file), 0o700); err != nil {
 			return err
 		}
 		errs := []error{errors.New("no member sent one")}
-		for _, m := range c.soundSnapshotSources(ctx) {
-			err := info.receive(ctx, func(w io.Writer) error {
-				return c.api.snapshot(ctx, m.at, w, func(total int64) io.Writer { return run.Meter("", action, total) })
+		x.compareIfCorrupt(ctx)
+		for _, m := range x.soundSnapshotSources() {
+			var err error
+			info, err = snapfile.Save(ctx, file, func(w io.Writer) error {
+				return x.api.Snapshot(ctx, m.at, w, func(total int64) io.Writer { return x.run.Meter("", action, total) })
 			})
-			if _, local := errors.AsType[*fs.PathError](err); err == nil || local || ctx.Err() != nil {
+			_, local := errors.AsType[*fs.PathError](err)
+			if err == nil || local || ctx.Err() != nil {
 				return err
 			}
 			errs = append(errs, fmt.Errorf("%s: %w", m.label(), err))
@@ -141,67 +166,6 @@ func (c *cluster) saveSnapshot(ctx context.Context, run *job.Run, file string) (
 	if err != nil {
 		return nil, err
 	}
+	x.run.Saved(keelson.Snapshot{Path: info.Path, SHA256: info.SHA256, Revision: info.Revision, Size: info.Size})
 	return info, nil
-}
-
-// receive has fill write a private file, verifies it, and only then puts it at s.Path.
-func (s *SnapshotInfo) receive(ctx context.Context, fill func(io.Writer) error) error {
-	dir := filepath.Dir(s.Path)
-	part, err := newPart(dir)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = os.Remove(part.Name()) }()
-	if err = fill(part); err == nil {
-		err = part.Sync()
-	}
-	if err := cmp.Or(err, part.Close()); err != nil {
-		return err
-	}
-	if err := s.verify(ctx, part.Name()); err != nil {
-		return fmt.Errorf("the snapshot that it sent is unusable: %w", err)
-	}
-	if err := os.Rename(part.Name(), s.Path); err != nil {
-		return err
-	}
-	// Not every system can sync a folder.
-	if d, err := os.Open(dir); err == nil {
-		_, _ = d.Sync(), d.Close()
-	}
-	return nil
-}
-
-// snapshot copies a member's database to w. The time-out bounds each silence,
-// not the whole.
-func (c *client) snapshot(ctx context.Context, at endpoint, w io.Writer, meter meterFunc) error {
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	silence := time.AfterFunc(c.timeout, func() { cancel(fmt.Errorf("%s was silent for %v", at.url, c.timeout)) })
-	defer silence.Stop()
-
-	l, err := c.link(ctx, at)
-	var stream pb.Maintenance_SnapshotClient
-	if err == nil {
-		stream, err = pb.NewMaintenanceClient(l.ClientConn).Snapshot(ctx, &pb.SnapshotRequest{})
-	}
-	var progress io.Writer
-	for err == nil {
-		var part *pb.SnapshotResponse
-		silence.Reset(c.timeout)
-		if part, err = stream.Recv(); errors.Is(err, io.EOF) {
-			return nil
-		} else if err != nil {
-			break
-		}
-		silence.Stop() // A slow disk is not the member's silence.
-		if progress == nil {
-			progress = meter.writer(int64(len(part.Blob)) + int64(part.RemainingBytes) + sha256.Size)
-		}
-		_, err = io.MultiWriter(w, progress).Write(part.Blob)
-	}
-	c.hangUp(at)
-	if s, ok := status.FromError(err); ok {
-		err = rpcError{s}
-	}
-	return cmp.Or(context.Cause(ctx), err)
 }

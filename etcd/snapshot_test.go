@@ -206,7 +206,7 @@ func TestBadSnapshotsAreRefused(t *testing.T) {
 			{"it is cut short", good[:len(good)-1]},
 			{"cut short or damaged", good[:len(good)-512]},
 			{"cut short or damaged", flipped},
-			{"copied from a data folder", database},
+			{"copied from a data directory", database},
 			// A member whose own database is damaged sends it with a hash that fits.
 			{"its database is damaged", hashed(slices.Concat(database[:metaPages], bytes.Repeat([]byte{0xff}, len(database)-metaPages)))},
 			{"its database", hashed(database[:metaPages])},

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"net/http"
 	"path"
 	"path/filepath"
 	"slices"
@@ -13,6 +14,9 @@ import (
 	"unicode"
 
 	"github.com/keelson/keelson/certs"
+	"github.com/keelson/keelson/etcd/internal/config"
+	"github.com/keelson/keelson/etcd/internal/driver"
+	"github.com/keelson/keelson/etcd/internal/versions"
 	"github.com/keelson/keelson/internal/envfile"
 	"github.com/keelson/keelson/inventory"
 )
@@ -26,7 +30,7 @@ type Spec struct {
 	// Limit names the hosts that may be changed; nil means all. Every member is
 	// read and locked whatever the limit.
 	Limit []string
-	// Certs gives the PKI folder and the layout, and says how certificates are
+	// Certs gives the PKI directory and the layout, and says how certificates are
 	// issued. Its Inventory, Limit and Flags are not used. With no layout, the
 	// members' own is detected.
 	Certs certs.Spec
@@ -51,7 +55,7 @@ type Spec struct {
 	AllowDataLoss bool
 	// VersionTable holds the rules for upgrades: [DefaultVersionTable] if empty.
 	VersionTable VersionTable
-	// BackupDir is the folder on the controller for the snapshot that precedes
+	// BackupDir is the directory on the control node for the snapshot that precedes
 	// each change of version. If empty, it is "snapshots" in the PKI directory;
 	// with neither, a change of version is refused.
 	BackupDir string
@@ -71,9 +75,9 @@ type Spec struct {
 	// place of systemd units. Nothing restarts those after a crash or a boot.
 	Processes bool
 
-	// User is the name under which the controller calls etcd, which matters when
+	// User is the name under which the control node calls etcd, which matters when
 	// etcd's authentication is on. It needs the role root. If empty, it is "root",
-	// or where the controller cannot issue certificates, that of a member's admin pair.
+	// or where the control node cannot issue certificates, that of a member's admin certificate.
 	User string
 	// Timeouts bound the waits.
 	Timeouts Timeouts
@@ -87,18 +91,18 @@ type HostSpec struct {
 	Settings map[string]string
 }
 
-// Paths are places on a host. A member that exists keeps the program and the
+// Paths are places on a host. A member that exists keeps the binary and the
 // data that its unit and its settings name, and where all running members agree,
 // those are the defaults for a new one. The paths of certificates and of
 // the environment file, and the unit's name, belong to the [certs.Layout].
 type Paths struct {
 	// BinDir holds etcd, etcdctl and etcdutl: /usr/local/bin if empty.
 	BinDir string
-	// DataDir is etcd's data folder: /var/lib/etcd if empty.
+	// DataDir is etcd's data directory: /var/lib/etcd if empty.
 	DataDir string
 	// StateDir holds the record of an unfinished job, and with [Spec.Processes]
 	// etcd's launcher, log and process ID: /var/lib/keelson if empty. All
-	// controllers of a cluster must agree on it.
+	// control nodes of a cluster must agree on it.
 	StateDir string
 }
 
@@ -143,13 +147,14 @@ func (s Spec) complete() (Spec, error) {
 		Start:   cmp.Or(s.Timeouts.Start, 5*time.Minute),
 	}
 
-	errs := []error{s.checkNames(), s.checkUnit(), s.checkPaths(), checkPorts(s.ClientPort, s.PeerPort)}
+	errs := []error{s.checkNames(), s.unit().Check(s.Processes), s.checkPaths(), checkPorts(s.ClientPort, s.PeerPort)}
 	if min(s.Timeouts.Request, s.Timeouts.Start) < 0 {
 		errs = append(errs, errors.New("a time-out is negative"))
 	}
 	if s.Version != "" {
-		v, err := parseVersion(s.Version)
-		if errs = append(errs, err); err == nil {
+		v, err := versions.Parse(s.Version)
+		errs = append(errs, err)
+		if err == nil {
 			s.Version = v.String()
 		}
 	}
@@ -161,7 +166,7 @@ func (s Spec) complete() (Spec, error) {
 	for _, h := range s.Inventory.With(inventory.Etcd) {
 		own := s.Hosts[h.Name]
 		settings, err := asVariables(own.Settings)
-		full := HostSpec{cmp.Or(own.ClientPort, s.ClientPort), cmp.Or(own.PeerPort, s.PeerPort), overlay(s.Settings, settings)}
+		full := HostSpec{cmp.Or(own.ClientPort, s.ClientPort), cmp.Or(own.PeerPort, s.PeerPort), config.Overlay(s.Settings, settings)}
 		if own.ClientPort != 0 || own.PeerPort != 0 {
 			err = errors.Join(err, checkPorts(full.ClientPort, full.PeerPort))
 		}
@@ -191,17 +196,11 @@ func (s Spec) checkNames() error {
 func (s Spec) checkPaths() error {
 	var errs []error
 	for _, p := range []string{s.Paths.BinDir, s.Paths.DataDir, s.Paths.StateDir, s.Certs.Layout.EnvFile} {
-		switch {
-		case p == "":
+		if p == "" {
 			errs = append(errs, errors.New("the layout names no environment file"))
-		case p == "/" || strings.ContainsAny(p, `\"'$%`) || strings.ContainsFunc(p, unicode.IsSpace) || strings.ContainsFunc(p, unicode.IsControl):
-			errs = append(errs, fmt.Errorf("the path %q cannot be used in a unit; choose a folder with no space, quote, backslash, $ or %%", p))
-		case !s.Processes && !path.IsAbs(p):
-			errs = append(errs, fmt.Errorf("the path %q is relative, and systemd needs absolute ones", p))
+			continue
 		}
-	}
-	if !s.Processes && s.unitName() == "" {
-		errs = append(errs, errors.New("the layout names no systemd unit; name one, or run etcd as plain processes"))
+		errs = append(errs, driver.CheckPath(p, s.Processes))
 	}
 	return errors.Join(errs...)
 }
@@ -221,10 +220,10 @@ func asVariables(settings map[string]string) (map[string]string, error) {
 	env := make(map[string]string, len(settings))
 	var errs []error
 	for _, given := range slices.Sorted(maps.Keys(settings)) {
-		name, value := variableFor(given), settings[given]
+		name, value := config.Variable(given), settings[given]
 		_, twice := env[name]
 		switch why := reserved(name); {
-		case !envfile.IsVariable(name) || name == settingPrefix:
+		case !envfile.IsVariable(name) || name == config.Prefix:
 			errs = append(errs, fmt.Errorf("%q is not the name of a setting; write it as in quota-backend-bytes", given))
 		case why != "":
 			errs = append(errs, fmt.Errorf("the setting %s cannot be given: %s", given, why))
@@ -241,18 +240,124 @@ func asVariables(settings map[string]string) (map[string]string, error) {
 // reserved says why a caller may not give a setting, or returns "".
 func reserved(name string) string {
 	switch name {
-	case envName:
+	case config.EnvName:
 		return "a new member's name comes from the inventory or the layout"
-	case envDataDir:
-		return "the data folder is one of the spec's paths"
-	case envInitialCluster, envClusterState, envPeerURLs:
+	case config.EnvDataDir:
+		return "the data directory is one of the spec's paths"
+	case config.EnvInitialCluster, config.EnvClusterState, config.EnvPeerURLs:
 		return "it follows from the inventory and the member list"
-	case envClusterToken:
+	case config.EnvClusterToken:
 		return "each new cluster gets a token of its own, so that no stale member can join it"
-	case envForceNewCluster:
+	case config.EnvForceNewCluster:
 		return "it would split the cluster; restore a snapshot instead"
-	case envConfigFile:
+	case config.EnvConfigFile:
 		return "etcd would then ignore every other setting"
 	}
 	return ""
+}
+
+// Artifacts says where etcd's release archives come from. The zero value
+// downloads them from etcd's own release page. No archive is used unless its
+// SHA-256 matches a checksum.
+type Artifacts struct {
+	// Dir holds etcd-vX.Y.Z-linux-ARCH.tar.gz, directly or under
+	// etcd/vX.Y.Z/ARCH/, with SHA256SUMS beside it or in a directory above it
+	// within Dir. If Dir is set, nothing is downloaded.
+	Dir string
+	// Checksums maps an archive's file name to its SHA-256 in hexadecimal. An
+	// entry wins over SHA256SUMS.
+	Checksums map[string]string
+
+	// Mirror is the URL below which vX.Y.Z/ holds the archives and SHA256SUMS.
+	// If empty, it is https://github.com/etcd-io/etcd/releases/download.
+	Mirror string
+	// CacheDir keeps downloads. If empty, it is keelson/etcd in the user's cache.
+	CacheDir string
+	// Client makes the requests. If nil, a client is used that heeds
+	// HTTPS_PROXY, HTTP_PROXY and NO_PROXY.
+	Client *http.Client
+	// Timeout is how long a download may stay silent. If zero, it is a minute.
+	Timeout time.Duration
+}
+
+// unit identifies the cluster among those on its hosts.
+func (s Spec) unit() driver.Unit { return driver.Unit{Given: s.Unit, Layout: s.Certs.Layout.Unit} }
+
+func (s Spec) unitName() string { return s.unit().Name() }
+
+// secondary reports whether the cluster is another than the layout's own.
+func (s Spec) secondary() bool { return s.unit().Secondary() }
+
+// The ports of a cluster that is not the layout's own, as Kubespray gives them
+// to its events cluster.
+const (
+	secondClientPort = 2383
+	secondPeerPort   = 2382
+)
+
+// fileTag returns what sets the names of this cluster's job record and scratch
+// directories apart from another's on the same host.
+func (s Spec) fileTag() string {
+	if !s.secondary() {
+		return ""
+	}
+	return "." + s.unitName()
+}
+
+// recordPath returns the path of the cluster's job record on each host.
+func (s Spec) recordPath() string { return path.Join(s.Paths.StateDir, "etcd-job"+s.fileTag()+".json") }
+
+// snapshotStem returns what the names of the cluster's snapshots start with.
+func (s Spec) snapshotStem() string {
+	if !s.secondary() {
+		return "etcd"
+	}
+	return s.unitName()
+}
+
+// withUnitDefaults fills in the defaults in which a secondary cluster differs.
+func (s Spec) withUnitDefaults() Spec {
+	if !s.secondary() {
+		return s
+	}
+	s.ClientPort = cmp.Or(s.ClientPort, secondClientPort)
+	s.PeerPort = cmp.Or(s.PeerPort, secondPeerPort)
+	s.Paths.DataDir = cmp.Or(s.Paths.DataDir, "/var/lib/"+s.unitName())
+	return s
+}
+
+// layoutFor returns a host's layout, with the environment file and the member
+// name of the cluster's own unit. The certificates are the same for all units.
+func (s Spec) layoutFor(host string) certs.Layout {
+	l := s.Certs.Layout.For(host)
+	if !s.secondary() {
+		return l
+	}
+	l.Unit = s.unit().String()
+	l.EnvFile = "/etc/" + s.unitName() + ".env"
+	l.Manifest = "/etc/kubernetes/manifests/" + s.unitName() + ".yaml"
+	l.MemberName = s.memberName(cmp.Or(l.MemberName, host))
+	return l
+}
+
+// memberName turns the name that a host's member has in the layout's own cluster
+// into the one for this cluster: "etcd1" is "etcd1-events" in etcd-events.
+func (s Spec) memberName(name string) string {
+	if name == "" || !s.secondary() {
+		return name
+	}
+	return name + "-" + strings.TrimPrefix(s.unitName(), "etcd-")
+}
+
+// namesLayout reports whether the caller chose a layout.
+func (s Spec) namesLayout() bool { return s.Certs.Layout.MemberCA != "" || s.Certs.Layout.Name != "" }
+
+// defaultLayout returns the layout under which hosts are first read when the
+// caller chose none.
+func defaultLayout(clientRoles []inventory.Role) certs.Layout {
+	l := certs.Layouts()[0]
+	if clientRoles != nil {
+		l.ClientRoles = clientRoles
+	}
+	return l
 }

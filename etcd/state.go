@@ -1,11 +1,17 @@
 package etcd
 
 import (
+	"cmp"
 	"crypto/x509"
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
+
+	"github.com/keelson/keelson/etcd/internal/etcdapi"
+	"github.com/keelson/keelson/internal/job"
 )
 
 // A State is what [Inspect] found.
@@ -49,7 +55,7 @@ type Host struct {
 	// OtherCluster is set if the host answers for a cluster other than that of
 	// the rest, or for one that has split off from it.
 	OtherCluster ID
-	// Unfinished names the job that was cut short here, such as "join", if any.
+	// Unfinished names the job that was interrupted here, such as "join", if any.
 	Unfinished string
 
 	// A pointer, so that printing a Host shows none of it.
@@ -111,7 +117,7 @@ type Member struct {
 	// CertExpiry is the end of the certificate that it serves to clients.
 	CertExpiry time.Time
 
-	at endpoint
+	at etcdapi.Endpoint
 	// certs is the certificate that it presents to clients, with its chain.
 	certs []*x509.Certificate
 }
@@ -202,4 +208,175 @@ func first[T any](list []*T, test func(*T) bool) *T {
 // filter returns a new list of the items that pass the test.
 func filter[T any](list []T, test func(T) bool) []T {
 	return slices.DeleteFunc(slices.Clone(list), func(item T) bool { return !test(item) })
+}
+
+// describe names a member in every way by which it can be removed.
+func (m *Member) describe() string {
+	return strings.TrimSpace(fmt.Sprintf("%s (ID %s, %s)", m.Name, m.ID, strings.Join(m.PeerURLs, " ")))
+}
+
+func describeAll(members []*Member) string {
+	texts := make([]string, len(members))
+	for i, m := range members {
+		texts[i] = m.describe()
+	}
+	return strings.Join(texts, ", ")
+}
+
+// aliases returns every name by which a caller may know a member.
+func (m *Member) aliases() []string {
+	if m == nil {
+		return nil
+	}
+	return append([]string{m.Host, m.Name, m.ID.String()}, m.PeerURLs...)
+}
+
+// ids returns the members' IDs, sorted.
+func (s *State) ids() []ID {
+	ids := make([]ID, len(s.Members))
+	for i, m := range s.Members {
+		ids[i] = m.ID
+	}
+	slices.Sort(ids)
+	return ids
+}
+
+func (s *State) corrupt() bool { return slices.Contains(s.Alarms, etcdapi.AlarmCorrupt) }
+
+func (s *State) largestDB() int64 {
+	var largest int64
+	for _, m := range s.Members {
+		largest = max(largest, m.DBSize)
+	}
+	return largest
+}
+
+func leaderLast(members []*Member) []*Member {
+	return slices.Concat(filter(members, func(m *Member) bool { return !m.Leader }), filter(members, func(m *Member) bool { return m.Leader }))
+}
+
+func (s *State) allHealthy() error {
+	if s.corrupt() {
+		return job.Final(errors.New("etcd has raised the alarm CORRUPT"))
+	}
+	if m := first(s.voters(), func(m *Member) bool { return m.Err != nil }); m != nil {
+		return fmt.Errorf("%s is not healthy: %w", m.label(), m.Err)
+	}
+	if s.leader() == nil {
+		return errors.New("there is no leader")
+	}
+	return nil
+}
+
+// survivesRemoval makes sure that the cluster has a quorum without a member.
+func (s *State) survivesRemoval(m *Member) error {
+	rest := filter(s.voters(), func(o *Member) bool { return o != m })
+	healthy := len(s.healthyVoters(m))
+	switch {
+	case len(rest) == 0:
+		return errors.New("it is the only voting member")
+	case healthy < quorum(len(rest)):
+		var down []string
+		for _, o := range filter(rest, func(o *Member) bool { return o.Err != nil }) {
+			down = append(down, o.label())
+		}
+		return fmt.Errorf("that would break the quorum: the %d voters left need %d to serve, and %d would (not %s)", len(rest), quorum(len(rest)), healthy, strings.Join(down, ", "))
+	}
+	return nil
+}
+
+// peerList returns the initial cluster for a member that is about to start. Only
+// its own name matters to etcd, but two that are alike would count as one member.
+func (s *State) peerList(self ID, name string) string {
+	var peers []string
+	used := map[string]bool{name: true, "": true}
+	for _, m := range s.Members {
+		label := m.Name
+		switch {
+		case m.ID == self:
+			label = name
+		case used[label]:
+			label = m.ID.String()
+		}
+		used[label] = true
+		for _, u := range m.PeerURLs {
+			peers = append(peers, label+"="+u)
+		}
+	}
+	return strings.Join(peers, ",")
+}
+
+// snapshotSources returns the members to take a snapshot from, the best first:
+// healthy ones with the leader last, as it has enough to do, or else the one
+// that is furthest ahead.
+func (s *State) snapshotSources() []*Member {
+	if healthy := s.healthyVoters(nil); len(healthy) > 0 {
+		return leaderLast(healthy)
+	}
+	answering := filter(s.voters(), func(m *Member) bool { return m.Version != "" })
+	if len(answering) == 0 {
+		return nil
+	}
+	return []*Member{slices.MaxFunc(answering, func(a, b *Member) int { return cmp.Compare(a.AppliedIndex, b.AppliedIndex) })}
+}
+
+func hostNames(hosts []*Host) []string {
+	names := make([]string, len(hosts))
+	for i, h := range hosts {
+		names[i] = h.Name
+	}
+	return names
+}
+
+// appendNew appends the items that the list does not have yet.
+func appendNew[T comparable](list []T, items ...T) []T {
+	for _, item := range items {
+		if !slices.Contains(list, item) {
+			list = append(list, item)
+		}
+	}
+	return list
+}
+
+func firstOf(list []string) string {
+	if len(list) == 0 {
+		return ""
+	}
+	return list[0]
+}
+
+func countOf(n int64, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return fmt.Sprintf("%d %s", n, noun)
+}
+
+// byteSize writes a size for a person.
+func byteSize(n int64) string {
+	switch {
+	case n >= 1<<30:
+		return fmt.Sprintf("%.1f GiB", float64(n)/(1<<30))
+	case n >= 1<<20:
+		return fmt.Sprintf("%.1f MiB", float64(n)/(1<<20))
+	}
+	return fmt.Sprintf("%d KiB", (n+1023)>>10)
+}
+
+// clone returns a copy that can be changed without affecting s.
+func (s *State) clone() *State {
+	own := *s
+	own.Hosts, own.Members = nil, nil
+	own.Alarms = slices.Clone(s.Alarms)
+	for _, m := range s.Members {
+		own.Members = append(own.Members, new(*m))
+	}
+	for _, h := range s.Hosts {
+		h = h.clone()
+		if h.Member != nil {
+			h.Member = own.member(h.Member.ID)
+		}
+		own.Hosts = append(own.Hosts, h)
+	}
+	return &own
 }

@@ -3,12 +3,15 @@ package etcd
 import (
 	"cmp"
 	"context"
+	"crypto/x509"
 	"fmt"
 	"strings"
 	"text/tabwriter"
 	"time"
 
 	"github.com/keelson/keelson"
+	"github.com/keelson/keelson/etcd/internal/versions"
+	"github.com/keelson/keelson/internal/pki"
 	"github.com/keelson/keelson/transport"
 )
 
@@ -71,38 +74,52 @@ type MemberStatus struct {
 // quorum. The error is for a spec that cannot be used: all that is wrong with the
 // cluster is in the report.
 func Status(ctx context.Context, tr transport.Transport, spec Spec) (*Report, error) {
-	c, err := open(ctx, tr, spec)
+	in, err := open(ctx, tr, spec)
 	if err != nil {
 		return nil, err
 	}
-	r, err := c.status(ctx)
+	defer in.close()
+	others, err := in.openNeighbours(ctx, in.neighboursInService)
 	if err != nil {
 		return nil, err
 	}
-	if err := c.reportNeighbours(ctx, r); err != nil {
-		return nil, err
+	r := in.status(ctx)
+	for _, other := range others {
+		r.Neighbours = append(r.Neighbours, other.status(ctx))
 	}
-	return r, nil
-}
-
-// status reports on one cluster, and closes its connections.
-func (c *cluster) status(ctx context.Context) (*Report, error) {
-	var data comparison
-	if c.state.corrupt() {
-		data = c.compareData(ctx) // Hashing holds writes up, but under the alarm there are none.
-	}
-	c.api.close()
-	r := c.state.report()
-	if !c.spec.Processes {
-		r.Unit = c.unitLabel()
-	}
-	r.judge(c.state, data)
-	c.reportCerts(ctx, r)
-	c.judgeDisks(ctx, r)
 	if ctx.Err() != nil {
 		return nil, context.Cause(ctx)
 	}
+	in.judgeNeighbours(r)
 	return r, nil
+}
+
+// status reads the rest that one cluster's report needs, and has it judged.
+func (in *inspector) status(ctx context.Context) *Report {
+	in.compareIfCorrupt(ctx)
+	installed := filter(in.state.Hosts, (*Host).Installed)
+	disks := make([]*survey, len(installed))
+	stored := map[string][]*x509.Certificate{}
+	for i, h := range installed {
+		disks[i] = in.newSurvey(h.Name, nil)
+		disks[i].scratch = h.scratch()
+		if h.Member == nil || h.Member.certs == nil {
+			stored[h.Name] = in.storedCerts(ctx, h)
+		}
+	}
+	return in.classified().judgeStatus(stored, in.readDisks(ctx, disks))
+}
+
+// storedCerts reads a member's certificate and chain from its disk, or returns nil.
+// That is the only way to see one that has expired.
+func (in *inspector) storedCerts(ctx context.Context, h *Host) []*x509.Certificate {
+	name := cmp.Or(h.observed.Settings()["ETCD_CERT_FILE"], in.spec.Certs.Layout.For(h.Name).Server.Cert)
+	infos, err := in.tr.Read(ctx, h.Name, transport.Query{Want: transport.Contents, Name: name})
+	if err != nil {
+		return nil
+	}
+	chain, _ := pki.ParseCerts(infos[0].Data)
+	return chain
 }
 
 // report returns the figures, with the rows of the hosts first and in order.
@@ -198,7 +215,7 @@ func (r *Report) String() string {
 }
 
 func (m MemberStatus) inUseText() string {
-	if legacy(m.Version) {
+	if versions.Legacy(m.Version) {
 		return "-"
 	}
 	return byteSize(m.DBSizeInUse)

@@ -8,12 +8,16 @@ import (
 
 	"github.com/keelson/keelson/etcd"
 	"github.com/keelson/keelson/etcd/etcdtest"
+	"github.com/keelson/keelson/internal/jobtest"
 )
 
 func (w *world) status() *etcd.Report {
 	w.t.Helper()
 	r, err := etcd.Status(w.t.Context(), w.hosts, w.spec)
 	must(w.t, err)
+	for _, each := range append([]*etcd.Report{r}, r.Neighbours...) {
+		jobtest.WantCodes(w.t, each.Problems, each.Warnings)
+	}
 	return r
 }
 
@@ -56,7 +60,7 @@ func TestStatusFindsProblems(t *testing.T) {
 			[]string{"does not serve.", "it takes 2 of the 3 voters", "h1: unreachable", "h2: etcd is not installed", "h3    etcd3   follower  no       3.6.17"}},
 		{"all stopped", func(w *world) { stop(w, "h1"); stop(w, "h2"); stop(w, "h3") }, false, []string{"No member answers. Alarms: unknown.", "h3: etcd is installed but not running"}},
 		{"nearly full", func(w *world) { must(w.t, w.sim.Fragment(1800<<20)) }, false, []string{"h2: its database takes 87% of 2.0 GiB"}},
-		{"out of space", func(w *world) { must(w.t, w.sim.RaiseAlarm("h1", "NOSPACE")) }, false, []string{"Alarms: NOSPACE", "run etcd defrag"}},
+		{"out of space", func(w *world) { must(w.t, w.sim.RaiseAlarm("h1", "NOSPACE")) }, false, []string{"Alarms: NOSPACE"}},
 		{"corrupt", func(w *world) { must(w.t, w.sim.RaiseAlarm("h1", "CORRUPT")) }, false, []string{"the alarm CORRUPT is raised", "h1: the alarm CORRUPT names the member etcd1"}},
 		{"far behind", func(w *world) {
 			for range 6000 {
@@ -67,7 +71,7 @@ func TestStatusFindsProblems(t *testing.T) {
 		{"about to expire", func(w *world) { time.Sleep(time.Until(w.status().Members[0].CertExpiry) - 24*time.Hour) }, false, []string{"h1: its certificate expires on"}},
 		{"expired", func(w *world) { time.Sleep(time.Until(w.status().Members[0].CertExpiry) + time.Hour) }, false, []string{"h1: its certificate expired on"}},
 		{"set to split off", func(w *world) { w.editEnv("h2", map[string]string{"ETCD_FORCE_NEW_CLUSTER": "true"}) }, false, []string{"h2: its settings hold ETCD_FORCE_NEW_CLUSTER"}},
-		{"turned away", func(w *world) { must(w.t, w.sim.SetAuth("admin")) }, false, []string{"name a user who has the role root"}},
+		{"turned away", func(w *world) { must(w.t, w.sim.SetAuth("admin")) }, false, []string{"set User"}},
 		{"left the inventory", func(w *world) { w.unlist("h3") }, true, []string{"etcd3: it is a member, but no etcd host of the inventory is", "can take 1 failure"}},
 		{"another program on disk", func(w *world) {
 			w.host("h2").WriteFile("/usr/local/bin/etcd", etcdtest.Release{Version: v37}.Program("etcd"), 0o755)

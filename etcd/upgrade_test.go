@@ -15,6 +15,7 @@ import (
 	"github.com/keelson/keelson"
 	"github.com/keelson/keelson/etcd"
 	"github.com/keelson/keelson/etcd/etcdtest"
+	"github.com/keelson/keelson/internal/code"
 	"github.com/keelson/keelson/transport"
 	"github.com/keelson/keelson/transport/transporttest"
 )
@@ -173,7 +174,7 @@ func TestChangeRefusals(t *testing.T) {
 			w.spec.Version = v35
 			must(w.t, w.sim.SetAuth("root"))
 		}, []string{"while its authentication is on"}},
-		"a user with no rights": {v35, func(w *world) { must(w.t, w.sim.SetAuth("keeper")) }, []string{"name a user who has the role root"}},
+		"a user with no rights": {v35, func(w *world) { must(w.t, w.sim.SetAuth("keeper")) }, []string{"set User"}},
 		"a stopped member":      {v35, func(w *world) { stop(w, "h2") }, []string{"h2: etcd is installed but not running (stopped)"}},
 		"a crashed member": {v35, func(w *world) {
 			w.editEnv("h2", map[string]string{"ETCD_QUOTA_BACKEND_BYTES": "lots"})
@@ -228,7 +229,7 @@ func TestV2DataStopsTheRunBeforeAnyHop(t *testing.T) {
 				w.host("h2").Remove("/usr/local/bin/etcdutl") // as KubeKey 3 leaves it
 				must(t, w.sim.SetV2Data(true))
 				w.spec.Version, w.spec.MultiHop = v36, true
-				w.unchangedBy(func() { w.fails(w.plan(), "h2: check that the v2 store holds no data: it holds some") })
+				w.unchangedBy(func() { noteWith(t, w.fails(w.plan()).Notes, code.V2Data) })
 				must(t, w.sim.SetV2Data(false))
 				w.apply(w.plan())
 				w.wantSettled(3, v36)
@@ -359,11 +360,12 @@ func TestAProgramOnDiskStillNeedsItsRestart(t *testing.T) {
 		}
 		w.spec.Version = ""
 		plan := w.plan()
-		if wantText(t, plan.String(), "the program on disk is 3.7.4"); !plan.Empty() {
+		noteWith(t, plan.Warnings, code.BinaryDiffers)
+		if !plan.Empty() {
 			t.Errorf("an upgrade that nobody asked for:\n%s", plan)
 		}
 		w.spec.Settings = map[string]string{"snapshot-count": "9"}
-		w.refuses(w.plan, "would also change its version")
+		w.blockedFor(code.BinaryDiffers, w.plan)
 
 		w.spec.Version = v37
 		w.apply(w.plan())
@@ -371,7 +373,7 @@ func TestAProgramOnDiskStillNeedsItsRestart(t *testing.T) {
 
 		w.host("h1").WriteFile("/usr/local/bin/etcd", []byte("cut short"), 0o755)
 		plan = w.plan()
-		wantText(t, plan.String(), "h1: restart etcd (the program on disk is broken, not 3.7.4)")
+		wantText(t, plan.String(), "h1: restart etcd (the binary on disk is broken, not 3.7.4)")
 		w.apply(plan)
 		w.wantSettled(3, v37)
 	})

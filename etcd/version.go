@@ -6,6 +6,10 @@ import (
 	"strings"
 
 	"github.com/Masterminds/semver/v3"
+
+	"github.com/keelson/keelson"
+	"github.com/keelson/keelson/etcd/internal/versions"
+	"github.com/keelson/keelson/internal/code"
 )
 
 // A VersionChange is a question for [CheckVersions]. Versions may start with v.
@@ -66,6 +70,8 @@ const (
 
 // A VersionError is a refusal by [CheckVersions].
 type VersionError struct {
+	// Code says which kind of refusal it is.
+	Code keelson.Code
 	// Reason says what is wrong.
 	Reason string
 	// Remedy says what would work.
@@ -81,7 +87,7 @@ func (e *VersionError) Error() string { return e.Reason + "; " + e.Remedy }
 // target. It reads nothing but its argument. A change that is unsafe or was not
 // asked for gives a [*VersionError]; other errors are about malformed input.
 //
-// Members may differ by one minor, as they do when a roll was cut short. The
+// Members may differ by one minor, as they do when a roll was interrupted. The
 // path then starts by finishing that roll.
 func CheckVersions(c VersionChange) (VersionPath, error) {
 	if len(c.Table) == 0 {
@@ -90,13 +96,14 @@ func CheckVersions(c VersionChange) (VersionPath, error) {
 	if err := c.Table.validate(); err != nil {
 		return VersionPath{}, err
 	}
-	target, err := parseVersion(c.Target)
+	target, err := versions.Parse(c.Target)
 	if err != nil {
 		return VersionPath{}, err
 	}
 	running := make([]*semver.Version, len(c.Running))
 	for i, s := range c.Running {
-		if running[i], err = parseVersion(s); err != nil {
+		running[i], err = versions.Parse(s)
+		if err != nil {
 			return VersionPath{}, err
 		}
 	}
@@ -128,9 +135,12 @@ func (c VersionChange) refuseEnds(running []*semver.Version, target *semver.Vers
 			return c.unknownMinor(v)
 		}
 	}
-	if n := len(running); n > 0 && (running[0].Major() != running[n-1].Major() || running[n-1].Minor() > running[0].Minor()+1) {
+	last := len(running) - 1
+	farApart := last >= 0 && (running[0].Major() != running[last].Major() || running[last].Minor() > running[0].Minor()+1)
+	if farApart {
 		return &VersionError{
-			Reason: fmt.Sprintf("members run %s and %s, which are more than one minor version apart", running[0], running[n-1]),
+			Code:   code.VersionRefused,
+			Reason: fmt.Sprintf("members run %s and %s, which are more than one minor version apart", running[0], running[last]),
 			Remedy: "replace the members that differ from the majority",
 		}
 	}
@@ -143,19 +153,20 @@ func (c VersionChange) refuseEnds(running []*semver.Version, target *semver.Vers
 	}
 	switch {
 	case c.Table.losesData(target) && !c.AllowDataLoss:
-		return &VersionError{Reason: fmt.Sprintf("etcd %s can lose committed writes", target), Remedy: other}
+		return &VersionError{Code: code.VersionLosesData, Reason: fmt.Sprintf("etcd %s can lose committed writes", target), Remedy: other + ", or set AllowDataLoss"}
 	case target.Prerelease() != "" && !c.AllowPreRelease:
-		return &VersionError{Reason: fmt.Sprintf("etcd %s is a pre-release", target), Remedy: other + ", or allow pre-releases"}
+		return &VersionError{Code: code.VersionPreRelease, Reason: fmt.Sprintf("etcd %s is a pre-release", target), Remedy: other + ", or set AllowPreRelease"}
 	}
 	return nil
 }
 
 func (c VersionChange) unknownMinor(v *semver.Version) *VersionError {
 	e := &VersionError{
-		Reason: fmt.Sprintf("no rules are known for etcd %s, only for %s", minorName(v), c.Table.names()),
-		Remedy: "use one of those, or add a row for " + minorName(v) + " to the version table",
+		Code:   code.VersionRefused,
+		Reason: fmt.Sprintf("no rules are known for etcd %s, only for %s", versions.MinorName(v), c.Table.names()),
+		Remedy: "use one of those, or add a row for " + versions.MinorName(v) + " to the version table",
 	}
-	if !minorAtLeast(v, 4) {
+	if !versions.MinorAtLeast(v, 4) {
 		e.Remedy = "use 3.4 or later; an older cluster must first be brought to 3.4 by etcd's own upgrade guides"
 	}
 	return e
@@ -167,32 +178,32 @@ func (c VersionChange) refuseHops(running []*semver.Version, target *semver.Vers
 	for i, h := range hops {
 		stops[i] = h.To
 	}
-	refuse := func(remedy, format, first, second string) *VersionError {
-		return &VersionError{Reason: fmt.Sprintf(format, first, second), Remedy: remedy, Path: stops}
+	refuse := func(kind keelson.Code, remedy, format, first, second string) *VersionError {
+		return &VersionError{Code: kind, Reason: fmt.Sprintf(format, first, second), Remedy: remedy, Path: stops}
 	}
 	if highest := running[len(running)-1]; highest.GreaterThan(target) && !c.Downgrade {
-		remedy := fmt.Sprintf("ask for %s or later, or ask for a downgrade by name", highest)
-		return refuse(remedy, "the target %s is lower than the installed %s", target.String(), highest.String())
+		remedy := fmt.Sprintf("ask for %s or later, or set Downgrade", highest)
+		return refuse(code.DowngradeNotAllowed, remedy, "the target %s is lower than the installed %s", target.String(), highest.String())
 	}
 	if len(hops) > 1 && !c.MultiHop {
 		from := hops[0].From
-		remedy := fmt.Sprintf("go %s -> %s, one run each or in one multi-hop run", from, strings.Join(stops, " -> "))
+		remedy := fmt.Sprintf("go %s -> %s, one run each, or set MultiHop", from, strings.Join(stops, " -> "))
 		if len(hops) == 2 && hops[0].Kind == PatchHop {
 			m, _ := c.Table.row(target)
-			return refuse(remedy, "etcd %s needs every member to run %s or later first", m.Name, m.Floor)
+			return refuse(code.MultiHopNeeded, remedy, "etcd %s needs every member to run %s or later first", m.Name, m.Floor)
 		}
 		if len(hops) == 2 && hops[0].Kind == DowngradeHop && hops[1].Kind == PatchHop {
-			return refuse(remedy, "etcd %s is too old to run beside %s", target.String(), minorOf(from))
+			return refuse(code.MultiHopNeeded, remedy, "etcd %s is too old to run beside %s", target.String(), versions.Minor(from))
 		}
-		return refuse(remedy, "going from %s to %s skips a minor version", from, target.String())
+		return refuse(code.MultiHopNeeded, remedy, "going from %s to %s skips a minor version", from, target.String())
 	}
 	for _, h := range hops {
 		switch {
 		case h.NeedsAuthOff && c.Auth:
-			return refuse("turn it off with \"etcdctl auth disable\", upgrade, and turn it on again",
+			return refuse(code.AuthOn, "turn it off with \"etcdctl auth disable\", upgrade, and turn it on again",
 				"etcd cannot roll from %s to %s while its authentication is on", h.From, h.To)
 		case h.NeedsNoV2Data && c.V2Data:
-			return refuse("copy what you need from the v2 store, then delete its keys, users and roles",
+			return refuse(code.V2Data, "copy what you need from the v2 store, then delete its keys, users and roles",
 				"etcd cannot go from %s to %s while the v2 store holds data", h.From, h.To)
 		}
 	}

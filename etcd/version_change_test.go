@@ -22,11 +22,11 @@ func TestAVersionRefusalNamesItsMember(t *testing.T) {
 		w := newCluster(t, 3, v36)
 		w.installerPuts("3.6.1", "h1")
 		w.spec.Version = "3.6.5"
-		w.refusesHosts(code.VersionRefused, "h2")
+		w.refusesHosts(code.DowngradeNotAllowed, "h2")
 		w.spec.Version = v37
-		w.refusesHosts(code.VersionRefused, "h1")
+		w.refusesHosts(code.MultiHopNeeded, "h1")
 		w.spec.Version = "3.6.18-rc.1"
-		w.refusesHosts(code.VersionRefused, "")
+		w.refusesHosts(code.VersionPreRelease, "")
 	})
 }
 

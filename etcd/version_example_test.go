@@ -21,7 +21,7 @@ func ExampleCheckVersions() {
 		fmt.Println(hop.Kind, "from", hop.From, "to", hop.To)
 	}
 	// Output:
-	// going from 3.5.21 to 3.7.4 skips a minor version; go 3.5.21 -> 3.5.36 -> 3.6.17 -> 3.7.4, one run each or in one multi-hop run
+	// going from 3.5.21 to 3.7.4 skips a minor version; go 3.5.21 -> 3.5.36 -> 3.6.17 -> 3.7.4, one run each, or set MultiHop
 	// patch from 3.5.21 to 3.5.36
 	// upgrade from 3.5.36 to 3.6.17
 	// upgrade from 3.6.17 to 3.7.4

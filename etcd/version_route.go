@@ -5,17 +5,20 @@ import (
 	"slices"
 
 	"github.com/Masterminds/semver/v3"
+
+	"github.com/keelson/keelson/etcd/internal/versions"
+	"github.com/keelson/keelson/internal/code"
 )
 
 // moves reports whether a member that runs the given version takes part in the
 // hop. A patch hop leaves alone a member that is in another minor already.
 func (h Hop) moves(running string) bool {
-	v, err := parseVersion(running)
+	v, err := versions.Parse(running)
 	if err != nil {
 		return true
 	}
 	to := semver.MustParse(h.To)
-	return !v.Equal(to) && (h.Kind != PatchHop || minorName(v) == minorName(to))
+	return !v.Equal(to) && (h.Kind != PatchHop || versions.MinorName(v) == versions.MinorName(to))
 }
 
 // route returns the shortest safe path. The running versions are sorted, known
@@ -23,6 +26,7 @@ func (h Hop) moves(running string) bool {
 func (c VersionChange) route(running []*semver.Version, target *semver.Version) ([]Hop, *VersionError) {
 	if running[0].Major() != target.Major() {
 		return nil, &VersionError{
+			Code:   code.VersionRefused,
 			Reason: fmt.Sprintf("no rolling change leads from %s to %s", running[0], target),
 			Remedy: "stay within one major version",
 		}
@@ -90,12 +94,13 @@ func (c VersionChange) hopDown(running []*semver.Version, target *semver.Version
 	// While one member still runs the older minor the cluster version has not
 	// risen, and going back needs no downgrade API.
 	if !m.CanDowngrade && running[0].Minor() == high.Minor() {
-		remedy := fmt.Sprintf("stay on %s or later, or restore a snapshot taken under %s with that version", m.Name, minorName(target))
+		remedy := fmt.Sprintf("stay on %s or later, or restore a snapshot taken under %s with that version", m.Name, versions.MinorName(target))
 		if m.Name == "3.5" {
 			remedy += "; etcd's own guide describes a downgrade by hand to 3.4.32 or later"
 		}
 		return Hop{}, &VersionError{
-			Reason: fmt.Sprintf("the target %s is lower than the installed %s, and Keelson does no downgrade from %s to %s", target, c.highest(), m.Name, minorName(before)),
+			Code:   code.VersionRefused,
+			Reason: fmt.Sprintf("the target %s is lower than the installed %s, and Keelson does no downgrade from %s to %s", target, c.highest(), m.Name, versions.MinorName(before)),
 			Remedy: remedy,
 		}
 	}
@@ -115,19 +120,20 @@ func (c VersionChange) highest() *semver.Version {
 }
 
 // stopIn picks the release at which a path stops in the minor of v. It prefers
-// one that a member runs already, so that a cut roll is finished and not redone,
+// one that a member runs already, so that an interrupted roll is finished and not redone,
 // then the latest at hand, then the table's.
 func (c VersionChange) stopIn(v *semver.Version, floor string, running []*semver.Version) (string, *VersionError) {
 	m, _ := c.Table.row(v)
 	for _, candidates := range [][]*semver.Version{running, parseVersions(c.Available), parseVersions([]string{m.Via, floor})} {
 		candidates = slices.DeleteFunc(slices.Clone(candidates), func(o *semver.Version) bool {
-			return minorName(o) != m.Name || o.Prerelease() != "" || versionBelow(o, floor) || c.Table.losesData(o)
+			return versions.MinorName(o) != m.Name || o.Prerelease() != "" || versionBelow(o, floor) || c.Table.losesData(o)
 		})
 		if len(candidates) > 0 {
 			return slices.MaxFunc(candidates, (*semver.Version).Compare).String(), nil
 		}
 	}
 	return "", &VersionError{
+		Code:   code.VersionRefused,
 		Reason: fmt.Sprintf("the path leads through etcd %s, of which no suitable release is known", m.Name),
 		Remedy: "name one as Via in the version table",
 	}
@@ -135,11 +141,11 @@ func (c VersionChange) stopIn(v *semver.Version, floor string, running []*semver
 
 // parseVersions returns the versions in a list, leaving out what is not one.
 func parseVersions(list []string) []*semver.Version {
-	var versions []*semver.Version
+	var parsed []*semver.Version
 	for _, s := range list {
-		if v, err := parseVersion(s); err == nil {
-			versions = append(versions, v)
+		if v, err := versions.Parse(s); err == nil {
+			parsed = append(parsed, v)
 		}
 	}
-	return versions
+	return parsed
 }

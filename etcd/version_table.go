@@ -6,6 +6,8 @@ import (
 	"strings"
 
 	"github.com/Masterminds/semver/v3"
+
+	"github.com/keelson/keelson/etcd/internal/versions"
 )
 
 // A VersionTable holds what is known about each minor version of etcd. To allow
@@ -50,19 +52,19 @@ func DefaultVersionTable() VersionTable {
 // validate reports a row that cannot be used. The other methods rely on it.
 func (t VersionTable) validate() error {
 	for i, m := range t {
-		first, err := parseVersion(m.Name + ".0")
-		if err != nil || minorName(first) != m.Name {
+		first, err := versions.Parse(m.Name + ".0")
+		if err != nil || versions.MinorName(first) != m.Name {
 			return fmt.Errorf("version table: %q is not a minor version such as 3.6", m.Name)
 		}
 		if slices.ContainsFunc(t[:i], func(o Minor) bool { return o.Name == m.Name }) {
 			return fmt.Errorf("version table: %s is listed twice", m.Name)
 		}
 		for _, s := range append([]string{m.Via, m.Recommended}, m.LosesData...) {
-			if v, err := parseVersion(s); s != "" && (err != nil || minorName(v) != m.Name) {
+			if v, err := versions.Parse(s); s != "" && (err != nil || versions.MinorName(v) != m.Name) {
 				return fmt.Errorf("version table: %q is not a release of %s", s, m.Name)
 			}
 		}
-		if v, err := parseVersion(m.Floor); m.Floor != "" && (err != nil || minorName(nextMinor(v)) != m.Name) {
+		if v, err := versions.Parse(m.Floor); m.Floor != "" && (err != nil || versions.MinorName(nextMinor(v)) != m.Name) {
 			return fmt.Errorf("version table: the floor %q is not a release of the minor before %s", m.Floor, m.Name)
 		}
 	}
@@ -71,7 +73,7 @@ func (t VersionTable) validate() error {
 
 // row returns the rules for the minor that v belongs to.
 func (t VersionTable) row(v *semver.Version) (Minor, bool) {
-	i := slices.IndexFunc(t, func(m Minor) bool { return m.Name == minorName(v) })
+	i := slices.IndexFunc(t, func(m Minor) bool { return m.Name == versions.MinorName(v) })
 	if i < 0 {
 		return Minor{}, false
 	}
@@ -91,22 +93,10 @@ func (t VersionTable) names() string {
 func (t VersionTable) losesData(v *semver.Version) bool {
 	m, _ := t.row(v)
 	return slices.ContainsFunc(m.LosesData, func(s string) bool {
-		bad, err := parseVersion(s)
+		bad, err := versions.Parse(s)
 		return err == nil && bad.Patch() == v.Patch()
 	})
 }
-
-// parseVersion reads a whole version, with or without a leading v.
-func parseVersion(s string) (*semver.Version, error) {
-	v, err := semver.StrictNewVersion(strings.TrimPrefix(strings.TrimSpace(s), "v"))
-	if err != nil {
-		return nil, fmt.Errorf("%q is not an etcd version; write all three numbers, as in 3.6.17", s)
-	}
-	return v, nil
-}
-
-// minorName returns "3.6" for 3.6.17.
-func minorName(v *semver.Version) string { return fmt.Sprintf("%d.%d", v.Major(), v.Minor()) }
 
 func nextMinor(v *semver.Version) *semver.Version {
 	return semver.New(v.Major(), v.Minor()+1, 0, "", "")
@@ -114,11 +104,53 @@ func nextMinor(v *semver.Version) *semver.Version {
 
 // versionBelow reports whether v is lower than a floor, which may be empty.
 func versionBelow(v *semver.Version, floor string) bool {
-	f, err := parseVersion(floor)
+	f, err := versions.Parse(floor)
 	return err == nil && v.LessThan(f)
 }
 
-// minorAtLeast reports whether v belongs to minor 3.n or a later one.
-func minorAtLeast(v *semver.Version, n uint64) bool {
-	return v.Major() > 3 || v.Major() == 3 && v.Minor() >= n
+// canMoveLeader reports whether a version has MoveLeader. A leader on 3.2 hands
+// over by itself when it is told to stop.
+func canMoveLeader(version string) bool { return !versions.Older(versions.Minor(version), "3.3") }
+
+// reloadsCertificates reports whether a version presents a new certificate with
+// no restart. Earlier ones do so only to a client that dials a host name.
+func reloadsCertificates(version string) bool {
+	if versions.Minor(version) == "3.3" {
+		return !versions.Older(version, "3.3.4")
+	}
+	return !versions.Older(version, "3.2.19")
+}
+
+// rejectsV2 reports whether a version of etcd panics at a v2 request.
+func rejectsV2(version string) bool { return versions.Compare(versions.Minor(version), "3.6") >= 0 }
+
+// canBumpRevision reports whether a release's tools know --bump-revision.
+func canBumpRevision(version string) bool {
+	switch versions.Minor(version) {
+	case "3.4":
+		return versions.Compare(version, "3.4.27") >= 0
+	case "3.5":
+		return versions.Compare(version, "3.5.10") >= 0
+	}
+	return true
+}
+
+// restoreTools lists the binaries of a release that can restore, the best first.
+func restoreTools(version string) []string {
+	switch versions.Minor(version) {
+	case "3.4":
+		return []string{"etcdctl"}
+	case "3.5":
+		return []string{"etcdutl", "etcdctl"}
+	}
+	return []string{"etcdutl"}
+}
+
+// latestOf returns the highest version of a minor, or of any if that is empty.
+func latestOf(versionList []string, minor string) string {
+	list := filter(parseVersions(versionList), func(v *semver.Version) bool { return minor == "" || versions.MinorName(v) == minor })
+	if len(list) == 0 {
+		return ""
+	}
+	return slices.MaxFunc(list, (*semver.Version).Compare).String()
 }

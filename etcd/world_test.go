@@ -19,6 +19,7 @@ import (
 	"github.com/keelson/keelson/etcd"
 	"github.com/keelson/keelson/etcd/etcdtest"
 	"github.com/keelson/keelson/internal/envfile"
+	"github.com/keelson/keelson/internal/jobtest"
 	"github.com/keelson/keelson/inventory"
 	"github.com/keelson/keelson/transport/transporttest"
 )
@@ -119,12 +120,13 @@ func (w *world) plan() *keelson.Plan {
 func (w *world) planned(plan *keelson.Plan, err error) *keelson.Plan {
 	w.t.Helper()
 	must(w.t, err)
+	jobtest.CheckPlan(w.t, plan)
 	return plan
 }
 
 func (w *world) apply(plan *keelson.Plan) *keelson.Result {
 	w.t.Helper()
-	result, err := plan.Apply(w.t.Context(), keelson.ApplyOptions{})
+	result, err := jobtest.Apply(w.t.Context(), w.t, plan, keelson.ApplyOptions{})
 	if err != nil {
 		w.t.Fatalf("%s\n%v", plan, err)
 	}
@@ -132,14 +134,15 @@ func (w *world) apply(plan *keelson.Plan) *keelson.Result {
 }
 
 // fails applies a plan that must start, and fail with all the texts.
-func (w *world) fails(plan *keelson.Plan, texts ...string) {
+func (w *world) fails(plan *keelson.Plan, texts ...string) *keelson.Result {
 	w.t.Helper()
 	must(w.t, plan.Err())
-	_, err := plan.Apply(w.t.Context(), keelson.ApplyOptions{})
+	result, err := jobtest.Apply(w.t.Context(), w.t, plan, keelson.ApplyOptions{})
 	if err == nil {
 		w.t.Fatalf("this plan succeeded:\n%s", plan)
 	}
 	wantText(w.t, err.Error(), texts...)
+	return result
 }
 
 // refuses requires that a plan be blocked with all the texts, and that neither
@@ -152,7 +155,7 @@ func (w *world) refuses(plan func() *keelson.Plan, texts ...string) {
 		if p.Err() == nil {
 			w.t.Fatalf("this plan was not refused:\n%s", p)
 		}
-		_, err := p.Apply(w.t.Context(), keelson.ApplyOptions{})
+		_, err := jobtest.Apply(w.t.Context(), w.t, p, keelson.ApplyOptions{})
 		wantText(w.t, fmt.Sprint(err), texts...)
 	})
 }

@@ -45,12 +45,32 @@ func OptionOf(c keelson.Code) string {
 		return "etcd.Spec.User"
 	case NoBackupDir:
 		return "etcd.Spec.BackupDir"
-	case WrongBinary:
+	case WrongBinary, VersionMissing:
 		return "etcd.Spec.Version"
 	case NeighbourUnhealthy:
 		return "etcd.Spec.Unit"
-	case RestoredClusterStarted:
+	case RestoredClusterStarted, RestoredRecently:
 		return "etcd.RestoreOptions.Again"
+	case OldMemberNotStopped:
+		return "etcd.RestoreOptions.Gone"
+	case ReplacedRecently:
+		return "etcd.ReplaceOptions.Again"
+	case SnapshotExists:
+		return "etcd.SnapshotOptions.Overwrite"
+	case DowngradeNotAllowed:
+		return "etcd.Spec.Downgrade"
+	case MultiHopNeeded:
+		return "etcd.Spec.MultiHop"
+	case VersionPreRelease:
+		return "etcd.Spec.AllowPreRelease"
+	case VersionLosesData:
+		return "etcd.Spec.AllowDataLoss"
+	case RotatedRecently:
+		return "etcd.RotateOptions.Again"
+	case ClientsMustRestart:
+		return "etcd.RotateOptions.RestartClients"
+	case RestartHookMissing:
+		return "etcd.RotateOptions.RestartMember"
 	}
 	return ""
 }

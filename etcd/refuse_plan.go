@@ -1,0 +1,316 @@
+package etcd
+
+import (
+	"cmp"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/keelson/keelson"
+	"github.com/keelson/keelson/certs"
+	"github.com/keelson/keelson/etcd/internal/config"
+	"github.com/keelson/keelson/etcd/internal/etcdapi"
+	"github.com/keelson/keelson/etcd/internal/journal"
+	"github.com/keelson/keelson/etcd/internal/versions"
+	"github.com/keelson/keelson/internal/code"
+	"github.com/keelson/keelson/transport"
+)
+
+// This file holds the refusals that several jobs share.
+
+// refuseUnchangeable blocks any change to a cluster that is not one cluster, or
+// not ours to change.
+func (v *view) refuseUnchangeable(b *planBuilder) {
+	for _, h := range v.reachable() {
+		removable := h.Name == v.subject && h.observed.Removable()
+		switch {
+		case h.observed.ReadOnlyReason != "" && !removable:
+			b.Block(code.ReadOnlyMember, h.Name, "etcd cannot be changed here: "+h.observed.ReadOnlyReason, "use the tool that installed it; status and snapshot work as they are")
+		case h.OtherCluster != 0 && h.Name != v.subject:
+			b.Block(code.TwoClusters, h.Name, v.twoClusters(h), "give each cluster an inventory of its own; "+strayRemedy)
+		case h.sameMemberAs != "":
+			refuseSameMember(b, h)
+		case h.Unfinished == journal.Restore && !v.outlivesRestore(h):
+			b.Block(code.JobInterrupted, h.Name, "a restore was interrupted here", "run the same restore again")
+		}
+	}
+	v.refuseLegacy(b, v.reachable())
+}
+
+// changeable reports whether [view.refuseUnchangeable] lets the cluster pass.
+func (v *view) changeable() bool {
+	b := v.newPlanBuilder("")
+	v.refuseUnchangeable(b)
+	return !b.Blocked()
+}
+
+// refuseLegacy blocks on hosts whose member is older than 3.4, unless the caller's
+// version table has a row for it.
+func (v *view) refuseLegacy(b *planBuilder, hosts []*Host) {
+	versionOf := func(h *Host) string { return cmp.Or(h.RunningVersion, h.DiskVersion) }
+	anyCurrent := slices.ContainsFunc(hosts, func(h *Host) bool { return versionOf(h) != "" && !versions.Legacy(versionOf(h)) })
+	for _, h := range hosts {
+		version := versionOf(h)
+		// An old binary that does not run, beside current members or with no data, is a stray.
+		stray := h.RunningVersion == "" && (anyCurrent || !h.HasData)
+		listed := slices.ContainsFunc(v.spec.VersionTable, func(m Minor) bool { return m.Name == versions.Minor(version) })
+		if versions.Legacy(version) && !stray && !listed {
+			b.Block(code.EtcdTooOld, h.Name, fmt.Sprintf("it has etcd %s, and this job needs 3.4 or later", version),
+				"use the tool that installed it; status, snapshots, certificate renewal and CA rotation work as it is")
+		}
+	}
+}
+
+// strayRemedy is for a host that belongs in this cluster, and answers for another.
+const strayRemedy = "if this host began anew, or is an old member that a restore left behind, stop etcd on it and replace it"
+
+// refuseSameMember blocks on a host that seems to have no member of its own, so that
+// clearing it would stop another's.
+func refuseSameMember(b *planBuilder, h *Host) {
+	b.Block(code.SameMember, h.Name, "its etcd is the same member as that of "+h.sameMemberAs, "list each machine once, and have each member advertise a client URL of its own")
+}
+
+// refuseOtherCA blocks on a host whose etcd is under another CA and in no member
+// list of ours, and reports that.
+func refuseOtherCA(b *planBuilder, h *Host) bool {
+	_, foreign := errors.AsType[x509.UnknownAuthorityError](h.askErr)
+	foreign = foreign && h.Member == nil
+	if foreign {
+		b.Block(code.NotAMember, h.Name, "its etcd is no member, and runs under another CA: it may be another cluster's", "check the inventory; if its data is to be given up, stop etcd on it first")
+	}
+	return foreign
+}
+
+func (v *view) twoClusters(h *Host) string {
+	var others []string
+	for _, o := range v.state.Hosts {
+		if o.OtherCluster == 0 && o.RunningVersion != "" {
+			others = append(others, o.Name)
+		}
+	}
+	if h.OtherCluster == v.state.ClusterID {
+		return fmt.Sprintf("the hosts belong to two different clusters: it has another member list than %s, under the same cluster ID", strings.Join(others, ", "))
+	}
+	return fmt.Sprintf("the hosts belong to two different clusters: it is in %s, and %s in %s", h.OtherCluster, strings.Join(others, ", "), v.state.ClusterID)
+}
+
+// refuseNotServing blocks on a host that is unreachable, or whose etcd should serve
+// and does not.
+func (v *view) refuseNotServing(b *planBuilder, h *Host) {
+	if v.hasWrongBinary(h) {
+		b.refuse(h.wrongBinaryNote(v.dataVersion))
+	} else if n, unhealthy := h.diagnose(); unhealthy {
+		b.refuse(n)
+	}
+}
+
+// refuseAllNotServing blocks on every host that is unreachable or has an etcd that does not serve.
+func (v *view) refuseAllNotServing(b *planBuilder) {
+	for _, h := range v.state.Hosts {
+		if h.is(hostUnreachable) || h.Installed() {
+			v.refuseNotServing(b, h)
+		}
+	}
+}
+
+// refuseLeaderless blocks if the member list cannot be changed, and reports that.
+func (v *view) refuseLeaderless(b *planBuilder) bool {
+	if v.state.leader() != nil {
+		return false
+	}
+	b.refuse(v.state.quorumNote("restore a snapshot"))
+	v.refuseAllNotServing(b)
+	return true
+}
+
+// refuseDownMembersWithoutHost blocks on voters that are down and are not about to be repaired.
+// Those on hosts of the inventory have been dealt with by the triage.
+func (v *view) refuseDownMembersWithoutHost(b *planBuilder, what string) {
+	for _, m := range v.state.Members {
+		if m.Host == "" && m.Err != nil {
+			b.Block(code.MemberNotServing, "", fmt.Sprintf("%s needs a healthy cluster, and the member %s is not: %v", what, m.describe(), m.Err), "repair or remove that member first")
+		}
+	}
+}
+
+// refuseUnmatched blocks if a host that seems to have no member may be that of one
+// whose host is unknown, and reports that.
+func (v *view) refuseUnmatched(b *planBuilder, h *Host) bool {
+	strays := filter(v.state.Members, func(m *Member) bool { return m.Host == "" && (m.Err != nil || h.Err != nil) })
+	if len(strays) > 0 {
+		b.Block(code.MemberWithoutHost, h.Name, fmt.Sprintf("no member has its peer URL, but it may be the host of %s", describeAll(strays)), "if so, remove that member by its ID first")
+	}
+	return len(strays) > 0
+}
+
+// refuseForced blocks the joining of hosts to a member whose next start would
+// split the cluster.
+func (v *view) refuseForced(b *planBuilder, joining ...*Host) {
+	for _, h := range v.reachable() {
+		if h.Member != nil && h.forced() && !slices.Contains(joining, h) {
+			b.Block(code.ForceNewCluster, h.Name, forcedText, forcedRemedy)
+		}
+	}
+}
+
+func refuseOldData(b *planBuilder, h *Host) {
+	b.Block(code.OldData, h.Name, fmt.Sprintf("%s holds a member's data, but there is no etcd service", h.DataDir), "move it away if it is old; if it is this cluster's, replace the member")
+}
+
+func warnOfEvenCount(b *planBuilder, voters int) {
+	if voters%2 == 0 {
+		b.Warn(code.EvenMemberCount, "", fmt.Sprintf("%d members survive no more failures than %d would", voters, voters-1), "use an odd number")
+	}
+}
+
+// refuseUnsafeRestart blocks on a member that would not come back as itself, and reports that.
+func refuseUnsafeRestart(b *planBuilder, h *Host) bool {
+	why := h.unsafeToRestart()
+	if why != "" {
+		b.Block(code.RestartUnsafe, h.Name, why, "correct its settings")
+	}
+	return why != ""
+}
+
+// withLogs appends a service's last lines to a text.
+func withLogs(text, log string) string {
+	if log == "" {
+		return text
+	}
+	return text + "; its last log lines:\n" + log
+}
+
+// diagnose says why a host's etcd does not serve the control node, if it does not.
+// Only for one that is known to be down does the remedy give anything up.
+func (h *Host) diagnose() (keelson.Note, bool) {
+	switch {
+	case h.Err != nil:
+		return code.Note(code.OfHostError(h.Err), h.Name, h.Err.Error(),
+			"bring the host back, or if it is gone for good, remove it from the cluster and from the inventory"), true
+	case h.Service != Running && h.refusedDataVersion() != "":
+		return h.wrongBinaryNote(h.refusedDataVersion()), true
+	case h.Service != Running:
+		return code.Note(code.MemberDown, h.Name, withLogs(fmt.Sprintf("etcd is installed but not running (%s)", h.Service), h.logs),
+			"repair and start it, or replace the member"), true
+	case h.askErr == nil:
+		return keelson.Note{}, false
+	}
+	return diagnoseCall(h.Name, h.askErr), true
+}
+
+// diagnoseCall says what the error from calling a running member means.
+func diagnoseCall(host string, err error) keelson.Note {
+	cause := strings.TrimPrefix(err.Error(), host+": ")
+
+	switch {
+	case errors.Is(err, certs.ErrNoCA):
+		return code.Note(code.MemberUnauthenticated, host, "etcd runs here, and the PKI directory holds no CA with which to call it",
+			"name the right directory, or adopt the cluster's CA")
+	case etcdapi.IsDenied(err):
+		return code.Note(code.UserDenied, host, "etcd's authentication is on and turns the control node's user away: "+cause, "set User to one who has the role root")
+	case errors.Is(err, transport.ErrNoForwarding):
+		return code.Note(code.NoForwarding, host, cause, "allow TCP forwarding in sshd, or have the transport dial directly")
+	case etcdapi.IsUnauthenticated(err):
+		return code.Note(code.MemberUnauthenticated, host, "etcd runs, but the control node cannot authenticate with it: "+cause,
+			"check the PKI directory and the layout; if the certificates have expired, sync them")
+	case etcdapi.IsUnreachable(err):
+		return code.Note(code.MemberUnreachable, host, "etcd runs, but the control node cannot reach it: "+cause,
+			"check the route and the firewall; it may be serving its other clients")
+	}
+	return code.Note(code.MemberNotServing, host, "etcd runs but does not serve: "+cause, "read its logs, and check that it reaches its peers")
+}
+
+// quorumNote says why no leader answers. It offers the caller's remedy, which may
+// discard data, only if too many members are known to be down for a quorum to exist.
+func (s *State) quorumNote(lastResort string) keelson.Note {
+	hosts := s.Hosts
+	if len(s.Members) > 0 {
+		hosts = nil
+		for _, m := range s.voters() {
+			hosts = append(hosts, s.host(m.Host))
+		}
+	} else {
+		// A host that is to be added later is no member that is down.
+		hosts = filter(hosts, func(h *Host) bool { return !h.vacant() })
+	}
+	down := len(filter(hosts, (*Host).knownDown))
+	leaderless := len(filter(hosts, func(h *Host) bool { return h != nil && errors.Is(h.askErr, etcdapi.ErrNoLeader) }))
+	needed := quorum(len(hosts))
+	if down > 0 && len(hosts)-down-leaderless < needed {
+		return code.Note(code.QuorumLost, "", fmt.Sprintf("there is no quorum: it takes %d of the %d voters", needed, len(hosts)),
+			"bring a majority of the members back; if they are lost for good, "+lastResort)
+	}
+	return code.Note(code.QuorumUnknown, "", "no leader answers the control node, though a majority of the members may be running",
+		"first clear up why each member does not answer, and change nothing until you know that they are down")
+}
+
+// refuseUnhealthyMember blocks on a member that a job needs. h is its host, or nil.
+func refuseUnhealthyMember(b *planBuilder, h *Host, m *Member) {
+	text := fmt.Sprintf("the member %s is not healthy", m.describe())
+	if h.knownDown() || !m.started() {
+		b.Block(code.MemberDown, m.Host, text+": "+m.Err.Error(), "repair it first, or remove it and add it again afterwards")
+		return
+	}
+	n := diagnoseCall(m.Host, m.Err)
+	if h == nil || h.Err != nil {
+		b.Block(code.MemberUnreachable, m.Host, text+": "+m.Err.Error(), "bring it back, or if its host is gone for good, remove the member")
+		return
+	}
+	b.Block(n.Code, m.Host, text+": "+n.Text, n.Remedy)
+}
+
+// refuseMixUp blocks a job that takes a host's member away, if that host's entry
+// in the inventory leads to another's machine, or another's to its machine.
+func (v *view) refuseMixUp(b *planBuilder, subject *Host) {
+	if subject == nil {
+		return
+	}
+	for _, other := range v.state.Hosts {
+		if why := cmp.Or(v.mistakenFor(subject, other), v.mistakenFor(other, subject)); why != "" {
+			b.Block(code.HostsMixedUp, subject.Name, why, "correct the two hosts' addresses in the inventory")
+		}
+	}
+}
+
+// mistakenFor says why the machine that was reached as h is really other, or returns "".
+func (v *view) mistakenFor(h, other *Host) string {
+	// A disk that was copied from other is no mix-up: its settings do not fit the machine.
+	if h == other || !h.configured() {
+		return ""
+	}
+	env := h.observed.Settings()
+	var peerHosts []string
+	for _, u := range config.List(env[config.EnvPeerURLs]) {
+		peerHosts = append(peerHosts, config.HostOf(u))
+	}
+	// Each sign holds what the machine has, and what the inventory expects of a host.
+	signs := []struct {
+		what     string
+		has      []string
+		expected func(*Host) string
+	}{
+		{"peer address", peerHosts, func(h *Host) string { return cmp.Or(h.listed.AccessAddress, h.listed.Address) }},
+		{"member name", []string{env[config.EnvName]}, v.fixedMemberName},
+		{"certificate", []string{env["ETCD_CERT_FILE"]}, func(h *Host) string { return v.spec.Certs.Layout.For(h.Name).Server.Cert }},
+	}
+	for _, sign := range signs {
+		own, theirs := sign.expected(h), sign.expected(other)
+		isOwn := own != "" && slices.Contains(sign.has, own)
+		if theirs != "" && slices.Contains(sign.has, theirs) && !isOwn {
+			return fmt.Sprintf("the etcd that is reached as %s has the %s of %s, %s", h.Name, sign.what, other.Name, theirs)
+		}
+	}
+	return ""
+}
+
+// fixedMemberName returns the name of a host's member, or "" if that depends on
+// the inventory's order.
+func (v *view) fixedMemberName(h *Host) string {
+	name := cmp.Or(h.listed.MemberName, v.spec.layoutFor(h.Name).MemberName)
+	if strings.Contains(name, "{n}") {
+		return ""
+	}
+	return name
+}

@@ -1,0 +1,39 @@
+package etcd
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/keelson/keelson"
+	"github.com/keelson/keelson/etcd/internal/config"
+	"github.com/keelson/keelson/internal/code"
+)
+
+// planSnapshot plans [PlanSnapshot]. pathErr says why the file cannot be written, or is nil.
+func (v *view) planSnapshot(opts SnapshotOptions, pathErr error) *planBuilder {
+	b := v.newPlanBuilder("etcd snapshot")
+	switch {
+	case errors.Is(pathErr, errSnapshotExists):
+		b.Block(code.SnapshotExists, "", pathErr.Error(), "")
+	case pathErr != nil:
+		b.Block(code.SnapshotPathUnusable, "", pathErr.Error(), "")
+	}
+	sources := v.soundSnapshotSources()
+	if len(sources) == 0 {
+		b.refuse(v.state.quorumNote("one survivor serves alone, and can send a snapshot, once it is started with " + config.EnvForceNewCluster + "=true"))
+		b.refuse(v.state.hostProblems()...)
+		return b
+	}
+	m := sources[0]
+	b.Warnings = v.state.hostProblems()
+	if m.Err != nil {
+		b.Warn(code.SnapshotMayLag, m.Host, "no member is healthy, so the snapshot may lack writes that only the others have", "")
+	}
+	b.needs(v.snapshotNeed(opts.File))
+	b.add(func(ctx context.Context, x *executor) error { return x.takeSnapshot(ctx, opts) }, keelson.Step{
+		ID: "snapshot", Action: "save a snapshot to " + opts.File, Reason: "asked for",
+		Details: []string{fmt.Sprintf("from %s, at revision %d or later, about %s", m.label(), m.Revision, byteSize(m.DBSize))},
+	})
+	return b
+}
