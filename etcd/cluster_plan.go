@@ -142,7 +142,7 @@ func (v *view) warnOfDifferences(b *planBuilder, h *Host) {
 	if h.movesFrom(m.PeerURLs) {
 		b.Warn(code.MemberKeepsSetup, h.Name, fmt.Sprintf("the member keeps its peer URL %s, though the inventory says %s", strings.Join(m.PeerURLs, " "), h.access()), "replace the member to move it")
 	}
-	for _, p := range []struct{ what, given, has string }{{"data", v.given.DataDir, h.DataDir}, {"programs", v.given.BinDir, path.Dir(h.Program)}} {
+	for _, p := range []struct{ what, given, has string }{{"data", v.given.DataDir, h.DataDir}, {"binaries", v.given.BinDir, path.Dir(h.Program)}} {
 		if p.given != "" && path.IsAbs(p.given) == path.IsAbs(p.has) && path.Clean(p.given) != p.has {
 			b.Warn(code.MemberKeepsSetup, h.Name, fmt.Sprintf("the member keeps its %s in %s; %s is for new members only", p.what, p.has, p.given), "")
 		}

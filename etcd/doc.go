@@ -6,12 +6,12 @@
 // the hosts turn out to need. What loses something has a function of its own:
 // [PlanRemove], [PlanReplace] and [PlanRestore]. [Inspect] only reads.
 //
-// The hosts and etcd's member list are the truth; the controller keeps only the
+// The hosts and etcd's member list are the truth; the control node keeps only the
 // CA and snapshots. Members restart one at a time, and only while the others
 // hold a quorum. Data is moved aside, never deleted. A lease on the members
-// keeps a second controller out. To finish a run that was cut short, plan again.
+// keeps a second control node out. To finish an interrupted run, plan again.
 //
-// Clusters that Kubespray or KubeKey installed under systemd are taken as they
+// Clusters that Kubespray or KubeKey installed as services are taken as they
 // are, given their CA. Those in static pods or containers are only read.
 //
 // Package [github.com/keelson/keelson/etcd/etcdtest] simulates etcd for

@@ -16,6 +16,7 @@ import (
 	"github.com/keelson/keelson/etcd/internal/release"
 	"github.com/keelson/keelson/internal/job"
 	"github.com/keelson/keelson/internal/lease"
+	"github.com/keelson/keelson/internal/option"
 	"github.com/keelson/keelson/transport"
 )
 
@@ -213,7 +214,11 @@ func (x *executor) ensure(ctx context.Context, needs ...need) error {
 func errorOf(notes []keelson.Note) error {
 	var errs []error
 	for _, n := range notes {
-		errs = append(errs, errors.New(n.String()))
+		err := errors.New(n.String())
+		if n.Option != "" {
+			err = option.Suggest(n.Option, err)
+		}
+		errs = append(errs, err)
 	}
 	return errors.Join(errs...)
 }

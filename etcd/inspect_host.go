@@ -185,15 +185,15 @@ func (in *inspector) learnNextWAL(h *Host, a hostread.Answers) {
 var errBadBinary = errors.New("does not run on this host")
 
 // binaryVersion asks an etcd binary for its version.
-func (in *inspector) binaryVersion(ctx context.Context, h *Host, program string) (string, error) {
+func (in *inspector) binaryVersion(ctx context.Context, h *Host, binary string) (string, error) {
 	var out limitedText
-	cmd := transport.Cmd{Args: []string{asCommand(program), "--version"}, Stdout: &out}
+	cmd := transport.Cmd{Args: []string{asCommand(binary), "--version"}, Stdout: &out}
 	if h.Arch != "amd64" {
 		cmd.Env = []string{config.EnvUnsupportedArch + "=" + h.Arch} // or 3.4 would not even say that
 	}
 	err := in.tr.Run(ctx, h.Name, cmd)
 	if exit, ok := errors.AsType[*transport.ExitError](err); ok {
-		return "", fmt.Errorf("%s %w (%s): exit status %d: %s", program, errBadBinary, h.Arch, exit.Code, exit.Stderr)
+		return "", fmt.Errorf("%s %w (%s): exit status %d: %s", binary, errBadBinary, h.Arch, exit.Code, exit.Stderr)
 	} else if err != nil {
 		return "", err
 	}
@@ -204,15 +204,15 @@ func (in *inspector) binaryVersion(ctx context.Context, h *Host, program string)
 			return version.String(), nil
 		}
 	}
-	return "", fmt.Errorf("%s %w: it reports no etcd version", program, errBadBinary)
+	return "", fmt.Errorf("%s %w: it reports no etcd version", binary, errBadBinary)
 }
 
 // asCommand keeps a relative path from being looked up in PATH.
-func asCommand(program string) string {
-	if !strings.Contains(program, "/") {
-		return "./" + program
+func asCommand(binary string) string {
+	if !strings.Contains(binary, "/") {
+		return "./" + binary
 	}
-	return program
+	return binary
 }
 
 // limitedText keeps the start of what is written to it.

@@ -45,9 +45,9 @@ func (v *view) planInstall() *planBuilder {
 		}
 	}
 	version := v.spec.Version
-	cut := first(hosts, func(h *Host) bool { return h.Unfinished == journal.Install })
-	if cut != nil {
-		version = cmp.Or(version, cut.DiskVersion)
+	interrupted := first(hosts, func(h *Host) bool { return h.Unfinished == journal.Install })
+	if interrupted != nil {
+		version = cmp.Or(version, interrupted.DiskVersion)
 	}
 	switch {
 	case begun != nil && version != begun.DiskVersion && begun.DiskVersion != "":
@@ -81,10 +81,10 @@ func (v *view) planInstall() *planBuilder {
 		config.EnvClusterToken:   v.token,
 	}
 	reason := "no host has etcd"
-	if cut != nil {
+	if interrupted != nil {
 		reason = "an install was interrupted"
 		// The token stays even if nothing has started, since something may at any moment.
-		old := cmp.Or(begun, cut).observed.Stored()
+		old := cmp.Or(begun, interrupted).observed.Stored()
 		switch was := config.List(old[config.EnvInitialCluster]); {
 		case slices.Equal(slices.Sorted(slices.Values(was)), slices.Sorted(slices.Values(peers))):
 			bootstrap[config.EnvClusterToken] = old[config.EnvClusterToken]

@@ -175,11 +175,11 @@ func refuseUnsafeRestart(b *planBuilder, h *Host) bool {
 }
 
 // withLogs appends a service's last lines to a text.
-func withLogs(text, log string) string {
-	if log == "" {
+func withLogs(text, logs string) string {
+	if logs == "" {
 		return text
 	}
-	return text + "; its last log lines:\n" + log
+	return text + "; its last log lines:\n" + logs
 }
 
 // diagnose says why a host's etcd does not serve the control node, if it does not.

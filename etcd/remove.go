@@ -17,7 +17,7 @@ import (
 // whose host has left the inventory.
 //
 // If the host can be reached, etcd is stopped and its unit removed, and its data
-// and settings are moved aside. Programs and certificates stay.
+// and settings are moved aside. Binaries and certificates stay.
 func PlanRemove(ctx context.Context, tr transport.Transport, spec Spec, name string) (*keelson.Plan, error) {
 	if name == "" {
 		return nil, errors.New("no member was named")

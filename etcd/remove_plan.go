@@ -148,11 +148,11 @@ func (v *view) planDecommission(b *planBuilder, h *Host, reason string) {
 	}
 	b.needs(v.decommissionNeeds(h)...)
 	step := keelson.Step{ID: "decommission", Host: h.Name, Action: "stop etcd and move its data aside", Reason: reason, Details: h.asideDetails()}
-	dispose := (*executor).decommission
-	if h.holdsPartialCopy() && h.hasMember {
+	discard := h.holdsPartialCopy() && h.hasMember
+	if discard {
 		step.ID, step.Action = "discard-data", "stop etcd and delete the learner's partial copy of the data"
 		step.Details = h.dataDirs()
-		dispose = (*executor).discardData
+
 		for _, dir := range h.dataDirs() {
 			b.needs(need{host: h.Name, path: dir, frees: true})
 		}
@@ -161,6 +161,9 @@ func (v *view) planDecommission(b *planBuilder, h *Host, reason string) {
 		if err := x.confirmNoMember(ctx, x.own(h)); err != nil {
 			return err
 		}
-		return dispose(x, ctx, x.own(h))
+		if discard {
+			return x.discardData(ctx, x.own(h))
+		}
+		return x.decommission(ctx, x.own(h))
 	})
 }

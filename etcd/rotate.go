@@ -71,7 +71,7 @@ type RotateOptions struct {
 //
 // The phase is kept in the PKI directory, so that the next run finishes an interrupted one
 // and a certificate sync in between does no harm. At the end ca.pem and
-// ca-key.pem are the new CA, and the old pair lies beside them. The old CA may
+// ca-key.pem are the new CA, and the old certificate and key lie beside them. The old CA may
 // have expired, and its key may be lost. The PKI directory must exist, if
 // only empty. Other clusters on the hosts that use the same certificates are carried
 // along, and so is the CA's anchor in the system trust store.

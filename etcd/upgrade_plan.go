@@ -321,7 +321,7 @@ func (v *view) planRestart(b *planBuilder, k *projectedState, version string, co
 }
 
 // planBackup plans the snapshot before a hop. It also waits for the hop before
-// to have run its course, which an interrupted run may not have seen.
+// to have ended, which an interrupted run may not have seen.
 func (v *view) planBackup(b *planBuilder, hop Hop) {
 	if v.spec.BackupDir == "" {
 		b.Block(code.NoBackupDir, "", "a change of version takes a snapshot first, and there is no PKI directory to keep it in", "set BackupDir")
