@@ -8,6 +8,7 @@ import (
 	"github.com/keelson/keelson"
 	"github.com/keelson/keelson/etcd/internal/etcdapi"
 	"github.com/keelson/keelson/internal/job"
+	"github.com/keelson/keelson/internal/option"
 	"github.com/keelson/keelson/transport"
 )
 
@@ -85,12 +86,16 @@ func (x *executor) clearDefragFiles(ctx context.Context, h *Host) error {
 }
 
 // clearNoSpace disarms NOSPACE, which each member raises for itself, if all have room.
-func (x *executor) clearNoSpace(ctx context.Context, remedy string) error {
+func (x *executor) clearNoSpace(ctx context.Context, d defrag) error {
 	if err := x.awaitHealthy(ctx); err != nil {
 		return err
 	}
 	if m := first(x.state.Members, func(m *Member) bool { return !m.hasRoom(m.DBSize) }); m != nil {
-		return fmt.Errorf("%s still takes %s of its quota of %s; %s", m.label(), byteSize(m.DBSize), byteSize(m.Quota), remedy)
+		err := fmt.Errorf("%s still takes %s of its quota of %s; %s", m.label(), byteSize(m.DBSize), byteSize(m.Quota), d.roomRemedy())
+		if !d.opts.Compact {
+			err = option.Suggest("etcd.DefragOptions.Compact", err)
+		}
+		return err
 	}
 	leader := x.state.leader().at
 	raised, err := x.api.Alarms(ctx, leader, etcdapi.AlarmNoSpace)

@@ -89,7 +89,7 @@ func (v *view) planDefrag(d defrag) *planBuilder {
 			ID:     "clear-alarm",
 			Action: "clear the alarm NOSPACE", Reason: "it stops all writes",
 			Details: []string{fmt.Sprintf("only if every database is then within %d%% of its quota", roomPercent)},
-		}, func(ctx context.Context, x *executor) error { return x.clearNoSpace(ctx, d.roomRemedy()) })
+		}, func(ctx context.Context, x *executor) error { return x.clearNoSpace(ctx, d) })
 	}
 	return b
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/keelson/keelson/internal/code"
 	"github.com/keelson/keelson/internal/disk"
 	"github.com/keelson/keelson/internal/job"
+	"github.com/keelson/keelson/internal/option"
 	"github.com/keelson/keelson/transport"
 )
 
@@ -21,7 +22,9 @@ import (
 func (b *planBuilder) planStaging(list archives) []op {
 	var ops []op
 	for _, a := range list {
-		if a.err != nil {
+		if slices.Contains(option.Of(a.err), option.Checksums) {
+			b.Block(code.ChecksumMissing, "", a.err.Error(), "")
+		} else if a.err != nil {
 			b.Block(code.ArchiveUnusable, "", a.err.Error(), "")
 		}
 		stagings := filter(b.stagings, a.serves)

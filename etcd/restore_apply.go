@@ -13,6 +13,7 @@ import (
 	"github.com/keelson/keelson/etcd/internal/journal"
 	"github.com/keelson/keelson/internal/code"
 	"github.com/keelson/keelson/internal/job"
+	"github.com/keelson/keelson/internal/option"
 	"github.com/keelson/keelson/transport"
 )
 
@@ -125,7 +126,7 @@ func (r *restoreExecutor) checkAccess(ctx context.Context) error {
 	return r.each(func(m *restoredMember) error {
 		err := r.api.CheckDial(ctx, etcdapi.Endpoint{Via: m.host.Name, URL: firstOf(m.clientURLs())})
 		if errors.Is(err, transport.ErrNoForwarding) {
-			return fmt.Errorf("%w; allow TCP forwarding in sshd, or have the transport dial directly", err)
+			return option.Suggest(option.DirectDial, fmt.Errorf("%w; allow TCP forwarding in sshd, or have the transport dial directly", err))
 		}
 		return nil // Nothing need listen there yet.
 	})

@@ -18,6 +18,7 @@ import (
 	"github.com/keelson/keelson"
 	"github.com/keelson/keelson/certs"
 	"github.com/keelson/keelson/etcd"
+	"github.com/keelson/keelson/internal/code"
 	"github.com/keelson/keelson/internal/lab"
 	"github.com/keelson/keelson/inventory"
 )
@@ -117,7 +118,7 @@ func TestLabRestoreAfterLosingQuorum(t *testing.T) {
 	if rescued := c.snapshot(); rescued.Revision != last {
 		t.Errorf("the survivor's snapshot has revision %d, want %d", rescued.Revision, last)
 	}
-	wantText(t, fmt.Sprint(c.planRestore(opts).Err()), "node2", "node3", "name it as gone")
+	wantNoted(t, c.planRestore(opts).Blockers, code.OldMemberNotStopped, "node2", "node3")
 	c.spec.Timeouts.Request = 20 * time.Second
 
 	old[1].Wipe(t)
@@ -130,7 +131,7 @@ func TestLabRestoreAfterLosingQuorum(t *testing.T) {
 		t.Errorf("a repeat is not empty:\n%s", plan)
 	}
 	last = c.put(old[1], "after", "the restore")
-	wantText(t, fmt.Sprint(c.planRestore(opts).Err()), "was restored", "again by name")
+	wantBlocker(t, c.planRestore(opts), code.RestoredRecently)
 
 	// Onto new hosts, while one old member still runs and the others are lost.
 	fresh := c.lab.Boot(t, lab.Specs("new", 3, inventory.Etcd)...)
@@ -223,7 +224,7 @@ func TestLabACutRestoreIsFinished(t *testing.T) {
 	last := c.put(c.hosts[0], "after", "the snapshot")
 	c.killAfter([]string{"put the restored data in place"}, "etcd", "restore", "--yes", file)
 	c.hosts[1].Reboot(t)
-	wantText(t, fmt.Sprint(c.plan().Err()), "a restore was cut short")
+	wantBlocker(t, c.plan(), code.JobInterrupted)
 
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()

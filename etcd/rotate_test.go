@@ -273,7 +273,7 @@ func TestRotateAdvisesNoStopThatCannotBeHad(t *testing.T) {
 		r.opts.AllAtOnce = false
 		must(t, r.startAPIServer(t.Context(), "cp"))
 		r.fails(r.planRotation(), "has not restarted")
-		if advises("with no stop") {
+		if advises("without StopAfter") {
 			t.Error("a rotation that waits for a client blames a stop")
 		}
 	})

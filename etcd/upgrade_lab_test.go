@@ -78,7 +78,7 @@ func TestLabGates(t *testing.T) {
 	c.bringTo(lab.Etcd35)
 	c.etcdctl("node1", "auth enable")
 	c.spec.User = "nobody"
-	c.refuses("authentication is on", "name a user who has the role root")
+	c.refuses("authentication is on", "set User")
 
 	c.spec.User, c.spec.Version = "keeper", lab.Etcd36
 	plan := c.plan()

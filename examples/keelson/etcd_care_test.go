@@ -61,7 +61,7 @@ func TestEtcdCareCommands(t *testing.T) {
 		run(exitFailed, "restore "+file, "will be lost")
 		hosts.Host("b").SetDown(true)
 		hosts.Host("c").SetDown(true)
-		run(exitFailed, "restore --yes "+file, "name it as gone")
+		run(exitFailed, "restore --yes "+file, "(--gone)")
 		if got := sim.Cluster().Data["k"]; got != "later" {
 			t.Errorf("after two restores that did not happen, k is %q", got)
 		}
@@ -70,7 +70,7 @@ func TestEtcdCareCommands(t *testing.T) {
 			t.Errorf("the restored cluster is %+v", c)
 		}
 		put("later")
-		run(exitFailed, "restore --yes --gone b,c "+file, "again by name")
+		run(exitFailed, "restore --yes --gone b,c "+file, "(--again)")
 		run(exitDone, "restore --yes --gone b,c --again "+file, "1 changed")
 	})
 }

@@ -104,8 +104,10 @@ const (
 	AuthUnknown keelson.Code = "auth-unknown"
 	// BinaryDiffers means that the binary on disk is not the version that runs, and would take over at a restart.
 	BinaryDiffers keelson.Code = "binary-differs"
-	// ArchiveUnusable means that a release's archive is missing, damaged or has no checksum.
+	// ArchiveUnusable means that a release's archive is missing or damaged.
 	ArchiveUnusable keelson.Code = "archive-unusable"
+	// ChecksumMissing means that nothing gives the checksum of a release's archive.
+	ChecksumMissing keelson.Code = "checksum-missing"
 	// SettingUnknown means that no known release of etcd has the setting.
 	SettingUnknown keelson.Code = "setting-unknown"
 	// SettingDropped means that the member's version has no use for the setting, so it is left out.

@@ -43,6 +43,8 @@ func OptionOf(c keelson.Code) string {
 		return "node.Spec.SANs"
 	case UserDenied:
 		return "etcd.Spec.User"
+	case ChecksumMissing:
+		return option.Checksums
 	case NoBackupDir:
 		return "etcd.Spec.BackupDir"
 	case WrongBinary, VersionMissing:

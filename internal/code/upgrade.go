@@ -10,7 +10,7 @@ const (
 	V2Data keelson.Code = "v2-data"
 	// WrongBinary means that a member is down with an etcd binary of another minor version than the cluster's data.
 	WrongBinary keelson.Code = "wrong-binary"
-	// VersionRefused means that the change of version is unsafe, or needs an option that was not given.
+	// VersionRefused means that the change of version is unsafe, or has no known path.
 	VersionRefused keelson.Code = "version-refused"
 	// NoBackupDir means that a change of version has no directory for the snapshot that precedes it.
 	NoBackupDir keelson.Code = "no-backup-dir"

@@ -11,6 +11,8 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+
+	"github.com/keelson/keelson/internal/option"
 )
 
 // checksumBeside returns the hash that an archive in Dir must have.
@@ -25,7 +27,8 @@ func (s Source) checksumBeside(path string) (string, error) {
 			return sum, err
 		}
 		if dir == filepath.Clean(s.Dir) || dir == filepath.Dir(dir) {
-			return "", fmt.Errorf("%s cannot be verified: no %s beside it lists it; copy that file from the release, or give the checksum", path, checksumFile)
+			err := fmt.Errorf("%s cannot be verified: no %s beside it lists it; copy that file from the release, or give the checksum", path, checksumFile)
+			return "", option.Suggest(option.Checksums, err)
 		}
 	}
 }

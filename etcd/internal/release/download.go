@@ -18,6 +18,7 @@ import (
 	"github.com/Masterminds/semver/v3"
 
 	"github.com/keelson/keelson/etcd/internal/localfile"
+	"github.com/keelson/keelson/internal/option"
 )
 
 const releaseSite = "https://github.com/etcd-io/etcd/releases/download"
@@ -163,7 +164,7 @@ func (s Source) get(ctx context.Context, u *url.URL, read func(body io.Reader, s
 	req.Header.Set("Accept-Encoding", "identity")
 	resp, err := client.Do(req)
 	if e, ok := errors.AsType[*url.Error](err); ok {
-		return fmt.Errorf("%w; check the mirror and HTTPS_PROXY, or give a directory of archives", e.Err)
+		return option.Suggest(option.ArtifactsDir, fmt.Errorf("%w; check the mirror and HTTPS_PROXY, or give a directory of archives", e.Err))
 	} else if err != nil {
 		return err
 	}
