@@ -211,7 +211,7 @@ func (a *assessment) checkRequests(spec Spec) {
 	for _, k := range []kind{client, serving} {
 		r, refusals := pick(a.requests, k, applicant)
 		a.refusals = append(a.refusals, refusals...)
-		if r == nil || r.Issued {
+		if r == nil || r.Issued || a.hasCollected(k, r) {
 			continue
 		}
 		needed := a.needs[k] != ""
@@ -282,4 +282,11 @@ func (a *assessment) checkLeftovers() {
 	if len(left) > 0 {
 		a.add(Unfinished, "a repair has not finished, and has left "+strings.Join(left, " and "), remedyRebootstrap+" to finish it")
 	}
+}
+
+// hasCollected reports that the host holds a working certificate for a request's key.
+// The request was listed before the host was read, and may have been issued since.
+func (a *assessment) hasCollected(k kind, r *request) bool {
+	stored := a.stored(k)
+	return a.needs[k] == "" && stored.usable(a.now) && sameKey(stored.leaf().PublicKey, r.key)
 }

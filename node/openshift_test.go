@@ -103,3 +103,22 @@ func TestOpenShift3MasterAsksAsTheAdministrator(t *testing.T) {
 		same(t, "strays", w.approvedStrays(), nil)
 	})
 }
+
+// The requests are listed before the hosts are read, and the controller manager may sign one between.
+func TestARequestThatIsCollectedDuringThePlanIsNotAwaited(t *testing.T) {
+	simulate(t, func(t *testing.T, w *world) {
+		l := layout("openshift3")
+		k := w.join("control", nodetest.Options{Layout: l})
+		h := w.hosts.Host("control")
+		h.Remove(l.CertDir)
+		k.LogInAs("system:admin")
+		h.WriteFile(l.Bootstrap, must(h.ReadFile(l.Kubeconfig)), 0o600)
+		time.Sleep(time.Minute)
+		w.after("csrs", func() {
+			w.cluster.SetAutoApprove(true)
+			time.Sleep(time.Minute)
+		})
+		w.run(node.PlanApprove)
+		same(t, "the client certificate", w.diagnose().Nodes[0].Client.Subject, "system:node:control")
+	})
+}
