@@ -19,6 +19,8 @@ import (
 // is not the expected one: somebody else is at work, or removed members have come
 // back from a stale v2 store.
 func (x *executor) await(ctx context.Context, check func(context.Context) error) error {
+	stop := x.nudge(ctx, x.state.voterEndpoints(nil))
+	defer stop()
 	return job.Wait(ctx, x.spec.Timeouts.Start, func(ctx context.Context) error {
 		x.ask(ctx)
 		x.askWitnesses(ctx)
@@ -62,6 +64,8 @@ func (x *executor) awaitHealthy(ctx context.Context) error {
 // awaitFormed waits for a cluster whose member list is not known beforehand to be
 // healthy, and expects that list from then on. If size is not 0, it must have that many members.
 func (x *executor) awaitFormed(ctx context.Context, size int) error {
+	stop := x.nudge(ctx, x.state.voterEndpoints(nil))
+	defer stop()
 	return job.Wait(ctx, x.spec.Timeouts.Start, func(ctx context.Context) error {
 		x.ask(ctx)
 		x.expectedMemberIDs = x.state.ids()
@@ -140,6 +144,8 @@ func (x *executor) stepDown(ctx context.Context, m *Member) error {
 // awaitUp waits for a host's new process to serve. oldPID is that of the process
 // before, or 0. It gives up as soon as the new one ends, and not while it receives data.
 func (x *executor) awaitUp(ctx context.Context, h *Host, oldPID int, version string) error {
+	stop := x.nudge(ctx, x.state.voterEndpoints(h))
+	defer stop()
 	started := x.driver(h).Follow(x.run, oldPID)
 	received := func(ctx context.Context) (int64, bool) { return x.receivedBytes(ctx, h) }
 	return job.WaitWhileProgressing(ctx, x.spec.Timeouts.Start, received, func(ctx context.Context) error {

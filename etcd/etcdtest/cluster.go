@@ -138,7 +138,11 @@ func (c *cluster) replicate() {
 			if m.learner && !m.joined {
 				m.damage = c.leader.damage
 			}
-			m.name, m.clientURLs, m.joined = s.config.name, s.config.clientURLs, true
+			m.joined = true
+			if s.awaitsEntry() {
+				continue
+			}
+			m.name, m.clientURLs = s.config.name, s.config.clientURLs
 			c.index++
 			s.serving.Store(true)
 		}
@@ -148,6 +152,20 @@ func (c *cluster) replicate() {
 			m.index, m.revision = c.index, c.revision
 		}
 	}
+}
+
+// maxApplyGap is how far etcd's applied index may trail before it refuses proposals.
+const maxApplyGap = 5000
+
+// awaitsEntry reports whether a starting server cannot announce itself yet. One
+// that is far behind gets a raft snapshot, which does not count as applied until
+// another entry follows it.
+func (s *server) awaitsEntry() bool {
+	farBehind := s.cluster.index > s.member.index+maxApplyGap
+	if farBehind && s.cluster.leader != s.member {
+		s.snapshotIndex = s.cluster.index
+	}
+	return s.snapshotIndex == s.cluster.index
 }
 
 // decideVersion raises the cluster version once every member is known to run a

@@ -18,6 +18,8 @@
 //     start on data that is too old or too new, on v2 data, or on a fatal setting.
 //   - The v2 request that /health makes on 3.4, and on 3.5 with enable-v2. It
 //     crashes members from 3.6 on until a raft snapshot covers it.
+//   - A server that starts over 5,000 entries behind does not serve until the
+//     cluster commits another.
 //   - Keys with revisions, compaction, the quota, alarms, hashes and defragmentation.
 //   - Snapshots in etcd's file format, "snapshot restore" and "check v2store".
 //   - TLS: the leaf is read at each handshake and the CA bundle only at start.

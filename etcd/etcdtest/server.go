@@ -35,6 +35,8 @@ type server struct {
 	http               []*http.Server
 	// serving is set once it has been part of a quorum, and stays set.
 	serving atomic.Bool
+	// snapshotIndex is that of the raft snapshot which it got at its start, or 0.
+	snapshotIndex uint64
 
 	cluster *cluster
 	member  *member
