@@ -80,10 +80,10 @@ func (c *labCluster) eventsEtcdctl(h *lab.Host, args string) string {
 	return h.Shell(c.t, "set -a; . "+eventsEnvFile+"; etcdctl --dial-timeout=30s --command-timeout=60s "+args)
 }
 
-func (c *labCluster) pids(unit string) []string {
+func (c *labCluster) pids() []string {
 	var pids []string
 	for _, h := range c.hosts {
-		pids = append(pids, h.MainPID(c.t, unit))
+		pids = append(pids, h.MainPID(c.t, "etcd"))
 	}
 	return pids
 }
@@ -134,8 +134,8 @@ func TestLabEventsCluster(t *testing.T) {
 			h.Run(t, "systemctl", "daemon-reload")
 		}
 		c.spec.Version = lab.Etcd36
-		before := c.pids("etcd")
-		if _, err := c.try(c.plan()); err == nil || slices.Equal(before, c.pids("etcd")) {
+		before := c.pids()
+		if _, err := c.try(c.plan()); err == nil || slices.Equal(before, c.pids()) {
 			t.Fatalf("the main member was not restarted before a failure: %v", err)
 		}
 		c.wantBothOn(lab.Etcd35)
@@ -156,10 +156,10 @@ func TestLabEventsCluster(t *testing.T) {
 	})
 
 	step("the command, aimed at the events cluster", func(t *testing.T, c *labCluster) {
-		before := c.pids("etcd")
+		before := c.pids()
 		c.runCommand("etcd", "replace", "node2", "--unit", "etcd-events", "--artifacts", c.spec.Artifacts.Dir, "--yes")
 		c.wantBothOn(lab.Etcd36)
-		if !slices.Equal(before, c.pids("etcd")) {
+		if !slices.Equal(before, c.pids()) {
 			t.Error("the main cluster was restarted")
 		}
 		c.wantSettled(3, lab.Etcd36)

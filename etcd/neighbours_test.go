@@ -3,6 +3,7 @@ package etcd_test
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -183,10 +184,11 @@ func TestAnUpgradesGatesHoldForTheEventsCluster(t *testing.T) {
 		"a stopped member": func(w *world) error { return w.host("h2").Systemctl("stop", "etcd-events") },
 		"an alarm":         func(w *world) error { return w.sim.RaiseAlarm("h1", "NOSPACE") },
 		"a stopped cluster": func(w *world) error {
+			var err error
 			for _, h := range w.hosts.All() {
-				must(w.t, h.Systemctl("disable", "--now", "etcd-events"))
+				err = errors.Join(err, h.Systemctl("disable", "--now", "etcd-events"))
 			}
-			return nil
+			return err
 		},
 	}
 	for name, spoil := range gates {

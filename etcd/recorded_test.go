@@ -129,7 +129,7 @@ func changesIn(calls []transporttest.Call) string {
 			lines = append(lines, line+"\n")
 		}
 	}
-	host := func(line string) string { return line[:strings.Index(line, ":")] }
+	host := func(line string) string { return strings.Fields(line)[0] }
 	slices.SortStableFunc(lines, func(a, b string) int { return strings.Compare(host(a), host(b)) })
 	return strings.Join(slices.Compact(lines), "")
 }

@@ -66,7 +66,8 @@ func (r *rotationExecutor) runPhases(ctx context.Context) error {
 
 func (r *rotationExecutor) begin(ctx context.Context) (err error) {
 	r.spec.Certs = r.issuing
-	if !r.pkiDir.Rotating() {
+	switch {
+	case !r.pkiDir.Rotating():
 		err = r.run.Change("", beginRotation, func() (err error) {
 			if r.next == nil {
 				r.next, err = r.template.Make(nil)
@@ -82,12 +83,12 @@ func (r *rotationExecutor) begin(ctx context.Context) (err error) {
 			}
 			return r.pkiDir.Begin(ctx, r.old, r.next, r.outage)
 		})
-	} else if r.outage && !r.pkiDir.Rotation.Outage {
+	case r.outage && !r.pkiDir.Rotation.Outage:
 		rec := *r.pkiDir.Rotation
 		rec.Phase, rec.Outage = pki.Retire, true
 		rec.Proven, rec.Waiting = false, nil
 		err = r.run.Check("", "go straight to the last phase", func() error { return r.pkiDir.Record(ctx, rec) })
-	} else {
+	default:
 		err = r.pkiDir.Check()
 	}
 	r.old, r.next = r.pkiDir.CA, r.pkiDir.Next

@@ -14,10 +14,10 @@ import (
 )
 
 // newV2Cluster returns three members that serve the v2 API, as KubeKey's do.
-func newV2Cluster(t *testing.T, version string) *world {
+func newV2Cluster(t *testing.T) *world {
 	w := newWorld(t, 3)
 	w.spec.Settings = map[string]string{"enable-v2": "true", "snapshot-count": "10"}
-	w.installed(version).spec.Settings = nil
+	w.installed(v35).spec.Settings = nil
 	return w
 }
 
@@ -94,7 +94,7 @@ func TestUpgradeUnderHealthProbes(t *testing.T) {
 
 func TestV2KeysAmongProbesAreFoundWithV2StillOn(t *testing.T) {
 	inBubble(t, func(t *testing.T) {
-		w := newV2Cluster(t, v35)
+		w := newV2Cluster(t)
 		must(t, w.sim.SetV2Data(true))
 		w.probeAroundRestarts()
 		w.spec.Version = v36
@@ -109,7 +109,7 @@ func TestV2KeysAmongProbesAreFoundWithV2StillOn(t *testing.T) {
 
 func TestTurningV2OffCanBeInterrupted(t *testing.T) {
 	inBubble(t, func(t *testing.T) {
-		w := newV2Cluster(t, v35)
+		w := newV2Cluster(t)
 		w.spec.Version = v36
 		// The file then has v2 off, and the process has it on.
 		w.killAt(w.plan(), isRestart)
@@ -121,7 +121,7 @@ func TestTurningV2OffCanBeInterrupted(t *testing.T) {
 
 func TestV2IsNeverLeftBesideANewerMember(t *testing.T) {
 	inBubble(t, func(t *testing.T) {
-		w := newV2Cluster(t, v35)
+		w := newV2Cluster(t)
 		w.spec.Version, w.spec.Limit = v36, []string{"h2"}
 		w.refusesHosts(code.V2APIOn, "h1", "h3")
 
@@ -149,7 +149,7 @@ func TestADowngradeTurnsV2OnLast(t *testing.T) {
 
 func TestWayOutAfterAProbeCrashedTheUpgradedMembers(t *testing.T) {
 	inBubble(t, func(t *testing.T) {
-		w := newV2Cluster(t, v35)
+		w := newV2Cluster(t)
 		w.installerPuts(v36, "h1", "h2")
 		w.spec.Version = ""
 		if got := hostsWithCode(w.plan().Warnings, code.V2APIOn); !slices.Equal(got, []string{"h3"}) {

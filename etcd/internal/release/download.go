@@ -42,7 +42,7 @@ func (s Source) download(ctx context.Context, v *semver.Version, arch string, me
 		sum, _ = readChecksum(record, name) // A damaged record is as good as none.
 	}
 	if sum != "" {
-		r, err := unpackRelease(ctx, archive, sum, v, arch)
+		r, err := unpackRelease(ctx, archive, sum, v)
 		if !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, errChecksum) {
 			return r, err
 		}
@@ -62,7 +62,7 @@ func (s Source) download(ctx context.Context, v *semver.Version, arch string, me
 	if err != nil {
 		return nil, err
 	}
-	r, err := unpackRelease(ctx, part.Name(), sum, v, arch)
+	r, err := unpackRelease(ctx, part.Name(), sum, v)
 	if err != nil {
 		return nil, renamedError{err, part.Name(), s.Describe(v.String(), arch)}
 	}

@@ -109,7 +109,7 @@ func (s Source) Open(ctx context.Context, version, arch string, meter Meter) (*R
 	if err != nil {
 		return nil, err
 	}
-	return unpackRelease(ctx, path, sum, v, arch)
+	return unpackRelease(ctx, path, sum, v)
 }
 
 // find returns the path of a release in Dir.

@@ -51,7 +51,7 @@ func BinaryNames(v *semver.Version) []string {
 }
 
 // unpackRelease reads an archive once, hashing and unpacking it together.
-func unpackRelease(ctx context.Context, archive, sum string, v *semver.Version, arch string) (*Release, error) {
+func unpackRelease(ctx context.Context, archive, sum string, v *semver.Version) (*Release, error) {
 	f, err := os.Open(archive)
 	if err != nil {
 		return nil, err
