@@ -23,6 +23,7 @@ func (in *inspector) assemble(ctx context.Context, b *planBuilder) (*keelson.Pla
 		}
 		syncCerts = b.addCerts(plan)
 	}
+	in.warnOfUnknownUnit(b)
 	in.spareNeighbours(b, in.readSharedBinaries(ctx, b))
 	archives := in.openArchives(ctx, b.stagings)
 	stage := b.planStaging(archives)

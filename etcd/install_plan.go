@@ -53,7 +53,7 @@ func (v *view) planInstall() *planBuilder {
 	case begun != nil && version != begun.DiskVersion && begun.DiskVersion != "":
 		b.Block(code.InstallInterrupted, begun.Name, fmt.Sprintf("an install of etcd %s was interrupted here", begun.DiskVersion), "finish it with that version, then change to "+version)
 	case version == "" && len(v.reachable()) == len(hosts):
-		b.Block(code.VersionMissing, "", "no host has etcd, and a new cluster needs a version", "set Version to a release such as "+DefaultVersionTable()[2].Via)
+		b.Block(code.VersionMissing, "", v.absenceText()+", and a new cluster needs a version", "set Version to a release such as "+DefaultVersionTable()[2].Via)
 	}
 	if version == "" {
 		v.needCerts(b, hosts, nil)
@@ -80,7 +80,7 @@ func (v *view) planInstall() *planBuilder {
 		config.EnvClusterState:   "new",
 		config.EnvClusterToken:   v.token,
 	}
-	reason := "no host has etcd"
+	reason := v.absenceText()
 	if interrupted != nil {
 		reason = "an install was interrupted"
 		// The token stays even if nothing has started, since something may at any moment.

@@ -141,7 +141,8 @@ func (v *view) warnOfNeighbours(b *planBuilder, host *Host, leaves bool) {
 			switch {
 			case n.Unit == "" || there != leaves:
 			case leaves:
-				b.Warn(code.NeighbourFound, host.Name, "the member of "+n.String()+" stays on this host", "remove it too, naming that unit, before the host leaves the inventory")
+				b.Warn(code.NeighbourFound, host.Name, "the member of "+n.String()+" stays on this host, and belongs to another cluster",
+					"leave it as it is, unless the machine itself is to be retired")
 			default:
 				b.Warn(code.NeighbourFound, host.Name, "other hosts also run "+n.String()+", which gets no member here", "if it needs one, run the same job again, naming that unit")
 			}

@@ -130,7 +130,7 @@ func (r *restorePlanner) chooseVersion(b *planBuilder) bool {
 	r.version = cmp.Or(r.spec.Version, latestOf(installed, from), latestOf(installed, ""), fitting)
 	v, err := versions.Parse(r.version)
 	if err != nil {
-		b.Block(code.VersionMissing, "", "no host has etcd, and the snapshot does not tell which release to install", "set Version")
+		b.Block(code.VersionMissing, "", r.absenceText()+", and the snapshot does not tell which release to install", "set Version")
 		return false
 	}
 	taken, err := versions.Parse(from + ".0")

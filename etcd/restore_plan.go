@@ -56,6 +56,9 @@ type restorePlanner struct {
 func (v *view) planRestore(opts RestoreOptions, snapshot *snapfile.Info) *planBuilder {
 	b := v.newPlanBuilder(jobRestoreName)
 	r := &restorePlanner{v, restoration{opts: opts, snapshot: snapshot}}
+	if r.refuseNeighboursSnapshot(b) {
+		return b
+	}
 	r.sortHosts(b)
 	r.refuseLegacy(b, r.hosts())
 	if !r.chooseVersion(b) {

@@ -49,7 +49,7 @@ func OptionOf(c keelson.Code) string {
 		return "etcd.Spec.BackupDir"
 	case WrongBinary, VersionMissing:
 		return "etcd.Spec.Version"
-	case NeighbourUnhealthy:
+	case NeighbourUnhealthy, UnitNotFound, SnapshotOfNeighbour:
 		return "etcd.Spec.Unit"
 	case RestoredClusterStarted, RestoredRecently:
 		return "etcd.RestoreOptions.Again"
