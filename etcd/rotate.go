@@ -13,6 +13,7 @@ import (
 
 	"github.com/keelson/keelson"
 	"github.com/keelson/keelson/certs"
+	"github.com/keelson/keelson/internal/code"
 	"github.com/keelson/keelson/internal/hostread"
 	"github.com/keelson/keelson/internal/job"
 	"github.com/keelson/keelson/internal/pki"
@@ -86,8 +87,10 @@ func PlanRotateCA(ctx context.Context, tr transport.Transport, spec Spec, opts R
 		return nil, err
 	}
 	_, err = os.Stat(r.pkiDir.Dir)
-	early := job.NewBuilder(jobRotate)
-	if r.endsEarly(early, errors.Is(err, fs.ErrNotExist), time.Now()) {
+	if errors.Is(err, fs.ErrNotExist) {
+		// A rotation would take the key for lost, and keep the only new one in the wrong place.
+		early := job.NewBuilder(jobRotate)
+		early.Block(code.PKIDirectoryMissing, "", "the PKI directory "+r.pkiDir.Dir+" does not exist", "check the path; if the directory is lost, create an empty one")
 		return early.Build(nil, func(context.Context, *job.Run) error { return nil }), nil
 	}
 	spec.Certs = r.issuing
@@ -202,7 +205,7 @@ func (in *inspector) readRotation(ctx context.Context, r *rotationView) (err err
 	r.old = r.findOldCA()
 	draft := in.newPlanBuilder("")
 	r.judgeOldCA(draft)
-	if draft.Blocked() {
+	if draft.Blocked() || r.finishedAlready(in.now) != "" {
 		return nil
 	}
 	r.trial, err = certs.PlanSync(ctx, in.tr, in.spec.Certs)

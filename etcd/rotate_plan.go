@@ -11,7 +11,6 @@ import (
 	"github.com/keelson/keelson"
 	"github.com/keelson/keelson/certs"
 	"github.com/keelson/keelson/internal/code"
-	"github.com/keelson/keelson/internal/job"
 	"github.com/keelson/keelson/internal/pki"
 )
 
@@ -29,21 +28,23 @@ type rotationView struct {
 	clients clientsByHost
 }
 
-// endsEarly reports, with a note, that the hosts need not be read.
-func (r *rotation) endsEarly(b *job.Builder, noPKIDir bool, now time.Time) bool {
-	if noPKIDir {
-		// A rotation would take the key for lost, and keep the only new one in the wrong place.
-		b.Block(code.PKIDirectoryMissing, "", "the PKI directory "+r.pkiDir.Dir+" does not exist", "check the path; if the directory is lost, create an empty one")
-		return true
+// planFinished plans nothing for a rotation that the PKI directory has as finished.
+// The directory may be another cluster's, so the members must bear it out.
+func (r *rotationView) planFinished(b *planBuilder, why string) {
+	for _, h := range r.members() {
+		file := h.CAs[0]
+		trustsOthers := slices.ContainsFunc(file.Certs, func(c *x509.Certificate) bool { return !r.old.Has(c) })
+		if trustsOthers || !r.old.In(file.Certs) {
+			b.Block(code.CAMismatch, h.Name, fmt.Sprintf("by the PKI directory %s, but %s does not hold that CA alone", why, file.Path),
+				"name the cluster's PKI directory; if this is it, leave only that CA in the file, and restart the member")
+		}
 	}
-	why := r.finishedAlready(now)
-	if why != "" {
+	if !b.Blocked() {
 		b.Warn(code.RotatedRecently, "", why, "to replace the CA once more, set Again")
 	}
-	return why != ""
 }
 
-// finishedAlready says why there is nothing to do, or returns "".
+// finishedAlready says why the PKI directory calls for no rotation, or returns "".
 func (r *rotation) finishedAlready(now time.Time) string {
 	last, ca := r.pkiDir.Rotation, r.pkiDir.CA
 	if last == nil || last.Phase != pki.Done || ca == nil || pki.KeyID(ca.Cert()) != last.NewKey {
@@ -61,6 +62,10 @@ func (r *rotationView) plan() *planBuilder {
 	b := r.newPlanBuilder(jobRotate)
 	r.judgeOldCA(b)
 	if b.Blocked() {
+		return b
+	}
+	if why := r.finishedAlready(r.now); why != "" {
+		r.planFinished(b, why)
 		return b
 	}
 	if !r.outage && r.pkiDir.CA != nil {
