@@ -101,7 +101,7 @@ func (v *view) twoClusters(h *Host) string {
 func (v *view) refuseNotServing(b *planBuilder, h *Host) {
 	if v.hasWrongBinary(h) {
 		b.refuse(h.wrongBinaryNote(v.dataVersion))
-	} else if n, unhealthy := h.diagnose(); unhealthy {
+	} else if n, unhealthy := v.state.diagnose(h); unhealthy {
 		b.refuse(n)
 	}
 }
@@ -184,11 +184,10 @@ func withLogs(text, logs string) string {
 
 // diagnose says why a host's etcd does not serve the control node, if it does not.
 // Only for one that is known to be down does the remedy give anything up.
-func (h *Host) diagnose() (keelson.Note, bool) {
+func (s *State) diagnose(h *Host) (keelson.Note, bool) {
 	switch {
 	case h.Err != nil:
-		return code.Note(code.OfHostError(h.Err), h.Name, h.Err.Error(),
-			"bring the host back, or if it is gone for good, remove it from the cluster and from the inventory"), true
+		return code.Note(code.OfHostError(h.Err), h.Name, h.Err.Error(), s.unreachableRemedy()), true
 	case h.Service != Running && h.refusedDataVersion() != "":
 		return h.wrongBinaryNote(h.refusedDataVersion()), true
 	case h.Service != Running:
@@ -198,6 +197,15 @@ func (h *Host) diagnose() (keelson.Note, bool) {
 		return keelson.Note{}, false
 	}
 	return diagnoseCall(h.Name, h.askErr), true
+}
+
+// unreachableRemedy says what to do about a host that cannot be read. Only a leader
+// can take a member off the list.
+func (s *State) unreachableRemedy() string {
+	if s.leader() == nil {
+		return "find out whether the machine still runs, and bring it back if you can"
+	}
+	return "bring the host back, or if it is gone for good, remove it from the cluster and from the inventory"
 }
 
 // diagnoseCall says what the error from calling a running member means.
@@ -242,8 +250,22 @@ func (s *State) quorumNote(lastResort string) keelson.Note {
 		return code.Note(code.QuorumLost, "", fmt.Sprintf("there is no quorum: it takes %d of the %d voters", needed, len(hosts)),
 			"bring a majority of the members back; if they are lost for good, "+lastResort)
 	}
-	return code.Note(code.QuorumUnknown, "", "no leader answers the control node, though a majority of the members may be running",
-		"first clear up why each member does not answer, and change nothing until you know that they are down")
+	return code.Note(code.QuorumUnknown, "", "no leader answers the control node, though a majority of the members may be running", s.unknownQuorumRemedy(hosts, len(hosts)-down-needed))
+}
+
+// unknownQuorumRemedy says what to find out first. hosts are those of the voters, of
+// which the quorum can do without spare more. It names a way out only if losing the
+// machines that were not read would cost the quorum.
+func (s *State) unknownQuorumRemedy(hosts []*Host, spare int) string {
+	unread := hostNames(filter(hosts, func(h *Host) bool { return h != nil && h.Err != nil }))
+	for _, m := range filter(s.voters(), func(m *Member) bool { return m.Host == "" && m.Version == "" }) {
+		unread = append(unread, m.label())
+	}
+	if len(unread) <= max(spare, 0) {
+		return "first clear up why each member does not answer, and change nothing until you know that they are down"
+	}
+	return "find out whether these machines still run, and change nothing until you know: " + strings.Join(unread, ", ") +
+		"; only once they are known to be gone for good, take a snapshot from a member that answers, and restore it with them named in Gone"
 }
 
 // refuseUnhealthyMember blocks on a member that a job needs. h is its host, or nil.

@@ -5,12 +5,14 @@ import (
 	"context"
 	"crypto/x509"
 	"fmt"
+	"slices"
 	"strings"
 	"text/tabwriter"
 	"time"
 
 	"github.com/keelson/keelson"
 	"github.com/keelson/keelson/etcd/internal/versions"
+	"github.com/keelson/keelson/internal/code"
 	"github.com/keelson/keelson/internal/pki"
 	"github.com/keelson/keelson/transport"
 )
@@ -96,6 +98,7 @@ func Status(ctx context.Context, tr transport.Transport, spec Spec) (*Report, er
 
 // status reads the rest that one cluster's report needs, and has it judged.
 func (in *inspector) status(ctx context.Context) *Report {
+	in.settle(ctx)
 	in.compareIfCorrupt(ctx)
 	installed := filter(in.state.Hosts, (*Host).Installed)
 	disks := make([]*survey, len(installed))
@@ -228,8 +231,14 @@ func (m MemberStatus) quotaText() string {
 	return fmt.Sprintf("%d%% of %s", m.DBSize*100/m.Quota, byteSize(m.Quota))
 }
 
+func (r *Report) hasProblem(c keelson.Code) bool {
+	return slices.ContainsFunc(r.Problems, func(n keelson.Note) bool { return n.Code == c })
+}
+
 func (r *Report) summary() string {
 	switch {
+	case r.hasProblem(code.QuorumUnknown) && r.hasProblem(code.UserDenied):
+		return "The control node's user is turned away, so the cluster's health is unknown."
 	case r.ClusterID == 0:
 		return "No member answers."
 	case !r.Quorum:

@@ -134,7 +134,7 @@ func (v *view) judgeCertificate(b *planBuilder, row *MemberStatus, chain []*x509
 func (s *State) hostProblems() []keelson.Note {
 	var notes []keelson.Note
 	for _, h := range s.Hosts {
-		diagnosis, unhealthy := h.diagnose()
+		diagnosis, unhealthy := s.diagnose(h)
 		switch {
 		case h.is(hostForeign):
 			notes = append(notes, code.Note(code.TwoClusters, h.Name, fmt.Sprintf("its etcd belongs to another cluster (%s) than the rest", h.OtherCluster), strayRemedy))
