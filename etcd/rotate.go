@@ -249,7 +249,7 @@ func (in *inspector) findCAUsers(ctx context.Context, r *rotationView) {
 	_ = job.Each(len(r.users), r.issuing.Parallel, func(i int) error {
 		h, found := r.held.Hosts[i], &r.users[i]
 		if h.Err != nil {
-			return nil
+			return nil //nolint:nilerr // The plan reports the host's error.
 		}
 		found.host = h.Name
 		listed, _ := in.spec.Inventory.Host(h.Name)
