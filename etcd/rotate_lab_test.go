@@ -16,6 +16,7 @@ import (
 
 	"github.com/keelson/keelson/certs"
 	"github.com/keelson/keelson/etcd"
+	"github.com/keelson/keelson/internal/code"
 	"github.com/keelson/keelson/internal/job"
 	"github.com/keelson/keelson/internal/lab"
 	"github.com/keelson/keelson/internal/pki"
@@ -220,7 +221,7 @@ func TestLabCertificatesExpire(t *testing.T) {
 			expire(h.Path(certDir + "ca.pem"))
 		}
 		breakDown(c)
-		wantText(t, c.planned(certs.PlanSync(t.Context(), c.tr, spec)).String(), "refused", "certs rotate-ca")
+		noteWith(t, c.planned(certs.PlanSync(t.Context(), c.tr, spec)).Blockers, code.CAExpired)
 		wantText(t, c.runCommand("certs", "rotate-ca", "--yes"), "the cluster will pause")
 		wantBack(c)
 	})

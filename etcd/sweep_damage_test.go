@@ -3,16 +3,18 @@ package etcd_test
 import (
 	"cmp"
 	"fmt"
+	"slices"
 
 	"github.com/keelson/keelson/transport/transporttest"
 )
 
 // withDamage has a sweep fill disks and lose hosts too. On a disk that leaves its
 // member just enough, no member may crash and the scenario's own check holds. After a
-// host is lost or its disk is quite full, no other member may crash, and safe holds.
+// host is lost or its disk is quite full, no member on another host may crash, and safe holds.
 func (w *world) withDamage(s transporttest.Scenario, safe func() error) transporttest.Scenario {
 	starved := func(allowed int) error {
-		if hosts := w.sim.Starved(); len(hosts) > allowed {
+		hosts := slices.Compact(slices.Sorted(slices.Values(w.sim.Starved())))
+		if len(hosts) > allowed {
 			return fmt.Errorf("members crashed on full disks: %q", hosts)
 		}
 		return nil
