@@ -89,7 +89,11 @@ func (h *Host) Shell(t testing.TB, script string) string {
 // init returns the ID that the host's first process has on this machine.
 func (h *Host) init() (string, error) {
 	roots := cgroupRoots()
-	procs, _ := os.ReadFile(filepath.Join(roots[len(roots)-1], h.id, "payload/init.scope/cgroup.procs"))
+	root := roots[len(roots)-1]
+	if h.spec.runsPods {
+		root = roots[0]
+	}
+	procs, _ := os.ReadFile(filepath.Join(root, h.id, "payload/init.scope/cgroup.procs"))
 	for pid := range strings.FieldsSeq(string(procs)) {
 		status, _ := os.ReadFile("/proc/" + pid + "/status")
 		for line := range strings.Lines(string(status)) {
@@ -191,6 +195,9 @@ func (h *Host) start() error {
 	defer func() { _ = console.Close() }()
 	cmd := exec.Command("sh", append(args, "--boot", "systemd.unit=multi-user.target")...)
 	cmd.Env = []string{"PATH=" + hostPath, "SYSTEMD_NSPAWN_LOCK=0"}
+	if h.spec.runsPods {
+		cmd.Env = append(cmd.Env, "SYSTEMD_NSPAWN_UNIFIED_HIERARCHY=1", "SYSTEMD_SECCOMP=0")
+	}
 	cmd.Stdout, cmd.Stderr = console, console
 	if err := cmd.Start(); err != nil {
 		return err

@@ -95,6 +95,9 @@ type Spec struct {
 	Binds, ReadOnlyBinds []string
 	// SSHD holds lines of sshd_config, which win over the lab's own.
 	SSHD []string
+
+	// runsPods boots the host as runc needs it: with unified cgroups, and no filter on system calls.
+	runsPods bool
 }
 
 // Specs describes n hosts with the same roles, named prefix1, prefix2 and so on.
