@@ -53,8 +53,11 @@ type Layout struct {
 	// the owner of its directory, and may also belong to root or to "etcd".
 	Owner, Group string
 	// CAPairs lists where the layout's installer leaves the CA and its key on
-	// hosts. They are searched, and never written.
+	// hosts. A sync never writes them.
 	CAPairs []Pair
+	// SignsOnHosts says that the installer needs the CA's key at CAPairs on every
+	// member, as kubeadm does. It is then no stray, and a rotation replaces it.
+	SignsOnHosts bool
 
 	// EnvFile is the path of etcd's environment file, and Manifest that of its
 	// static pod. The URLs in either become a member's SANs.

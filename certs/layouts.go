@@ -74,20 +74,21 @@ func kubekey() Layout {
 func kubeadm() Layout {
 	const dir = "/etc/kubernetes/pki/etcd/"
 	return Layout{
-		Name:        "kubeadm",
-		MemberCA:    dir + "ca.crt",
-		Server:      crtPair(dir+"server", "{host}"),
-		Peer:        crtPair(dir+"peer", "{host}"),
-		Admin:       crtPair(dir+"healthcheck-client", "kube-etcd-healthcheck-client"),
-		ClientRoles: []inventory.Role{inventory.ControlPlane},
-		ClientCA:    dir + "ca.crt",
-		Client:      crtPair("/etc/kubernetes/pki/apiserver-etcd-client", "kube-apiserver-etcd-client"),
-		SharedDirs:  []string{"/etc/kubernetes/pki"},
-		CAPairs:     []Pair{crtPair(dir+"ca", "")},
-		EnvFile:     "/etc/etcd.env",
-		Manifest:    "/etc/kubernetes/manifests/etcd.yaml",
-		Unit:        "etcd.service",
-		MemberName:  "{host}",
+		Name:         "kubeadm",
+		MemberCA:     dir + "ca.crt",
+		Server:       crtPair(dir+"server", "{host}"),
+		Peer:         crtPair(dir+"peer", "{host}"),
+		Admin:        crtPair(dir+"healthcheck-client", "kube-etcd-healthcheck-client"),
+		ClientRoles:  []inventory.Role{inventory.ControlPlane},
+		ClientCA:     dir + "ca.crt",
+		Client:       crtPair("/etc/kubernetes/pki/apiserver-etcd-client", "kube-apiserver-etcd-client"),
+		SharedDirs:   []string{"/etc/kubernetes/pki"},
+		CAPairs:      []Pair{crtPair(dir+"ca", "")},
+		SignsOnHosts: true,
+		EnvFile:      "/etc/etcd.env",
+		Manifest:     "/etc/kubernetes/manifests/etcd.yaml",
+		Unit:         "etcd.service",
+		MemberName:   "{host}",
 	}
 }
 

@@ -201,7 +201,10 @@ func (o *keyOwners) strays(h *Host, t foundKeys) []stray {
 		if c := certs[public]; owner == "" && c != nil && pki.Path([]*x509.Certificate{c}, anchorsOf(o.known)) != nil {
 			owner, s.cn = o.namesake(h, c), c.Subject.CommonName
 		}
+		installersOwn := h.Member && h.layout.SignsOnHosts && slices.ContainsFunc(h.layout.CAPairs, func(p Pair) bool { return p.Key == k.path })
 		switch {
+		case s.ofCA && installersOwn:
+			continue
 		case s.ofCA:
 			s.whose = "the CA's key"
 		case isOwn:

@@ -34,7 +34,7 @@ func (in *inspector) assemble(ctx context.Context, b *planBuilder) (*keelson.Pla
 		return nil, context.Cause(ctx)
 	}
 
-	ops := slices.Concat(stage, b.checks, []op{syncCerts}, b.ops)
+	ops := slices.Concat(stage, b.planImages(), b.checks, []op{syncCerts}, b.ops)
 	switch {
 	case b.Blocked():
 		ops = nil

@@ -58,6 +58,7 @@ func (in *inspector) readForChanges(ctx context.Context) {
 		return
 	}
 	in.noticeCrashes(ctx)
+	in.probeAPIServers(ctx)
 	in.readDataVersion(ctx)
 	in.askAuth(ctx)
 	in.assumeLoneMember()

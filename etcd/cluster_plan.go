@@ -43,6 +43,9 @@ func (v *view) planChanges(b *planBuilder) []newcomer {
 		v.planWithoutMemberList(b)
 		return nil
 	}
+	if v.spec.Image != "" && !slices.ContainsFunc(v.state.Hosts, (*Host).inPod) {
+		b.Block(code.ImageUnusable, "", "an image is given, and no member is a static pod", "leave Image out")
+	}
 	t := v.triage(b)
 	if v.state.corrupt() {
 		b.Block(code.CorruptAlarm, "", "etcd has raised the alarm CORRUPT: a member's data differs from the others'", corruptRemedy)
@@ -99,6 +102,7 @@ func (v *view) triage(b *planBuilder) triage {
 		case h.is(hostLearner, hostCatchingUp):
 			t.members = append(t.members, h)
 			t.learners = append(t.learners, h)
+		case !h.Installed() && refuseStuckPod(b, h):
 		case h.is(hostOldData):
 			refuseOldData(b, h)
 		case h.is(hostUnlisted):
@@ -166,7 +170,7 @@ const (
 // if some member has an environment file that Keelson did not write.
 func (v *view) installer() installer {
 	foreign := filter(v.state.Hosts, func(h *Host) bool {
-		return h.Installed() && h.observed.FileInfo.Exists && !strings.HasPrefix(string(h.observed.File), envHeader)
+		return h.Installed() && h.observed.FileInfo.Exists && !strings.HasPrefix(h.observed.File.Text, envHeader)
 	})
 	namedByKubeKey := func(h *Host) bool { return h.observed.Settings()[config.EnvName] == "etcd-"+h.Name }
 	switch layout := v.spec.Certs.Layout.Name; {
@@ -209,6 +213,9 @@ func (r *rotationView) adviseOfCA(b *planBuilder) bool {
 	dir := path.Dir(r.spec.Certs.Layout.MemberCA)
 	onFirstHost := fmt.Sprintf("on the first etcd host (%s), copy %s, unencrypted, to %s/ca-key.pem, and delete from that directory every member-, admin- and node- certificate of the old CA, with its key",
 		r.state.Hosts[0].Name, key, dir)
+	if r.replacesCAKeys() {
+		onFirstHost = fmt.Sprintf("on the first etcd host (%s), delete from %s every member-, admin- and node- certificate of the old CA, with its key", r.state.Hosts[0].Name, dir)
+	}
 	const when = "after the rotation and before it runs again: "
 	var text, remedy string
 	switch r.installer() {

@@ -81,7 +81,9 @@ func (v *view) planDefrag(d defrag) *planBuilder {
 		h := s.host(m.Host)
 		room := h.defragNeed(m)
 		room.atMost = d.compactAt > 0
-		b.needs(room)
+		if h.HasData { // A container may keep its data where the host does not show it.
+			b.needs(room)
+		}
 		b.change(step, func(ctx context.Context, x *executor) error { return x.defragment(ctx, x.own(h), m.ID) })
 	}
 	if full {
@@ -94,10 +96,10 @@ func (v *view) planDefrag(d defrag) *planBuilder {
 	return b
 }
 
-// refuseUnhealthyCluster refuses a cluster that cannot spare a member, or is not ours to change.
+// refuseUnhealthyCluster refuses a cluster that cannot spare a member.
 func (v *view) refuseUnhealthyCluster(b *planBuilder) {
 	s := v.state
-	v.refuseUnchangeable(b)
+	v.refuseIncoherent(b)
 	if s.corrupt() {
 		b.Block(code.CorruptAlarm, "", "etcd has raised the alarm CORRUPT", corruptRemedy)
 	}

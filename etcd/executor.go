@@ -314,11 +314,13 @@ func (x *executor) removeAll(ctx context.Context, h *Host, dirs ...string) error
 
 // closeRecord marks the job on a host as done.
 func (x *executor) closeRecord(ctx context.Context, h *Host, also ...transport.File) error {
-	if err := x.tr.Write(ctx, h.Name, append(also, absent(x.spec.recordPath()))...); err != nil {
-		return err
-	}
-	h.record, h.Unfinished = journal.Record{}, ""
-	return nil
+	return x.afterControlPlane(ctx, h, func() error {
+		if err := x.tr.Write(ctx, h.Name, append(also, absent(x.spec.recordPath()))...); err != nil {
+			return err
+		}
+		h.record, h.Unfinished = journal.Record{}, ""
+		return nil
+	})
 }
 
 // openRecord marks a job on a host as begun.

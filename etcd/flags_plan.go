@@ -24,8 +24,13 @@ func (v *view) unmanagedCredentials(h *Host, env map[string]string) []config.Nam
 // refuseUnstartable blocks on flags with which etcd would not start on a host.
 func (v *view) refuseUnstartable(b *planBuilder, h *Host, env map[string]string) {
 	for _, p := range slices.Concat(config.Paths(env, config.File), v.unmanagedCredentials(h, env)) {
-		info, asked := h.named[transport.Query{Want: transport.Stat, Name: p.Path}]
-		if asked && !info.Exists {
+		info, asked := h.named[transport.Query{Want: transport.Stat, Name: h.observed.HostPath(p.Path)}]
+		_, mounted := h.observed.Pod.Container.Mounted(p.Path)
+		switch {
+		case h.inPod() && !mounted:
+			b.Block(code.FlagFileMissing, h.Name, fmt.Sprintf("%s needs %s, which no volume of the pod holds, so etcd would not start", p.Flag, p.Path),
+				"put it in a directory that the manifest mounts, or remove that setting")
+		case asked && !info.Exists:
 			b.Block(code.FlagFileMissing, h.Name, fmt.Sprintf("%s needs %s, which this host lacks, so etcd would not start", p.Flag, p.Path),
 				"put it there as the other members have it, or remove that setting")
 		}

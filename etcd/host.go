@@ -42,7 +42,7 @@ type hostFacts struct {
 	record journal.Record
 	// previousFile is what the environment file held before an unfinished restart,
 	// and keptEtcdutl says that such a restart has set the old etcdutl aside.
-	previousFile config.EnvFile
+	previousFile config.SettingsFile
 	keptEtcdutl  bool
 	// stamp changes when another control node changes the host.
 	stamp string
@@ -53,6 +53,10 @@ type hostFacts struct {
 	leftovers                        bool // it has scratch data
 	// restoreTool is the host's own binary for restoring, if a restore found one.
 	restoreTool string
+	// stagedTool is the binary that was last copied out of an image, if any.
+	stagedTool string
+	// awaitsAPIServer reports a stacked API server that is ready, or is expected to be again.
+	awaitsAPIServer bool
 	// named holds what lies at the paths that flags name.
 	named hostread.Answers
 	// fileTag is [Spec.fileTag], and aside ends the names of what this run moves aside.
@@ -263,7 +267,7 @@ func covers(listener, url string) bool {
 
 // binarySharers returns the neighbours that run the host's own etcd binary.
 func (h *Host) binarySharers() []driver.Neighbour {
-	return filter(h.neighbours, func(n driver.Neighbour) bool { return n.UsesAny([]string{h.Program}) })
+	return filter(h.neighbours, func(n driver.Neighbour) bool { return !h.inPod() && n.UsesAny([]string{h.Program}) })
 }
 
 // certificateSharers returns the neighbours that read one of the layout's

@@ -60,7 +60,7 @@ func (v *view) v2CheckDir() string {
 }
 
 func (v *view) scratchDirs(h *Host) []string {
-	return append([]string{h.stagingDir(), v.v2CheckDir(), h.previousDir()}, h.restoreDirs()...)
+	return slices.Concat([]string{h.stagingDir(), v.v2CheckDir(), h.previousDir()}, h.restoreDirs(), h.observed.Pod.Scratch)
 }
 
 const restoreScratch = ".keelson-restore"
@@ -92,8 +92,11 @@ func (h *Host) restoredWAL() string {
 }
 
 // putInPlace returns the renames that install a staged release. etcd goes last,
-// as its version stands for all.
+// as its version stands for all. A static pod has none, as its manifest names the release.
 func (h *Host) putInPlace(version string) []transport.File {
+	if h.inPod() {
+		return nil
+	}
 	var files []transport.File
 	for _, name := range slices.Backward(binariesOf(version)) {
 		if name != "etcd" || version != h.sharedVersion {
@@ -147,16 +150,16 @@ type nextWAL struct {
 	foreign string
 }
 
-// walDirOf returns the WAL directory that settings name, or "".
-func walDirOf(env map[string]string) string {
+// walDirOf returns the host's path of the WAL directory that settings name, or "".
+func (h *Host) walDirOf(env map[string]string) string {
 	if env[config.EnvWALDir] == "" {
 		return ""
 	}
-	return path.Clean(env[config.EnvWALDir])
+	return path.Clean(h.observed.HostPath(env[config.EnvWALDir]))
 }
 
 // givenWALDir returns the caller's wal-dir for a host, or "".
-func (v *view) givenWALDir(h *Host) string { return walDirOf(v.hostSpec(h).Settings) }
+func (v *view) givenWALDir(h *Host) string { return h.walDirOf(v.hostSpec(h).Settings) }
 
 // otherWALDir returns the next member's WAL directory if it has to be moved aside
 // on its own account, or "".

@@ -6,7 +6,10 @@ import (
 	"crypto/rand"
 	"crypto/tls"
 	"errors"
+	"io/fs"
+	"os"
 	"path"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -17,6 +20,7 @@ import (
 	"github.com/keelson/keelson/etcd/internal/release"
 	"github.com/keelson/keelson/etcd/internal/versions"
 	"github.com/keelson/keelson/internal/job"
+	"github.com/keelson/keelson/internal/pki"
 	"github.com/keelson/keelson/inventory"
 	"github.com/keelson/keelson/transport"
 )
@@ -67,6 +71,7 @@ func openFor(ctx context.Context, tr transport.Transport, given Spec, subject st
 		return nil, err
 	}
 	v := &view{spec: spec, given: given.Paths, state: &State{}, subject: subject, now: time.Now(), token: "keelson-" + strings.ToLower(rand.Text())}
+	v.hasCA = hasCA(spec.Certs)
 	in := &inspector{view: v, tr: tr, api: etcdapi.New(tr, spec.Timeouts.Request, certs.ErrNoCA)}
 	for _, h := range spec.Inventory.Hosts {
 		if h.Has(inventory.Etcd) || h.Name == subject {
@@ -92,6 +97,11 @@ func openFor(ctx context.Context, tr transport.Transport, given Spec, subject st
 		return nil, context.Cause(ctx)
 	}
 	return in, nil
+}
+
+func hasCA(spec certs.Spec) bool {
+	_, err := os.Stat(filepath.Join(spec.PKI, pki.CertFile))
+	return spec.PKI != "" && !errors.Is(err, fs.ErrNotExist) || spec.CACert != nil
 }
 
 func newHost(listed inventory.Host) *Host {
@@ -150,7 +160,7 @@ func (in *inspector) followLayout(ctx context.Context, given Spec) error {
 // running members do, unless the caller chose. Those hosts are read again, as old
 // data may lie there.
 func (in *inspector) followPaths(ctx context.Context) {
-	running := filter(in.state.Hosts, func(h *Host) bool { return h.running() && h.observed.ReadOnlyReason == "" })
+	running := filter(in.state.Hosts, func(h *Host) bool { return h.running() && h.observed.ReadOnlyReason == "" && !h.inPod() })
 	follow := func(given string, chosen *string, of func(*Host) string) {
 		differs := func(h *Host) bool { return of(h) != of(running[0]) }
 		if given == "" && len(running) > 0 && !slices.ContainsFunc(running, differs) {
@@ -201,7 +211,7 @@ func (in *inspector) readNamedPaths(ctx context.Context) {
 	readEach(hosts, func(h *Host) (err error) {
 		var questions []transport.Query
 		for _, p := range slices.Concat(shared, in.unmanagedCredentials(h, config.Overlay(h.observed.Stored(), in.hostSpec(h).Settings))) {
-			questions = append(questions, transport.Query{Want: transport.Stat, Name: p.Path})
+			questions = append(questions, transport.Query{Want: transport.Stat, Name: h.observed.HostPath(p.Path)})
 		}
 		client, peer := h.observed.Stored()[config.EnvTrustedCA], h.observed.Stored()[config.EnvPeerTrustedCA]
 		if client != peer && client != "" && peer != "" {

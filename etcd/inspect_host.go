@@ -14,15 +14,21 @@ import (
 	"github.com/keelson/keelson/etcd/internal/journal"
 	"github.com/keelson/keelson/etcd/internal/versions"
 	"github.com/keelson/keelson/internal/hostread"
+	"github.com/keelson/keelson/internal/staticpod"
 	"github.com/keelson/keelson/transport"
 )
 
 // driver returns the driver of a host, going by what is known of it so far.
-func (in *inspector) driver(h *Host) driver.Driver {
-	return driver.New(in.tr, driver.Site{
+func (in *inspector) driver(h *Host) driver.Driver { return driver.New(in.tr, in.site(h), h.observed) }
+
+// pod returns the static pod that a host's member is, or would be.
+func (in *inspector) pod(h *Host) staticpod.Pod { return in.site(h).Pod(in.tr) }
+
+func (in *inspector) site(h *Host) driver.Site {
+	return driver.Site{
 		Host: h.Name, Access: h.access(), Addresses: h.addresses, ClientPort: in.hostSpec(h).ClientPort,
 		Unit: in.spec.unit(), Processes: in.spec.Processes, StateDir: in.spec.Paths.StateDir, Manifest: in.spec.layoutFor(h.Name).Manifest,
-	}, h.observed.Runtime)
+	}
 }
 
 func (in *inspector) read(ctx context.Context, h *Host, questions ...transport.Query) (hostread.Answers, error) {
@@ -72,7 +78,7 @@ func (in *inspector) inspectHost(ctx context.Context, h *Host) error {
 	if !h.Installed() || !h.observed.Managed() {
 		return nil
 	}
-	version, err := in.binaryVersion(ctx, h, h.Program)
+	version, err := in.installedVersion(ctx, h)
 	if err != nil && !errors.Is(err, errBadBinary) {
 		return err
 	}
@@ -81,6 +87,27 @@ func (in *inspector) inspectHost(ctx context.Context, h *Host) error {
 		h.logs = in.logs(ctx, h)
 	}
 	return nil
+}
+
+// installedVersion returns the version that the member would start with.
+func (in *inspector) installedVersion(ctx context.Context, h *Host) (string, error) {
+	tagged := driver.ImageVersion(h.image())
+	switch {
+	case !h.inPod():
+		return in.binaryVersion(ctx, h, h.Program)
+	case tagged == "" && h.running() && !h.observed.Pod.Pending():
+		return in.binaryVersion(ctx, h, fmt.Sprintf("/proc/%d/exe", h.observed.PID()))
+	}
+	return tagged, nil
+}
+
+// probeAPIServers finds out which stacked API servers a restart has to wait for.
+func (in *inspector) probeAPIServers(ctx context.Context) {
+	_ = eachHost(filter(in.state.Hosts, (*Host).inPod), func(h *Host) error {
+		expected := h.Unfinished != "" && h.record.APIServer
+		h.awaitsAPIServer = h.observed.Pod.StackedAPIServer && (expected || in.pod(h).Sibling(staticpod.APIServer).CheckReady(ctx) == nil)
+		return nil
+	})
 }
 
 // questions lists what to ask a host, going by what is known of it so far.
@@ -100,11 +127,11 @@ func (in *inspector) questions(h *Host) []transport.Query {
 
 // stampQuestions ask about all that a workflow changes on a host for good.
 func (v *view) stampQuestions(h *Host) []transport.Query {
-	return []transport.Query{
+	return hostread.Add([]transport.Query{
 		{Want: transport.Contents, Name: h.EnvFile},
 		{Want: transport.Contents, Name: v.spec.recordPath()},
 		{Want: transport.Stat, Name: h.Program},
-	}
+	}, transport.Contents, h.observed.Pod.HeldPath)
 }
 
 func (v *view) stampOf(h *Host, a hostread.Answers) string {
@@ -136,12 +163,15 @@ func (in *inspector) learn(h *Host, a hostread.Answers) error {
 	}
 	h.observed = observed
 	h.publish()
-	h.previousFile = config.EnvFile(a.About(transport.Contents, h.previousEnv()).Data)
+	h.previousFile = config.SettingsFile{}
+	if previous := a.About(transport.Contents, h.previousEnv()); len(previous.Data) > 0 {
+		h.previousFile = observed.File.Holding(previous.Data)
+	}
 	member, wal := a.About(transport.List, path.Join(h.DataDir, "member")), a.About(transport.List, h.observed.WALDir)
 	h.hasMember, h.hasWALDir = member.Exists, wal.Exists
 	h.HasData = len(member.Entries)+len(wal.Entries) > 0
 	in.learnNextWAL(h, a)
-	h.hasEtcdutl = a.About(transport.Stat, h.tool("etcdutl")).Exists
+	h.hasEtcdutl = !h.inPod() && a.About(transport.Stat, h.tool("etcdutl")).Exists
 	h.keptEtcdutl = h.Unfinished == journal.Restart && a.About(transport.Stat, h.previous("etcdutl")).Exists
 	h.leftovers = slices.ContainsFunc(in.scratchDirs(h), func(dir string) bool { return a.About(transport.Stat, dir).Exists })
 	in.learnDisk(h, a)

@@ -77,17 +77,20 @@ func (x *executor) ownNewcomer(n newcomer) newcomer {
 // Nothing is started.
 func (x *executor) writeMemberFiles(ctx context.Context, n newcomer, rec journal.Record, peers map[string]string) error {
 	h := n.host
+	if h.inPod() {
+		return x.writeManifest(ctx, n, rec, peers)
+	}
 	files := []transport.File{rec.File(x.spec.recordPath())}
 	data := privateDir(h.DataDir)
 	if h.observed.KeepsDefinition() {
 		data.Owner = h.observed.User()
 	}
 	files = append(append(files, data), h.putInPlace(n.version)...)
-	if h.observed.FileInfo.Exists && !strings.HasPrefix(string(h.observed.File), envHeader) {
+	if h.observed.FileInfo.Exists && !strings.HasPrefix(h.observed.File.Text, envHeader) {
 		files = append(files, moved(h.EnvFile, h.EnvFile+h.aside))
 	}
-	file := config.EnvFile(envHeader).With(config.Overlay(n.env, peers))
-	files = append(files, transport.File{Path: h.EnvFile, Mode: 0o600, Content: transport.Bytes([]byte(file))})
+	file := config.SettingsFile{Text: envHeader}.With(config.Overlay(n.env, peers))
+	files = append(files, transport.File{Path: h.EnvFile, Mode: 0o600, Content: transport.Bytes([]byte(file.Text))})
 	if !h.observed.KeepsDefinition() {
 		files = append(files, x.driver(h).Prepare(h.observed))
 		h.observed.Pinned = nil

@@ -38,6 +38,7 @@ func (v *view) planInstall() *planBuilder {
 			b.Block(code.OfHostError(h.Err), h.Name, h.Err.Error(), "a cluster is only installed when every member's host is known to hold none")
 		case !v.spec.mayChange(h.Name):
 			b.Block(code.OutsideLimit, h.Name, "it is outside the limit, and a new cluster's members start together", "widen the limit, or list fewer etcd hosts and grow later")
+		case refuseStuckPod(b, h):
 		case h.HasData && h.Unfinished != journal.Install:
 			refuseOldData(b, h)
 		case begun != nil && (h.Unfinished != journal.Install || h.observed.Stored()[config.EnvClusterToken] != begun.observed.Stored()[config.EnvClusterToken]):
@@ -70,7 +71,7 @@ func (v *view) planInstall() *planBuilder {
 		n := v.newMember(b, h, memberRequest{name: names[h], version: version})
 		newcomers = append(newcomers, n)
 		peers = append(peers, n.name()+"="+n.env[config.EnvPeerURLs])
-		b.stage(h, version)
+		v.stage(b, h, version)
 		v.needNewMember(b, n)
 		v.warnOfUnusedSettings(b, h, version)
 	}

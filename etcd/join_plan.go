@@ -34,7 +34,7 @@ func (v *view) planJoins(b *planBuilder, hosts []*Host, ends []*projectedState) 
 	for _, h := range hosts {
 		n := v.newMember(b, h, memberRequest{name: names[h], version: donor.running, donor: donor.host, donorEnv: donor.env})
 		newcomers = append(newcomers, n)
-		b.stage(h, n.version)
+		v.stage(b, h, n.version)
 		v.needNewMember(b, n)
 		v.warnOfUnusedSettings(b, h, n.version)
 		b.add(func(ctx context.Context, x *executor) error {

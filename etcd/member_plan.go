@@ -30,9 +30,13 @@ func (n newcomer) peerURLs() []string { return config.List(n.env[config.EnvPeerU
 func (n newcomer) clientURLs() []string { return config.List(n.env[config.EnvClientURLs]) }
 
 func (n newcomer) details() []string {
+	files := fmt.Sprintf("binary %s, environment file %s", n.host.Program, n.host.EnvFile)
+	if n.host.inPod() {
+		files = "manifest " + n.host.EnvFile
+	}
 	return []string{
 		fmt.Sprintf("clients %s, peers %s", n.env[config.EnvClientURLs], n.env[config.EnvPeerURLs]),
-		fmt.Sprintf("binary %s, environment file %s, data %s", n.host.Program, n.host.EnvFile, n.host.DataDir),
+		files + ", data " + n.host.DataDir,
 	}
 }
 
@@ -223,6 +227,8 @@ func (v *view) refuseUnstartableNewcomers(b *planBuilder, newcomers []newcomer) 
 		h := n.host
 		ip, err := netip.ParseAddr(h.address())
 		switch {
+		case v.refuseUnitBesidePods(b, h):
+			continue
 		case h.listed.Err != nil:
 			b.Block(code.AddressUnusable, h.Name, h.listed.Err.Error(), "")
 			continue

@@ -7,7 +7,6 @@ import (
 	"slices"
 
 	"github.com/keelson/keelson/certs"
-	"github.com/keelson/keelson/etcd/internal/config"
 	"github.com/keelson/keelson/etcd/internal/journal"
 )
 
@@ -52,7 +51,7 @@ func (v *view) recordNeeds(h *Host) []need { return writes(h.Name, v.spec.record
 
 // envNeeds is what changing the environment file needs.
 func (h *Host) envNeeds() []need {
-	return writes(h.Name, cmp.Or(h.observed.FileInfo.RealPath, h.EnvFile))
+	return writes(h.Name, cmp.Or(h.observed.FileInfo.RealPath, h.EnvFile), h.observed.Pod.HeldPath)
 }
 
 // unitNeeds is what writing, enabling or disabling the unit needs.
@@ -60,7 +59,11 @@ func (v *view) unitNeeds(h *Host) []need { return writes(h.Name, path.Dir(h.obse
 
 // restartNeeds is what a restart in a roll needs, unless it changes settings too.
 func (v *view) restartNeeds(h *Host) []need {
-	return append(v.recordNeeds(h), writes(h.Name, h.previousDir(), h.DataDir)...)
+	needs := append(v.recordNeeds(h), writes(h.Name, h.previousDir(), h.DataDir)...)
+	if h.inPod() {
+		needs = append(needs, h.envNeeds()...) // A restart moves the manifest.
+	}
+	return needs
 }
 
 // decommissionNeeds is what stopping a member for good and moving its data aside needs.
@@ -83,7 +86,7 @@ func (v *view) memberFileNeeds(h *Host) []need {
 // dataNeeds is the room for a new member's WAL, and for the database that it is sent.
 func (v *view) dataNeeds(n newcomer) []need {
 	h := n.host
-	needs := []need{h.space(cmp.Or(n.env[config.EnvWALDir], h.DataDir), 2*walSegment, "a new WAL")}
+	needs := []need{h.space(cmp.Or(h.walDirOf(n.env), h.DataDir), 2*walSegment, "a new WAL")}
 	if size := v.state.largestDB(); size > 0 {
 		needs = append(needs, h.space(h.DataDir, size, "a copy of the database"))
 	}
@@ -161,7 +164,7 @@ func (r *rotationView) declareNeeds(b *planBuilder) {
 			b.needs(certNeeds(h)...)
 		}
 	}
-	for _, h := range filter(r.reachable(), func(h *Host) bool { return h.observed.ReadOnlyReason == "" }) {
+	for _, h := range filter(r.reachable(), func(h *Host) bool { return !r.byHook(h) }) {
 		b.needs(r.restartNeeds(h)...)
 	}
 }

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/keelson/keelson/etcd/internal/config"
 	"github.com/keelson/keelson/etcd/internal/driver"
 	"github.com/keelson/keelson/etcd/internal/journal"
 	"github.com/keelson/keelson/transport"
@@ -106,7 +105,7 @@ func (x *executor) unprepare(ctx context.Context, h *Host) error {
 		return err
 	}
 	if env.Exists {
-		files = append(files, h.observed.EnvUpdate(config.EnvFile(env.Data)))
+		files = append(files, h.observed.EnvUpdate(h.observed.File.Holding(env.Data)))
 	}
 	return x.closeRecord(ctx, h, files...)
 }

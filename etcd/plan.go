@@ -23,6 +23,8 @@ type planBuilder struct {
 	checks, ops []op
 	// stagings lists the releases that hosts need before any op runs.
 	stagings []staging
+	// images lists the images that hosts must be seen to run before any op does.
+	images []imageStaging
 	// keptBinaries lists the etcd binaries that a neighbour runs, and that stay in place.
 	keptBinaries []staging
 	// certs is the sync of certificates that the ops need, or nil.
@@ -91,11 +93,6 @@ func (b *planBuilder) refuse(notes ...keelson.Note) {
 	}
 }
 
-// stage has a release sent to a host before any op runs.
-func (b *planBuilder) stage(h *Host, version string) {
-	b.stagings = appendNew(b.stagings, staging{h, b.unit, version})
-}
-
 // needs declares what the ops write.
 func (b *planBuilder) needs(needs ...need) { b.needed = appendNew(b.needed, needs...) }
 
@@ -114,7 +111,8 @@ func (v *view) needCerts(b *planBuilder, hosts []*Host, newcomers []newcomer) {
 	spec.Limit = nil
 	spec.SANs = map[string][]string{}
 	for _, h := range hosts {
-		if h.Err != nil || !v.spec.mayChange(h.Name) {
+		keptByKubeadm := h.inPod() && !v.hasCA
+		if h.Err != nil || !v.spec.mayChange(h.Name) || keptByKubeadm {
 			continue
 		}
 		names := v.spec.Certs.SANs[h.Name]

@@ -47,7 +47,7 @@ func viewOf(t *testing.T, edits ...edit) *view {
 		h.observed = driver.Observed{
 			Runtime: driver.Process, State: driver.Running, Binary: "/bin/etcd", EnvFile: "/etc/etcd.env", DataDir: "/data",
 			FileInfo: transport.Info{Exists: true},
-			File: config.EnvFile("").With(map[string]string{
+			File: config.SettingsFile{}.With(map[string]string{
 				config.EnvName: m.Name, config.EnvDataDir: "/data", config.EnvPeerURLs: m.PeerURLs[0], config.EnvClientURLs: m.ClientURLs[0],
 			}),
 		}
@@ -93,7 +93,7 @@ func unreachable(v *view, h *Host) {
 
 func uninstalled(v *view, h *Host) {
 	stopped(v, h)
-	h.observed.State, h.observed.File, h.observed.FileInfo = driver.Absent, "", transport.Info{}
+	h.observed.State, h.observed.File, h.observed.FileInfo = driver.Absent, config.SettingsFile{}, transport.Info{}
 	h.DiskVersion = ""
 }
 

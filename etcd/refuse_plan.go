@@ -24,10 +24,23 @@ import (
 // not ours to change.
 func (v *view) refuseUnchangeable(b *planBuilder) {
 	for _, h := range v.reachable() {
-		removable := h.Name == v.subject && h.observed.Removable()
+		if h.readOnly(h.Name == v.subject) {
+			b.Block(code.ReadOnlyMember, h.Name, "etcd cannot be changed here: "+h.observed.ReadOnlyReason, "use the tool that installed it; status, snapshot, defrag and remove work as they are")
+		}
+		refuseRival(b, h)
+	}
+	v.refuseIncoherent(b)
+}
+
+// readOnly reports whether a job may not touch the host's etcd. leaves says that its member is given up.
+func (h *Host) readOnly(leaves bool) bool {
+	return h.observed.ReadOnlyReason != "" && (!leaves || !h.observed.Removable())
+}
+
+// refuseIncoherent is [view.refuseUnchangeable] for a job that needs only etcd's API.
+func (v *view) refuseIncoherent(b *planBuilder) {
+	for _, h := range v.reachable() {
 		switch {
-		case h.observed.ReadOnlyReason != "" && !removable:
-			b.Block(code.ReadOnlyMember, h.Name, "etcd cannot be changed here: "+h.observed.ReadOnlyReason, "use the tool that installed it; status and snapshot work as they are")
 		case h.OtherCluster != 0 && h.Name != v.subject:
 			b.Block(code.TwoClusters, h.Name, v.twoClusters(h), "give each cluster an inventory of its own; "+strayRemedy)
 		case h.sameMemberAs != "":
@@ -167,6 +180,9 @@ func warnOfEvenCount(b *planBuilder, voters int) {
 
 // refuseUnsafeRestart blocks on a member that would not come back as itself, and reports that.
 func refuseUnsafeRestart(b *planBuilder, h *Host) bool {
+	if refuseStuckPod(b, h) {
+		return true
+	}
 	why := h.unsafeToRestart()
 	if why != "" {
 		b.Block(code.RestartUnsafe, h.Name, why, "correct its settings")
@@ -185,7 +201,10 @@ func withLogs(text, logs string) string {
 // diagnose says why a host's etcd does not serve the control node, if it does not.
 // Only for one that is known to be down does the remedy give anything up.
 func (s *State) diagnose(h *Host) (keelson.Note, bool) {
+	podNote, stuck := h.podNote()
 	switch {
+	case stuck && !h.running():
+		return podNote, true
 	case h.Err != nil:
 		return code.Note(code.OfHostError(h.Err), h.Name, h.Err.Error(), s.unreachableRemedy()), true
 	case h.Service != Running && h.refusedDataVersion() != "":

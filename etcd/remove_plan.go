@@ -17,7 +17,7 @@ import (
 // planRemove plans [PlanRemove].
 func (v *view) planRemove(name string) *planBuilder {
 	b := v.newPlanBuilder("etcd remove")
-	v.refuseUnchangeable(b)
+	v.refuseIncoherent(b)
 	if b.Blocked() || v.refuseLeaderless(b) {
 		return b
 	}
@@ -43,7 +43,7 @@ func (v *view) planLeaving(b *planBuilder, h *Host, m *Member) {
 		b.Block(code.TwoClusters, h.Name, v.twoClusters(h), "check the inventory; "+strayRemedy)
 	case refuseOtherCA(b, h):
 	case m == nil && h.Unfinished != journal.Remove && v.refuseUnmatched(b, h):
-	case m == nil && (h.is(hostUnreachable) || h.is(hostAbsent) && h.Unfinished == ""):
+	case m == nil && (h.is(hostUnreachable) || h.readOnly(true) || h.is(hostAbsent) && h.Unfinished == ""):
 		b.Warn(code.NotAMember, h.Name, "it is not a member", "")
 		return
 	}
@@ -51,13 +51,16 @@ func (v *view) planLeaving(b *planBuilder, h *Host, m *Member) {
 	if m != nil {
 		warnOfEvenCount(b, len(filter(v.state.voters(), func(o *Member) bool { return o != m })))
 	}
-	if h == nil || h.Err != nil {
-		if m != nil {
-			v.planRemoval(b, m, "asked for")
-			b.Warn(code.HostNotCleared, m.Host, "its host is not reached, so its service and its data stay as they are", "the cluster will turn it away; stop it if it comes back")
-		}
-	} else {
+	switch {
+	case h != nil && h.Err == nil && !h.readOnly(true):
 		v.planUninstall(b, h)
+	case m == nil:
+	case h != nil && h.Err == nil:
+		v.planRemoval(b, m, "asked for")
+		b.Warn(code.HostNotCleared, h.Name, "its service and its data stay as they are, as "+h.observed.ReadOnlyReason, "the cluster will turn it away; stop it with the tool that installed it")
+	default:
+		v.planRemoval(b, m, "asked for")
+		b.Warn(code.HostNotCleared, m.Host, "its host is not reached, so its service and its data stay as they are", "the cluster will turn it away; stop it if it comes back")
 	}
 	if h != nil && h.listed.Has(inventory.Etcd) {
 		b.Warn(code.StillInInventory, h.Name, "the inventory still lists it as an etcd host, so the next plan of the cluster would add it again", "take it out of the etcd group")
@@ -114,6 +117,7 @@ func planRecord(b *planBuilder, h *Host, rec *journal.Record) {
 
 // planUninstall plans to remove a host's member and leave the host vacant.
 func (v *view) planUninstall(b *planBuilder, h *Host) {
+	refuseRival(b, h)
 	v.warnOfNeighbours(b, h, true)
 	rec := journal.Record{Job: journal.Remove}
 	if h.Member != nil {
@@ -124,7 +128,13 @@ func (v *view) planUninstall(b *planBuilder, h *Host) {
 	b.needs(slices.Concat(v.recordNeeds(h), v.unitNeeds(h), writes(h.Name, h.EnvFile))...)
 	step := keelson.Step{ID: "remove-service", Host: h.Name, Action: "remove etcd's service", Reason: "it must not start again"}
 	var files []transport.File
-	if h.observed.FileInfo.Exists {
+	switch {
+	case h.observed.Pod.StackedAPIServer:
+		b.Warn(code.ControlPlaneOrphaned, h.Name, "its API server has no other etcd, and will stop serving", "take the host out of the load balancer, run kubeadm reset on it, and delete its node")
+		fallthrough
+	case h.inPod():
+		step.Details = []string{fmt.Sprintf("%s moves to %s", h.EnvFile, h.observed.Pod.HeldPath+h.aside)}
+	case h.observed.FileInfo.Exists:
 		files = append(files, moved(h.EnvFile, h.EnvFile+h.aside))
 		step.Details = []string{fmt.Sprintf("%s moves to %s", h.EnvFile, files[0].Path)}
 	}

@@ -45,7 +45,7 @@ func (x *executor) repairBinary(ctx context.Context, r restart) error {
 		if err := x.stopService(ctx, h); err != nil {
 			return err
 		}
-		file := h.observed.File.With(r.env)
+		file := r.file(h)
 		var files []transport.File
 		if file != h.observed.File {
 			files = append(files, h.observed.EnvUpdate(file))
@@ -95,7 +95,7 @@ func (x *executor) awaitLearner(ctx context.Context, h *Host) error {
 // an empty one of its own at its next start.
 func (x *executor) finishJob(ctx context.Context, h *Host) error {
 	if h.Unfinished == "" {
-		return nil
+		return x.startControlPlane(ctx, h)
 	}
 	file := h.observed.File
 	var also []transport.File

@@ -68,7 +68,7 @@ func planPromotion(b *planBuilder, h *Host) {
 // directories go at the end of every run, which only needs to have a step.
 func (v *view) planLeftovers(b *planBuilder, hosts []*Host) {
 	for _, h := range hosts {
-		tidy := h.Unfinished == "" && !h.leftovers
+		tidy := h.Unfinished == "" && !h.leftovers && len(h.observed.Pod.StoppedSiblings) == 0
 		versionUndecided := h.Unfinished == journal.Restart && h.halfRestarted() && v.spec.Version == ""
 		if tidy || versionUndecided || !v.spec.mayChange(h.Name) {
 			continue
@@ -126,7 +126,7 @@ func (h *Host) wrongBinaryNote(dataVersion string) keelson.Note {
 func (v *view) planBinaryRepair(b *planBuilder, h *Host, configure bool) restart {
 	version := v.spec.Version
 	v.checkVersions(b, nil, version)
-	k := &projectedState{host: h, running: h.DiskVersion, disk: h.DiskVersion, env: h.observed.File.Values(), stale: "its repair was interrupted"}
+	k := &projectedState{host: h, running: h.DiskVersion, disk: h.DiskVersion, env: h.observed.File.Values(), image: h.image(), stale: "its repair was interrupted"}
 	r, _ := v.planRestart(b, k, version, configure)
 	r.step.ID, r.step.Action = "repair-binary", "put etcd "+version+" in place and start it"
 	r.step.Pause = false

@@ -114,10 +114,15 @@ func (v *view) planRebuild(b *planBuilder, h *Host) []newcomer {
 		b.Warn(code.VersionKept, h.Name, fmt.Sprintf("the new member runs %s like the others, not %s", version, v.spec.Version), "change the version afterwards")
 	}
 	want.version, want.donor, want.donorEnv = version, donor, donor.observed.RunningEnv()
-	n := v.newMember(b, h, want)
+	var n newcomer
+	if h.inPod() && h.Installed() {
+		n = v.keptMember(b, h, version)
+	} else {
+		n = v.newMember(b, h, want)
+		v.refuseUnstartableNewcomers(b, []newcomer{n})
+	}
 	next.Name, next.PeerURLs, next.ClientURLs = n.name(), n.peerURLs(), n.clientURLs()
-	v.refuseUnstartableNewcomers(b, []newcomer{n})
-	b.stage(h, version)
+	v.stage(b, h, version)
 	v.needNewMember(b, n)
 	v.warnOfUnusedSettings(b, h, version)
 	b.add(func(ctx context.Context, x *executor) error { return x.join(ctx, n, next) }, n.joinStep("it takes the old member's place"))
@@ -133,7 +138,10 @@ func finishReplace(h *Host) work {
 	return func(ctx context.Context, x *executor) error {
 		own := x.own(h)
 		return x.run.Change(h.Name, "finish the replacement", func() error {
-			return x.recordDone(ctx, own, journal.Record{Job: journal.Replace, Member: journal.ID(own.Member.ID)})
+			own.awaitsAPIServer = own.observed.Pod.StackedAPIServer
+			return x.afterControlPlane(ctx, own, func() error {
+				return x.recordDone(ctx, own, journal.Record{Job: journal.Replace, Member: journal.ID(own.Member.ID)})
+			})
 		})
 	}
 }

@@ -113,7 +113,7 @@ func (in *inspector) addHostsAt(ctx context.Context, urls []string) {
 // findRestoreTools looks on each host for a tool of the version on its disk, so that
 // a restore in place does not depend on an archive being at hand.
 func (in *inspector) findRestoreTools(ctx context.Context) {
-	_ = eachHost(filter(in.state.Hosts, func(h *Host) bool { return h.configured() && h.DiskVersion != "" }), func(h *Host) error {
+	_ = eachHost(filter(in.state.Hosts, func(h *Host) bool { return h.configured() && h.DiskVersion != "" && !h.inPod() }), func(h *Host) error {
 		for _, name := range restoreTools(h.DiskVersion) {
 			var out limitedText
 			err := in.tr.Run(ctx, h.Name, transport.Cmd{Args: []string{asCommand(h.tool(name)), "version"}, Stdout: &out})

@@ -1,6 +1,7 @@
 package etcd
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,12 +9,12 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/keelson/keelson/etcd/internal/config"
 	"github.com/keelson/keelson/etcd/internal/etcdapi"
 	"github.com/keelson/keelson/etcd/internal/journal"
 	"github.com/keelson/keelson/internal/code"
 	"github.com/keelson/keelson/internal/job"
 	"github.com/keelson/keelson/internal/option"
+	"github.com/keelson/keelson/internal/staticpod"
 	"github.com/keelson/keelson/transport"
 )
 
@@ -78,10 +79,8 @@ func (r *restoreExecutor) prepare(ctx context.Context) error {
 }
 
 func (r *restoreExecutor) prepareMember(ctx context.Context, m *restoredMember, snapshot transport.Content, flags []string) error {
-	h, tool := m.host, m.tool
-	if tool == "" {
-		tool = h.staged(r.version, restoreTools(r.version)[0])
-	}
+	h := m.host
+	tool := cmp.Or(m.tool, h.stagedTool, h.staged(r.version, restoreTools(r.version)[0]))
 	dirs := h.restoreDirs()
 	h.leftovers = true
 	if err := r.removeAll(ctx, h, dirs...); err != nil {
@@ -140,6 +139,13 @@ func (r *restoreExecutor) begin(ctx context.Context) error {
 	}
 	return interruptedRestore(r.each(func(m *restoredMember) error {
 		return r.run.Change(m.host.Name, "record the restore", func() error { return r.openRecord(ctx, m.host, r.record(m, journal.StageStopping)) })
+	}))
+}
+
+// stopControlPlanes stops the static pods that cache the old data.
+func (r *restoreExecutor) stopControlPlanes(ctx context.Context) error {
+	return interruptedRestore(eachHost(r.podHosts(), func(h *Host) error {
+		return r.run.Change(h.Name, "stop the control plane", func() error { return r.stopControlPlane(ctx, h) })
 	}))
 }
 
@@ -204,7 +210,7 @@ func (r *restoreExecutor) swapMember(ctx context.Context, m *restoredMember, pee
 		if m.tool == "" {
 			files = h.putInPlace(r.version)
 		}
-		files = append(files, h.observed.EnvUpdate(h.observed.File.With(h.unpinned(config.Overlay(m.env, peers)))))
+		files = append(files, h.observed.EnvUpdate(r.keptFile(m, r.imageFor(h, r.version))))
 	} else if err := r.writeMemberFiles(ctx, m.newcomer, r.record(m, journal.StageStopping), peers); err != nil {
 		return err
 	}
@@ -248,7 +254,13 @@ func (r *restoreExecutor) finish(ctx context.Context) error {
 		return interruptedRestore(err)
 	}
 	text := fmt.Sprintf("the cluster is back at the data of revision %d, under revision %d, and its clients may hold newer state", r.snapshot.Revision, r.revision)
-	r.run.Note(code.Note(code.ClientsHoldNewerState, "", text, restartClientsRemedy))
+	r.run.Note(code.Note(code.ClientsHoldNewerState, "", text, r.restartClientsRemedy(r.hosts())))
+	err = eachHost(filter(r.hosts(), func(h *Host) bool { return h.observed.Pod.StackedAPIServer }), func(h *Host) error {
+		return r.run.Check(h.Name, "wait for the API server", func() error { return r.awaitAPIServer(ctx, r.pod(h).Sibling(staticpod.APIServer)) })
+	})
+	if err != nil {
+		return fmt.Errorf("etcd is restored, but %w", err)
+	}
 	return noteClientURLs(ctx, r.executor)
 }
 
@@ -260,9 +272,18 @@ func interruptedRestore(err error) error {
 	return fmt.Errorf("%w\nthe restore is not finished, and no data was deleted; run it again", err)
 }
 
-// closeRestore leaves a record of the finished restore, by which a repeat is noticed.
+// closeRestore leaves a record of the finished restore, by which a repeat is noticed. Before
+// that, a static-pod host gets a kubelet that has not seen the old data, and its control plane.
 func (x *executor) closeRestore(ctx context.Context, h *Host, rec journal.Record) error {
 	return x.run.Change(h.Name, finishRestore, func() error {
+		if h.inPod() {
+			if err := staticpod.RestartKubelet(ctx, x.tr, h.Name); err != nil {
+				return err
+			}
+		}
+		if err := x.startControlPlane(ctx, h); err != nil {
+			return err
+		}
 		return x.recordDone(ctx, h, rec)
 	})
 }

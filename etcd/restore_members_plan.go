@@ -53,6 +53,9 @@ func (r *restorePlanner) sortHosts(b *planBuilder) {
 			b.Block(code.OutsideLimit, h.Name, "it is outside the limit, and a restore changes every member", "widen the limit")
 		case h.observed.ReadOnlyReason != "":
 			b.Block(code.ReadOnlyMember, h.Name, "etcd cannot be changed here: "+h.observed.ReadOnlyReason, "use the tool that installed it")
+		case h.observed.Rival != "":
+			refuseRival(b, h)
+		case !h.Installed() && refuseStuckPod(b, h):
 		case h.sameMemberAs != "":
 			refuseSameMember(b, h)
 		case leaves:
@@ -195,7 +198,7 @@ func (r *restorePlanner) describeMembers(b *planBuilder) {
 	}
 	for _, m := range r.members {
 		// The unit may have overruled the caller's wal-dir. The view's host stays as it is.
-		if dir := walDirOf(m.env); dir != m.host.nextWAL.dir {
+		if dir := m.host.walDirOf(m.env); dir != m.host.nextWAL.dir {
 			m.host = m.host.clone()
 			m.host.nextWAL = nextWAL{dir: dir}
 		}
@@ -224,14 +227,18 @@ func (r *restorePlanner) refuseClashes(b *planBuilder) {
 		if h.DiskVersion != r.version {
 			refuseCommandLine(b, h, r.version)
 		}
+		if h.inPod() {
+			refuseFatalManifest(b, h, h.observed.File.With(m.env), r.version)
+			adviseOfKubeadmConfig(b, h, r.imageFor(h, r.version), m.env)
+		}
 		after := h.clone()
-		after.observed.File = h.observed.File.With(config.Overlay(m.env, map[string]string{config.EnvWALDir: h.observed.WALDir})) // a new WAL may go anywhere
+		after.observed.File = h.observed.File.With(config.Overlay(m.env, map[string]string{config.EnvWALDir: h.observed.Settings()[config.EnvWALDir]})) // a new WAL may go anywhere
 		refuseUnsafeRestart(b, after)
 		_, changes, _ := config.Translate(h.observed.Pinned, r.version)
 		if len(changes) > 0 && versions.Minor(h.DiskVersion) != versions.Minor(r.version) {
 			b.Block(code.SettingPinned, h.Name, fmt.Sprintf("its unit gives %s, which etcd %s does not take", changes[0].Old, r.version), "move it into "+h.EnvFile)
 		}
-		if taken := h.portsInUse(m.env); len(taken) > 0 && h.Service == Stopped {
+		if taken := h.portsInUse(m.env); len(taken) > 0 && h.Service == Stopped && h.observed.Pod.Process == nil {
 			b.Block(code.PortInUse, h.Name, "a port that etcd needs is in use: another program listens on "+strings.Join(taken, ", "), "stop it")
 		}
 	}

@@ -127,6 +127,11 @@ func (r *restoration) peerSettings(m *restoredMember) map[string]string {
 	return env
 }
 
+// keptFile returns the file of a member that keeps its own, as the new cluster needs it.
+func (r *restoration) keptFile(m *restoredMember, image string) config.SettingsFile {
+	return m.host.observed.File.With(m.host.unpinned(config.Overlay(m.env, r.peerSettings(m)))).WithImage(image)
+}
+
 // progress reports whether every host has the data of one earlier run of this
 // very restore, and whether that run came to its end.
 func (r *restorePlanner) progress() (begun, finished bool) {
@@ -203,21 +208,22 @@ func (r *restorePlanner) planFinish(b *planBuilder) {
 	r.planLeaving(b)
 	var steps []keelson.Step
 	for _, m := range r.members {
+		refuseStuckPod(b, m.host)
 		r.planFileCorrection(b, m)
 		if !m.host.running() {
 			steps = append(steps, keelson.Step{ID: "start", Host: m.host.Name, Action: "start etcd", Reason: reason})
 		}
 	}
 	b.add(r.work((*restoreExecutor).start), steps...)
-	b.add(r.work((*restoreExecutor).finish), keelson.Step{ID: "finish", Action: finishRestore, Reason: reason, Details: []string{"what was written since then stays"}})
+	b.add(r.work((*restoreExecutor).finish), keelson.Step{ID: "finish", Action: finishRestore, Reason: reason, Details: append([]string{"what was written since then stays"}, r.finishDetails()...)})
 }
 
 // planFileCorrection plans to give the binary and the settings of this run to a member
 // that does not answer. Those of the last run may be why. Its data stays.
 func (r *restorePlanner) planFileCorrection(b *planBuilder, m *restoredMember) {
 	h := m.host
-	file := h.observed.File.With(h.unpinned(config.Overlay(m.env, r.peerSettings(m))))
-	otherBinary := h.DiskVersion != r.version
+	file := r.keptFile(m, r.imageFor(h, r.version))
+	otherBinary := h.DiskVersion != r.version || file.Container().Image != h.image()
 	if h.RunningVersion != "" || file == h.observed.File && !otherBinary {
 		return
 	}
@@ -225,7 +231,7 @@ func (r *restorePlanner) planFileCorrection(b *planBuilder, m *restoredMember) {
 	b.needs(h.envNeeds()...)
 	files := []transport.File{h.observed.EnvUpdate(file)}
 	if otherBinary {
-		b.stage(h, r.version)
+		r.stage(b, h, r.version)
 		files = append(h.putInPlace(r.version), files...)
 		step.Details = append(step.Details, "install etcd "+r.version)
 	}
@@ -253,6 +259,7 @@ func (r *restorePlanner) planWholeRestore(b *planBuilder) {
 		Details: []string{publicInfo(r.snapshot).String()},
 	})
 	b.add(r.work((*restoreExecutor).begin))
+	r.planStoppingControlPlane(b)
 	r.planLeaving(b)
 
 	if installed := filter(r.hosts(), (*Host).Installed); len(installed) > 0 {
@@ -268,7 +275,7 @@ func (r *restorePlanner) planWholeRestore(b *planBuilder) {
 			m.tool = m.host.restoreTool
 		}
 		if m.tool == "" {
-			b.stage(m.host, r.version)
+			r.stage(b, m.host, r.version, restoreTools(r.version)...)
 		}
 		b.needs(slices.Concat(r.memberFileNeeds(m.host), r.decommissionNeeds(m.host), r.prepareNeeds(m.host))...)
 		b.needsRoute(m.newcomer)
@@ -278,7 +285,7 @@ func (r *restorePlanner) planWholeRestore(b *planBuilder) {
 	b.add(r.work((*restoreExecutor).start), keelson.Step{
 		ID:     "start",
 		Action: fmt.Sprintf("start etcd %s on %s", r.version, names), Reason: "they form a new cluster, which no old member can join",
-		Details: []string{fmt.Sprintf("it starts at revision %d with no history, so that clients notice the change", r.revision)},
+		Details: append([]string{fmt.Sprintf("it starts at revision %d with no history, so that clients notice the change", r.revision)}, r.finishDetails()...),
 	})
 	b.then(r.work((*restoreExecutor).finish))
 }
@@ -394,13 +401,10 @@ func (v *view) planClosingRestore(b *planBuilder) {
 	b.add(func(ctx context.Context, x *executor) error {
 		err := eachHost(x.ownAll(hosts), func(h *Host) error { return x.closeRestore(ctx, h, h.record) })
 		if err == nil {
-			x.run.Note(code.Note(code.ClientsHoldNewerState, "", "the cluster was restored, and its clients may hold newer state", restartClientsRemedy))
+			x.run.Note(code.Note(code.ClientsHoldNewerState, "", "the cluster was restored, and its clients may hold newer state", v.restartClientsRemedy(hosts)))
 		}
 		return err
 	}, keelson.Step{ID: "finish-restore", Action: finishRestore, Reason: "it was interrupted after its cluster began to serve", Details: []string{"what was written since then stays"}})
 }
 
-const (
-	finishRestore        = "finish the restore"
-	restartClientsRemedy = "restart every kube-apiserver, then kube-controller-manager, kube-scheduler and the kubelets, and any other controller"
-)
+const finishRestore = "finish the restore"

@@ -50,11 +50,17 @@ type RotateOptions struct {
 	// plugin has a copy of a client certificate, "calico-node" and "cilium-agent".
 	Clients []string
 	// RestartClients restarts them on a host. It is called for one host at a
-	// time, and only where one was found running.
+	// time, and only where one was found running. Without it, API servers that
+	// are static pods are restarted, and the run stops for any other client.
 	RestartClients func(ctx context.Context, host string) error
-	// RestartMember restarts an etcd that is not a plain service, such as a static
-	// pod. Without it, such a cluster is refused.
+	// RestartMember restarts an etcd that is not a plain service. Without it, static
+	// pods are restarted through the kubelet, and containers are refused.
 	RestartMember func(ctx context.Context, host string) error
+	// ReplaceCAKeys gives the new CA's key to each host on which the installer keeps
+	// the old one's, at the layout's CAPairs, so that it can go on signing. If the
+	// control node does not have the new key, the old is deleted. With a layout
+	// that has SignsOnHosts, as kubeadm's does, this is always done.
+	ReplaceCAKeys bool
 
 	// AllAtOnce writes the new certificates everywhere and then restarts all
 	// members together, which is a pause. That is done unasked when the old CA has
@@ -130,6 +136,7 @@ type rotation struct {
 	// retired holds the CAs of earlier rotations.
 	retired []*pki.CA
 	anchors []anchor
+	caKeys  []heldCAKey
 }
 
 // newRotation checks what the caller brought, and reads the PKI directory.
@@ -228,6 +235,7 @@ func (in *inspector) readRotation(ctx context.Context, r *rotationView) (err err
 	for _, each := range append([]*inspector{in}, others...) {
 		if !r.outage {
 			each.settle(ctx)
+			each.probeAPIServers(ctx)
 		}
 		if v := each.classified(); each != in {
 			r.sharers = append(r.sharers, v)
@@ -238,7 +246,7 @@ func (in *inspector) readRotation(ctx context.Context, r *rotationView) (err err
 	return nil
 }
 
-// findCAUsers looks on every host for trust anchors and backup jobs that depend on the CA.
+// findCAUsers looks on every host for trust anchors, keys and backup jobs that depend on the CA.
 func (in *inspector) findCAUsers(ctx context.Context, r *rotationView) {
 	// Hosts that are directories have nothing to do with this machine's /etc.
 	if in.spec.Processes || !path.IsAbs(in.spec.Certs.Layout.MemberCA) {
@@ -255,6 +263,7 @@ func (in *inspector) findCAUsers(ctx context.Context, r *rotationView) {
 		listed, _ := in.spec.Inventory.Host(h.Name)
 		h.Err = hostread.Inquire(ctx, in.tr, h.Name, func(s *hostread.Inquiry) {
 			found.stores, found.others = r.findAnchors(s)
+			found.caKeys = r.findCAKeys(s, h.Name)
 			if listed.Has(inventory.Etcd, inventory.ControlPlane) {
 				found.stale = r.oldCertificatesOfJobs(s, h)
 			}
@@ -262,6 +271,7 @@ func (in *inspector) findCAUsers(ctx context.Context, r *rotationView) {
 		return nil
 	})
 	for _, found := range r.users {
+		r.caKeys = append(r.caKeys, found.caKeys...)
 		for _, store := range found.stores {
 			r.anchors = append(r.anchors, anchor{store, found.host})
 		}

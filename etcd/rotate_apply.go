@@ -195,8 +195,8 @@ func (r *rotationExecutor) restartInTurn(ctx context.Context, p *prover) error {
 	if err != nil {
 		return err
 	}
-	services := filter(stale, func(h *Host) bool { return h.observed.ReadOnlyReason == "" })
-	others := filter(stale, func(h *Host) bool { return h.observed.ReadOnlyReason != "" })
+	services := filter(stale, func(h *Host) bool { return !r.byHook(h) })
+	others := filter(stale, r.byHook)
 	for len(others) > 0 {
 		i := max(0, slices.IndexFunc(others, func(h *Host) bool { return h.Member != nil && !h.Member.Leader }))
 		h := others[i]
@@ -241,7 +241,7 @@ func (r *rotationExecutor) restartTogether(ctx context.Context, p *prover) error
 	})
 	restart := func(i int, hook bool) error {
 		h := r.state.Hosts[i]
-		if !stale[i] || hook != (h.observed.ReadOnlyReason != "") {
+		if !stale[i] || hook != r.byHook(h) {
 			return nil
 		}
 		return r.run.Change(h.Name, "restart etcd", func() error {
@@ -259,7 +259,7 @@ func (r *rotationExecutor) restartTogether(ctx context.Context, p *prover) error
 	}
 	return r.run.Check("", "wait for the members", func() error {
 		err := eachHost(r.state.Hosts, func(h *Host) error {
-			if h.observed.ReadOnlyReason != "" {
+			if r.byHook(h) {
 				return p.awaitLoaded(ctx, h)
 			}
 			return r.failedStart(ctx, h, r.awaitUp(ctx, h, 0, ""))
@@ -267,11 +267,17 @@ func (r *rotationExecutor) restartTogether(ctx context.Context, p *prover) error
 		if err != nil {
 			return err
 		}
-		return r.awaitFormed(ctx, 0)
+		if err := r.awaitFormed(ctx, 0); err != nil {
+			return err
+		}
+		return eachHost(r.state.Hosts, func(h *Host) error { return r.startControlPlane(ctx, h) })
 	})
 }
 
 func (r *rotationExecutor) finish(ctx context.Context, waiting clientsByHost) error {
+	if err := r.replaceCAKeys(ctx); err != nil {
+		return err
+	}
 	r.enter("finish")
 	old := r.pkiDir.Path(r.pkiDir.Rotation.Old + ".pem")
 	if err := r.run.Change("", finishRotation, func() error { return r.pkiDir.Finish(ctx) }); err != nil {

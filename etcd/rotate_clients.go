@@ -13,9 +13,11 @@ import (
 
 	"github.com/keelson/keelson"
 	"github.com/keelson/keelson/certs"
+	"github.com/keelson/keelson/etcd/internal/driver"
 	"github.com/keelson/keelson/internal/code"
 	"github.com/keelson/keelson/internal/job"
 	"github.com/keelson/keelson/internal/pki"
+	"github.com/keelson/keelson/internal/staticpod"
 	"github.com/keelson/keelson/transport"
 )
 
@@ -28,6 +30,8 @@ type runningClient struct {
 	args []string
 	// written is when the phase last changed the files that it reads.
 	written time.Time
+	// inPod reports that it is an API server that is a static pod, under a running kubelet.
+	inPod bool
 }
 
 func (c runningClient) is(p pki.Process) bool {
@@ -57,6 +61,26 @@ func (m clientsByHost) programs(host string) string {
 		names = append(names, c.Program)
 	}
 	return strings.Join(slices.Compact(names), " and ")
+}
+
+// splitClients returns the clients that the rotation restarts, and the rest.
+func (r *rotation) splitClients(clients clientsByHost) (restarted, rest clientsByHost) {
+	restarted, rest = clientsByHost{}, clientsByHost{}
+	for host, list := range clients {
+		for _, c := range list {
+			if r.opts.RestartClients != nil || c.inPod {
+				restarted[host] = append(restarted[host], c)
+			} else {
+				rest[host] = append(rest[host], c)
+			}
+		}
+	}
+	return restarted, rest
+}
+
+// apiServerOn returns the static pod that a host's API server is, or would be.
+func (r *rotation) apiServerOn(tr transport.Transport, host string) staticpod.Pod {
+	return driver.Site{Host: host, Manifest: r.issuing.Layout.For(host).Manifest}.Pod(tr).Sibling(staticpod.APIServer)
 }
 
 // notes says that the clients hold the rotation up.
@@ -111,7 +135,15 @@ func (r *rotation) clientsOn(ctx context.Context, tr transport.Transport, h *cer
 			return nil, nil, fmt.Errorf("%s: looking for %s: %w", h.Name, program, infos[i].Err)
 		}
 		for _, p := range infos[i].Processes {
-			clients = append(clients, runningClient{pki.Process{Program: program, PID: p.PID, Started: p.Started}, p.Args, written})
+			c := runningClient{Process: pki.Process{Program: program, PID: p.PID, Started: p.Started}, args: p.Args, written: written}
+			if program == staticpod.APIServer && p.Container {
+				pod, err := r.apiServerOn(tr, h.Name).Read(ctx)
+				if err != nil {
+					return nil, nil, err
+				}
+				c.inPod = pod.Kubelet != nil && pod.Process != nil && pod.Process.PID == p.PID
+			}
+			clients = append(clients, c)
 		}
 	}
 	return clients, infos[len(queries):], nil
@@ -145,8 +177,8 @@ func (r *rotation) waiting(clients clientsByHost) clientsByHost {
 	return waiting
 }
 
-// reloadClients ends a phase. It records the clients that must restart, has the
-// hook restart them, and returns those that are still waiting.
+// reloadClients ends a phase. It records the clients that must restart, restarts
+// those that it can, and returns those that are still waiting.
 func (r *rotationExecutor) reloadClients(ctx context.Context, phase pki.Phase) (clientsByHost, error) {
 	clients := r.findClients(ctx, r.tr)
 	if h := first(r.held.Hosts, func(h *certs.Host) bool { return h.Err != nil }); h != nil {
@@ -172,8 +204,9 @@ func (r *rotationExecutor) reloadClients(ctx context.Context, phase pki.Phase) (
 			}
 		}
 	}
-	if r.opts.RestartClients == nil || len(waiting) == 0 {
-		return waiting, nil
+	restarted, rest := r.splitClients(waiting)
+	if len(restarted) == 0 {
+		return rest, nil
 	}
 	// A hook that only stops clients must not stop one more with each run.
 	for _, h := range r.held.Hosts {
@@ -183,16 +216,20 @@ func (r *rotationExecutor) reloadClients(ctx context.Context, phase pki.Phase) (
 			}
 		}
 	}
-	for _, host := range waiting.hosts() {
-		if err := r.run.Change(host, restartClients, func() error { return r.restartClientsOn(ctx, r.heldOn(host), waiting[host]) }); err != nil {
+	for _, host := range restarted.hosts() {
+		if err := r.run.Change(host, restartClients, func() error { return r.restartClientsOn(ctx, r.heldOn(host), restarted[host]) }); err != nil {
 			return nil, err
 		}
 	}
-	return nil, nil
+	return rest, nil
 }
 
 func (r *rotationExecutor) restartClientsOn(ctx context.Context, h *certs.Host, clients []runningClient) error {
-	if err := r.opts.RestartClients(ctx, h.Name); err != nil {
+	restart := r.opts.RestartClients
+	if restart == nil {
+		restart = func(ctx context.Context, host string) error { return r.apiServerOn(r.tr, host).Restart(ctx) }
+	}
+	if err := restart(ctx, h.Name); err != nil {
 		return err
 	}
 	var old []pki.Process
@@ -221,6 +258,11 @@ func (r *rotationExecutor) awaitSuccessors(ctx context.Context, h *certs.Host, o
 			port := now[i].flag("--secure-port")
 			if port != "" && !slices.ContainsFunc(infos[0].Listeners, func(l netip.AddrPort) bool { return strconv.Itoa(int(l.Port())) == port }) {
 				return fmt.Errorf("%s does not listen on port %s", was.Program, port)
+			}
+			if now[i].inPod && r.opts.RestartClients == nil {
+				if err := r.apiServerOn(r.tr, h.Name).CheckReady(ctx); err != nil {
+					return err
+				}
 			}
 		}
 		return nil

@@ -118,6 +118,11 @@ func (r *rotation) forNeighbour() *rotation {
 	return &other
 }
 
+// byHook reports whether it is for the caller to restart a member.
+func (r *rotation) byHook(h *Host) bool {
+	return h.observed.ReadOnlyReason != "" || h.inPod() && r.opts.RestartMember != nil
+}
+
 // members returns what the etcd hosts held.
 func (r *rotation) members() []*certs.Host {
 	return filter(r.held.Hosts, func(h *certs.Host) bool { return h.Member })
@@ -225,12 +230,12 @@ func (r *rotationView) planPhases(b *planBuilder) {
 		if len(absent) > 0 {
 			break
 		}
-		if r.opts.RestartClients != nil {
-			for _, host := range due.hosts() {
-				steps = append(steps, keelson.Step{ID: kindOf(phase, "clients"), Host: host, Action: restartClients, Reason: due.programs(host) + " must load what phase " + string(phase) + " wrote"})
-			}
+		restarted, due := r.splitClients(due)
+		for _, host := range restarted.hosts() {
+			steps = append(steps, keelson.Step{ID: kindOf(phase, "clients"), Host: host, Action: restartClients, Reason: restarted.programs(host) + " must load what phase " + string(phase) + " wrote"})
 		}
 		if phase == pki.Retire {
+			steps = append(steps, r.caKeySteps(b)...)
 			steps = append(steps, keelson.Step{ID: "finish", Action: finishRotation, Reason: "no host trusts the old one any more",
 				Details: []string{"the old CA stays in " + r.pkiDir.Path(pki.OldName(r.old)+".pem")}})
 			if dropped := r.dropped(); len(dropped) > 0 {
@@ -241,7 +246,7 @@ func (r *rotationView) planPhases(b *planBuilder) {
 		if r.stopsAfter(phase) {
 			break
 		}
-		if len(due) == 0 || r.opts.RestartClients != nil {
+		if len(due) == 0 {
 			continue
 		}
 		if phase == from && proven {
@@ -288,9 +293,9 @@ func (r *rotationView) warnOfSideEffects(b *planBuilder) {
 			"if they need none, narrow the client roles as for a sync")
 	}
 	advised := r.adviseOfCA(b)
-	if !advised && len(keepers) > 0 {
+	if !advised && len(keepers) > 0 && !r.replacesCAKeys() {
 		b.Warn(code.InstallerCA, "", "what the installer keeps of the CA on "+strings.Join(keepers, ", ")+" stays with the old CA, so that installer can no longer issue etcd's certificates",
-			"from now on, renew them and add nodes with a certificate sync")
+			"set ReplaceCAKeys, or from now on renew them and add nodes with a certificate sync")
 	}
 }
 

@@ -138,7 +138,7 @@ func (r *rotationView) refuseMembers(b *planBuilder) (down []*Host) {
 	// A certificate and key that an interrupted swap left half written are repaired by finishing the swap.
 	mustServe := !r.outage && (!r.pkiDir.Rotating() || last.Phase != pki.Swap || last.Proven)
 	for _, h := range r.reachable() {
-		if mustServe && h.observed.ReadOnlyReason == "" && h.Unfinished == journal.Restart && (!h.running() || h.askErr != nil) {
+		if mustServe && !r.byHook(h) && h.Unfinished == journal.Restart && (!h.running() || h.askErr != nil) {
 			down = append(down, h)
 		}
 	}
@@ -147,6 +147,7 @@ func (r *rotationView) refuseMembers(b *planBuilder) (down []*Host) {
 		switch {
 		case h.is(hostUnreachable):
 			r.refuseNotServing(b, h)
+		case !h.Installed() && refuseStuckPod(b, h):
 		case !h.Installed():
 			b.Block(code.NotInstalled, h.Name, "etcd is not installed here", "install or replace the member first")
 		case h.observed.ReadOnlyReason != "" && r.opts.RestartMember == nil:
@@ -155,12 +156,14 @@ func (r *rotationView) refuseMembers(b *planBuilder) (down []*Host) {
 			b.Block(code.TwoClusters, h.Name, r.twoClusters(h), "give each cluster an inventory of its own")
 		case h.Unfinished != "" && h.Unfinished != journal.Restart:
 			b.Block(code.JobInterrupted, h.Name, fmt.Sprintf("its %s was interrupted", h.Unfinished), "finish that first")
-		case h.observed.ReadOnlyReason == "" && refuseUnsafeRestart(b, h):
-		case h.observed.ReadOnlyReason == "" && h.halfRestarted():
+		case !r.byHook(h) && refuseUnsafeRestart(b, h):
+		case !r.byHook(h) && h.halfRestarted():
 			b.Block(code.BinaryDiffers, h.Name, fmt.Sprintf("etcd %s runs, but a restart would start %q", h.RunningVersion, h.DiskVersion), "apply one version first")
 		case mustServe && !slices.Contains(down, h) && (!excused || h.RunningVersion == ""):
 			r.refuseNotServing(b, h)
 		}
+		refuseRival(b, h)
+		r.judgeAPIServers(b, h)
 		r.refuseOtherFiles(b, h)
 		r.refuseUnstartable(b, h, h.observed.Stored())
 		refuseSelfSigned(b, h)
@@ -186,7 +189,7 @@ func (r *rotationView) refuseOtherFiles(b *planBuilder, h *Host) {
 	}
 	for _, env := range []map[string]string{h.observed.Stored(), h.observed.Settings()} {
 		for _, name := range slices.Sorted(maps.Keys(env)) {
-			value := env[name]
+			value := h.observed.HostPath(env[name])
 			named := strings.HasPrefix(name, config.Prefix) && (strings.HasSuffix(name, "CERT_FILE") || strings.HasSuffix(name, "TRUSTED_CA_FILE"))
 			if named && value != "" && !slices.ContainsFunc(managed, func(p string) bool { return strings.HasSuffix("/"+value, "/"+p) }) {
 				b.Block(code.CertUnmanaged, h.Name, fmt.Sprintf("%s is %s, which the %s layout does not name, so it would stay with the old CA", name, value, r.spec.Certs.Layout.Name),
@@ -237,6 +240,7 @@ type caUsers struct {
 	// others are the anchors that are not changed.
 	others []string
 	stale  []jobCertificate
+	caKeys []heldCAKey
 }
 
 func (r *rotationView) judgeCAUsers(b *planBuilder) {

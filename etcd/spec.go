@@ -45,6 +45,10 @@ type Spec struct {
 	Version string
 	// Artifacts says where releases come from.
 	Artifacts Artifacts
+	// Image is for members that are static pods, and needs Version: that version's
+	// image, or a repository with no tag. If empty, it is each member's current
+	// repository. A new tag is spelt as the current one is, such as "3.6.17-0".
+	Image string
 	// MultiHop allows an upgrade through several minor versions in one run.
 	MultiHop bool
 	// Downgrade allows a Version lower than the running one.
@@ -150,6 +154,12 @@ func (s Spec) complete() (Spec, error) {
 	errs := []error{s.checkNames(), s.unit().Check(s.Processes), s.checkPaths(), checkPorts(s.ClientPort, s.PeerPort)}
 	if min(s.Timeouts.Request, s.Timeouts.Start) < 0 {
 		errs = append(errs, errors.New("a time-out is negative"))
+	}
+	if s.Image != "" && s.Version == "" {
+		errs = append(errs, errors.New("an image is given without its version"))
+	}
+	if strings.ContainsFunc(s.Image, unicode.IsSpace) {
+		errs = append(errs, fmt.Errorf("%q is not the name of an image", s.Image))
 	}
 	if s.Version != "" {
 		v, err := versions.Parse(s.Version)

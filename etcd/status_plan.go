@@ -67,6 +67,10 @@ func (v *view) judgeCluster(b *planBuilder, r *Report) {
 		if h.Unfinished != "" {
 			b.Block(code.JobInterrupted, h.Name, fmt.Sprintf("the job %q is under way or was interrupted", h.Unfinished), "if nobody is running it, run the same job again")
 		}
+		if stopped := h.observed.Pod.StoppedSiblings; len(stopped) > 0 {
+			b.Block(code.ControlPlaneStopped, h.Name, "a job has stopped "+strings.Join(stopped, ", "), "if nobody is running it, run the same job again")
+		}
+		refuseRival(b, h)
 		if h.Installed() && h.forced() {
 			b.Block(code.ForceNewCluster, h.Name, forcedText, forcedRemedy)
 		}
@@ -140,7 +144,7 @@ func (s *State) hostProblems() []keelson.Note {
 			notes = append(notes, code.Note(code.TwoClusters, h.Name, fmt.Sprintf("its etcd belongs to another cluster (%s) than the rest", h.OtherCluster), strayRemedy))
 		case h.sameMemberAs != "":
 			notes = append(notes, code.Note(code.SameMember, h.Name, "its etcd is the same member as that of "+h.sameMemberAs, ""))
-		case !h.is(hostUnreachable) && !h.Installed():
+		case !h.is(hostUnreachable) && !h.Installed() && !h.inPod():
 			notes = append(notes, code.Note(code.NotInstalled, h.Name, "etcd is not installed", ""))
 		case unhealthy:
 			notes = append(notes, diagnosis)

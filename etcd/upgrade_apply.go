@@ -9,7 +9,6 @@ import (
 	"slices"
 
 	"github.com/keelson/keelson"
-	"github.com/keelson/keelson/etcd/internal/config"
 	"github.com/keelson/keelson/etcd/internal/etcdapi"
 	"github.com/keelson/keelson/etcd/internal/journal"
 	"github.com/keelson/keelson/etcd/internal/versions"
@@ -40,7 +39,7 @@ func (x *executor) roll(ctx context.Context, restarts []restart) error {
 	}
 	awaitAll := func() error {
 		for _, each := range clusters {
-			err := each.awaitHealthy(ctx)
+			err := each.awaitServing(ctx)
 			if err != nil && len(x.carried) > 0 {
 				return each.labelError(err)
 			}
@@ -71,6 +70,14 @@ func (x *executor) roll(ctx context.Context, restarts []restart) error {
 	return awaitAll()
 }
 
+// awaitServing waits for every voter, and for the stacked API servers that are expected to be ready.
+func (x *executor) awaitServing(ctx context.Context) error {
+	if err := x.awaitHealthy(ctx); err != nil {
+		return err
+	}
+	return eachHost(filter(x.state.Hosts, func(h *Host) bool { return h.awaitsAPIServer }), func(h *Host) error { return x.resumeControlPlane(ctx, h) })
+}
+
 func (h *Host) leads() bool { return h.Member != nil && h.Member.Leader }
 
 // restartAsIs restarts members in a roll, with no change to their files.
@@ -86,7 +93,7 @@ func (x *executor) restartAsIs(ctx context.Context, hosts ...*Host) error {
 		restarts[i] = restart{unit: x.spec.unitName(), step: keelson.Step{Action: "restart etcd"}, host: h, from: h.DiskVersion, to: h.DiskVersion, env: h.observed.File.Values()}
 	}
 	if len(hosts) == 0 {
-		return x.awaitHealthy(ctx)
+		return x.awaitServing(ctx)
 	}
 	return x.roll(ctx, restarts)
 }
@@ -120,13 +127,13 @@ func (x *executor) prepareRestart(ctx context.Context, r restart) error {
 			return err
 		}
 	}
-	rec := journal.Record{Job: journal.Restart, Member: journal.ID(h.Member.ID), From: r.from}
+	rec := journal.Record{Job: journal.Restart, Member: journal.ID(h.Member.ID), From: r.from, APIServer: h.awaitsAPIServer}
 	files := []transport.File{
 		privateDir(h.previousDir()),
-		{Path: h.previousEnv(), Mode: 0o600, Content: transport.Bytes([]byte(h.observed.File.With(h.observed.RunningEnv())))},
+		{Path: h.previousEnv(), Mode: 0o600, Content: transport.Bytes([]byte(h.observed.RunningFile().Text))},
 		rec.File(x.spec.recordPath()),
 	}
-	if r.swap && h.DiskVersion == r.from {
+	if r.swap && h.DiskVersion == r.from && !h.inPod() {
 		a, err := x.read(ctx, h, transport.Query{Want: transport.Stat, Name: h.tool("etcdctl")}, transport.Query{Want: transport.Stat, Name: h.tool("etcdutl")})
 		if err != nil {
 			return err
@@ -140,7 +147,7 @@ func (x *executor) prepareRestart(ctx context.Context, r restart) error {
 	if r.swap {
 		files = append(files, h.putInPlace(r.to)...)
 	}
-	file := h.observed.File.With(r.env)
+	file := r.file(h)
 	if file != h.observed.File {
 		files = append(files, h.observed.EnvUpdate(file))
 	}
@@ -149,7 +156,7 @@ func (x *executor) prepareRestart(ctx context.Context, r restart) error {
 	if err := x.tr.Write(ctx, h.Name, files...); err != nil {
 		return err
 	}
-	if h.DiskVersion != r.from && !resumed && h.observed.Process != nil {
+	if h.DiskVersion != r.from && !resumed && h.observed.Process != nil && !h.inPod() {
 		// Somebody else replaced the binary, so the old one lives on only in its
 		// process. If it cannot be had from there, there is just no way back.
 		_ = x.tr.Run(ctx, h.Name, transport.Cmd{Args: []string{"cp", "-L", fmt.Sprintf("/proc/%d/exe", h.observed.PID()), h.previous("etcd")}})
@@ -218,7 +225,9 @@ func (x *executor) rollback(ctx context.Context, h *Host) error {
 	if err != nil {
 		return err
 	}
-	if h.DiskVersion != from && !slices.ContainsFunc(files, func(f transport.File) bool { return f.Path == h.Program }) {
+	keptBinary := slices.ContainsFunc(files, func(f transport.File) bool { return f.Path == h.Program })
+	keptManifest := h.inPod() && env.Exists
+	if h.DiskVersion != from && !keptBinary && !keptManifest {
 		return fmt.Errorf("etcd %s is no longer on the host", from)
 	}
 	if len(files) > 0 && !slices.Contains(binariesOf(from), "etcdutl") {
@@ -226,7 +235,7 @@ func (x *executor) rollback(ctx context.Context, h *Host) error {
 	}
 	file := h.observed.File
 	if env.Exists {
-		file = config.EnvFile(env.Data)
+		file = file.Holding(env.Data)
 		files = append(files, h.observed.EnvUpdate(file))
 	}
 

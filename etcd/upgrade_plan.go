@@ -23,6 +23,7 @@ type projectedState struct {
 	host          *Host
 	running, disk string
 	env           map[string]string // what its environment file sets
+	image         string            // what its manifest names, if it is a static pod
 	// stale says why its process is behind its files, and drift in which settings.
 	stale string
 	drift []string
@@ -30,16 +31,20 @@ type projectedState struct {
 
 // project returns where a member stands once it has been repaired, if it is down.
 func (v *view) project(h *Host, down bool) *projectedState {
-	k := &projectedState{host: h, running: cmp.Or(h.RunningVersion, h.DiskVersion), disk: h.DiskVersion, env: h.observed.File.Values()}
+	k := &projectedState{host: h, running: cmp.Or(h.RunningVersion, h.DiskVersion), disk: h.DiskVersion, env: h.observed.File.Values(), image: h.image()}
 	switch {
 	// With a binary that is gone or broken, starting fails and it goes back too.
 	case down && h.Unfinished == journal.Restart && (v.wantsRollback(h) || h.DiskVersion == ""):
-		k.running, k.disk, k.env = h.record.From, h.record.From, cmp.Or(h.previousFile, h.observed.File).Values()
+		previous := cmp.Or(h.previousFile, h.observed.File)
+		k.running, k.disk = h.record.From, h.record.From
+		k.env, k.image = previous.Values(), previous.Container().Image
 	case down:
 		k.running = h.DiskVersion
 	case len(h.observed.Drift()) > 0:
 		k.stale, k.drift = "it runs with older settings than "+h.EnvFile+" holds", config.Describe(h.observed.RunningEnv(), k.env, nil)
-	case h.observed.Process != nil && h.observed.Process.ExeReplaced && k.disk == k.running:
+	case h.observed.Pod.Pending():
+		k.stale = "an interrupted run prepared another manifest"
+	case !h.inPod() && h.observed.Process != nil && h.observed.Process.ExeReplaced && k.disk == k.running:
 		k.stale = "its binary was replaced while it ran"
 	}
 	return k
@@ -97,7 +102,7 @@ func (v *view) planRolls(b *planBuilder, t triage, repairs map[*Host]restart) []
 	for _, h := range t.members {
 		k := v.project(h, slices.Contains(t.down, h))
 		if r, repaired := repairs[h]; repaired {
-			k = &projectedState{host: h, running: r.to, disk: r.to, env: r.env}
+			k = &projectedState{host: h, running: r.to, disk: r.to, env: r.env, image: r.image}
 		}
 		if k.running != "" {
 			projected = append(projected, k)
@@ -137,6 +142,9 @@ func (v *view) planRolls(b *planBuilder, t triage, repairs map[*Host]restart) []
 		b.addRoll(restarts, &plannedRoll{"", restarts})
 	}
 	v.checkV2Mix(b, projected, len(hops) > 0)
+	for _, k := range projected {
+		adviseOfKubeadmConfig(b, k.host, k.image, k.env)
+	}
 	return projected
 }
 
@@ -210,6 +218,13 @@ type restart struct {
 	shares bool
 	// env is what the environment file must set.
 	env map[string]string
+	// image, if not empty, is the one that a static pod must run.
+	image string
+}
+
+// file returns the file with which the member is to start.
+func (r restart) file(h *Host) config.SettingsFile {
+	return h.observed.File.With(r.env).WithImage(r.image)
 }
 
 func (r restart) action() string {
@@ -269,7 +284,10 @@ func (v *view) planRestart(b *planBuilder, k *projectedState, version string, co
 		}
 	}
 
-	r := restart{unit: b.unit, host: h, from: k.running, to: version, swap: k.disk != version, env: env}
+	r := restart{unit: b.unit, host: h, from: k.running, to: version, swap: k.disk != version, env: env, image: k.image}
+	if r.swap || v.spec.Image != "" && version == v.spec.Version {
+		r.image = v.imageFor(h, version)
+	}
 	r.step = keelson.Step{ID: "restart", Host: h.Name, Action: r.action(), Details: append(config.Describe(before, after, translations), k.drift...)}
 	step := &r.step
 	switch {
@@ -281,6 +299,8 @@ func (v *view) planRestart(b *planBuilder, k *projectedState, version string, co
 		step.Reason = "its settings change"
 	case k.stale != "":
 		step.Reason = k.stale
+	case r.image != k.image && !r.swap:
+		step.Reason = "its image changes"
 	case r.swap && v.spec.Version == version:
 		step.Reason = fmt.Sprintf("the binary on disk is %s, not %s", cmp.Or(k.disk, "broken"), version)
 	}
@@ -301,8 +321,18 @@ func (v *view) planRestart(b *planBuilder, k *projectedState, version string, co
 		refuseCommandLine(b, h, version)
 		refuseSilentHTTPPort(b, h)
 	}
-	if r.swap {
-		b.stage(h, version)
+	if r.swap || r.image != k.image || h.observed.Pod.Pending() && version == h.DiskVersion {
+		v.stage(b, h, version)
+	}
+	if r.image != k.image {
+		step.Details = append(step.Details, "run the image "+r.image)
+	}
+	if h.inPod() {
+		refuseFatalManifest(b, h, r.file(h), version)
+	}
+	if h.observed.Pod.StackedAPIServer {
+		v.judgeAPIServers(b, h)
+		step.Details = append(step.Details, "the host's API server stops with it, and is waited for")
 	}
 	b.needs(v.restartNeeds(h)...)
 	if !maps.Equal(env, h.observed.File.Values()) || h.Unfinished == journal.Install {
@@ -316,7 +346,7 @@ func (v *view) planRestart(b *planBuilder, k *projectedState, version string, co
 	if voters > 1 && h.Member.Leader {
 		step.Details = append(step.Details, "it leads now; the leader goes last, and hands over first")
 	}
-	*k = projectedState{host: h, running: version, disk: version, env: env}
+	*k = projectedState{host: h, running: version, disk: version, env: env, image: r.image}
 	return r, true
 }
 

@@ -42,7 +42,7 @@ func (v *view) planV2Check(b *planBuilder, projected []*projectedState, firstHop
 			// The caller of an interrupted upgrade may have no archive of the old version.
 			early[h.Name] = h.previous("etcdutl")
 		default:
-			b.stage(h, k.running)
+			v.stage(b, h, k.running, "etcdutl")
 			early[h.Name] = h.staged(k.running, "etcdutl")
 		}
 		if k.running == cmp.Or(h.RunningVersion, h.DiskVersion) {

@@ -22,6 +22,8 @@ type view struct {
 	// now is when inspection began, and token is for a cluster that the job founds.
 	now   time.Time
 	token string
+	// hasCA reports that the caller has a CA, in the PKI directory or elsewhere.
+	hasCA bool
 
 	// The rest is read only for the jobs that need it.
 

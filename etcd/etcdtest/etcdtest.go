@@ -27,6 +27,7 @@
 //     connected stay so until one restarts.
 //   - Disk space: a WAL takes 64 MB, and a server crashes unless as much again is free.
 //   - Authentication by the common name of a client certificate.
+//   - kubeadm's static pods, with a kubelet and an API server: see [Simulator.InitKubeadm].
 //
 // # What differs
 //
@@ -67,12 +68,13 @@ type Simulator struct {
 	outages  []string
 	stalls   []string
 	starved  []string
+	nodes    map[string]*kubeNode
 }
 
 // New teaches the hosts to run fake releases of etcd. The servers are stopped
 // when the test ends.
 func New(t testing.TB, hosts *transporttest.Hosts) *Simulator {
-	s := &Simulator{hosts: hosts, isolated: map[string]bool{}, lag: map[string]uint64{}}
+	s := &Simulator{hosts: hosts, isolated: map[string]bool{}, lag: map[string]uint64{}, nodes: map[string]*kubeNode{}}
 	for _, h := range hosts.All() {
 		s.Teach(h)
 	}

@@ -35,7 +35,7 @@ that costs a pause.`,
 	flags.register(cmd)
 	f := cmd.Flags()
 	f.StringVar(&restartClients, "restart-command", "", "shell `COMMAND` that restarts etcd's clients, run\non each host where one is running")
-	f.StringVar(&restartMember, "restart-member-command", "", "shell `COMMAND` that restarts a static-pod or\ncontainerised etcd, run on its host")
+	f.StringVar(&restartMember, "restart-member-command", "", "shell `COMMAND` that restarts a containerised\netcd, run on its host")
 	f.StringSliceVar(&opts.Clients, "client-programs", nil, "`NAMES` of the programs that call etcd\n(default: API servers, and a network plugin\nthat has a client certificate)")
 	f.Func("stop-after", "stop after the `PHASE` trust or swap", func(s string) error {
 		switch opts.StopAfter = etcd.Phase(s); opts.StopAfter {
@@ -46,6 +46,7 @@ that costs a pause.`,
 	})
 	fileFlag(cmd, &opts.NewCert, "new-ca-cert", "take the new CA and its chain from `FILE`")
 	fileFlag(cmd, &opts.NewKey, "new-ca-key", "take the new CA's key from `FILE`")
+	f.BoolVar(&opts.ReplaceCAKeys, "replace-ca-keys", false, "give the new CA's key to the hosts on which\nthe installer keeps the old one's")
 	f.BoolVar(&opts.AllAtOnce, "all-at-once", false, "write everywhere, then restart all members\ntogether; etcd pauses")
 	f.BoolVar(&opts.Again, "again", false, "rotate again within a day of the last time")
 	f.StringVar(&spec.Unit, "unit", "", "the systemd `UNIT` of etcd (default: the layout's);\nothers with the same certificates are carried along")

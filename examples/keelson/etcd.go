@@ -66,6 +66,7 @@ func (e *etcdFlags) registerVersion(cmd *cobra.Command, otherwise string) {
 		}
 		return err
 	})
+	f.StringVar(&s.Image, "image", "", "for static pods, that version's `IMAGE`, or a\nrepository (default: the current one)")
 	f.BoolVar(&s.AllowPreRelease, "allow-pre-release", false, "allow a version such as 3.7.0-rc.1")
 	f.BoolVar(&s.AllowDataLoss, "allow-data-loss", false, "allow a release that is known to lose writes")
 }

@@ -34,6 +34,7 @@ func optionFlags() map[string]string {
 		"etcd.Spec.AllowPreRelease":          "allow-pre-release",
 		"etcd.Spec.BackupDir":                "backup-dir",
 		"etcd.Spec.Downgrade":                "downgrade",
+		"etcd.Spec.Image":                    "image",
 		"etcd.Spec.MultiHop":                 "multi-hop",
 		"etcd.Spec.Unit":                     "unit",
 		"etcd.Spec.User":                     "etcd-user",

@@ -66,7 +66,7 @@ const (
 	MemberAmbiguous keelson.Code = "member-ambiguous"
 	// RemovalBreaksQuorum means that the members that would remain have no quorum.
 	RemovalBreaksQuorum keelson.Code = "removal-breaks-quorum"
-	// HostNotCleared means that a removed member's host is not reached, so it keeps its service and its data.
+	// HostNotCleared means that a removed member's host is not reached or cannot be changed, so it keeps its service and its data.
 	HostNotCleared keelson.Code = "host-not-cleared"
 	// StillInInventory means that a removed member's host is still an etcd host of the inventory, and would be added again.
 	StillInInventory keelson.Code = "still-in-inventory"

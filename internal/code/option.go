@@ -45,6 +45,8 @@ func OptionOf(c keelson.Code) string {
 		return "etcd.Spec.User"
 	case ChecksumMissing:
 		return option.Checksums
+	case ImageUnusable:
+		return option.Image
 	case NoBackupDir:
 		return "etcd.Spec.BackupDir"
 	case WrongBinary, VersionMissing:

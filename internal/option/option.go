@@ -13,6 +13,7 @@ const (
 	Passphrase      = "certs.Spec.Passphrase"
 	ArtifactsDir    = "etcd.Artifacts.Dir"
 	Checksums       = "etcd.Artifacts.Checksums"
+	Image           = "etcd.Spec.Image"
 	Cluster         = "node.Spec.Cluster"
 	EvictUnmanaged  = "node.DrainOptions.EvictUnmanaged"
 	EvictLocalData  = "node.DrainOptions.EvictLocalData"

@@ -1,7 +1,9 @@
-// Package staticpod reads the manifest of a static pod.
+// Package staticpod reads and edits the manifest of a static pod, and has the kubelet
+// stop and start it. It needs no client of the container runtime.
 package staticpod
 
 import (
+	"cmp"
 	"fmt"
 	"path"
 	"slices"
@@ -16,22 +18,44 @@ type Container struct {
 	Args []string
 	// Env holds the variables that have a literal value, as NAME=value.
 	Env []string
+	// Name is the container's, and User the ID that it runs as, or empty for the image's.
+	Name, User string
+	// Image and PullPolicy are as the manifest spells them.
+	Image, PullPolicy string
+	// HostNetwork reports that it has the host's addresses.
+	HostNetwork bool
+	// Probes holds the paths that the kubelet's HTTP probes ask for.
+	Probes []string
 	// mounts maps a path in the container to the host's path that is mounted there.
 	mounts map[string]string
 }
 
 type manifest struct {
 	Spec struct {
-		Containers []container
-		Volumes    []struct {
+		Containers  []container
+		HostNetwork bool     `yaml:"hostNetwork"`
+		Security    security `yaml:"securityContext"`
+		Volumes     []struct {
 			Name     string
 			HostPath struct{ Path string } `yaml:"hostPath"`
 		}
 	}
 }
 
+type security struct {
+	User string `yaml:"runAsUser"`
+}
+
+type probe struct {
+	HTTPGet struct{ Path string } `yaml:"httpGet"`
+}
+
 type container struct {
-	Name          string
+	Name, Image   string
+	PullPolicy    string   `yaml:"imagePullPolicy"`
+	Security      security `yaml:"securityContext"`
+	Liveness      probe    `yaml:"livenessProbe"`
+	Startup       probe    `yaml:"startupProbe"`
 	Command, Args []string
 	Env           []struct{ Name, Value string }
 	Mounts        []struct {
@@ -54,7 +78,11 @@ func Parse(data []byte, name string) (Container, error) {
 	}
 	named := slices.IndexFunc(all, func(c container) bool { return c.Name == name })
 	c := all[max(named, 0)]
-	out := Container{Args: slices.Concat(c.Command, c.Args), mounts: map[string]string{}}
+	out := Container{
+		Args: slices.Concat(c.Command, c.Args), Name: c.Name, User: cmp.Or(c.Security.User, m.Spec.Security.User),
+		Image: c.Image, PullPolicy: c.PullPolicy, HostNetwork: m.Spec.HostNetwork,
+		Probes: []string{c.Liveness.HTTPGet.Path, c.Startup.HTTPGet.Path}, mounts: map[string]string{},
+	}
 	for _, e := range c.Env {
 		if e.Value != "" {
 			out.Env = append(out.Env, e.Name+"="+e.Value)
@@ -73,11 +101,17 @@ func Parse(data []byte, name string) (Container, error) {
 // HostPath returns where the host has a path that the container sees. A path
 // outside every mount is returned as it is.
 func (c Container) HostPath(name string) string {
+	mounted, _ := c.Mounted(name)
+	return mounted
+}
+
+// Mounted is [Container.HostPath], and also reports whether a mount holds the path.
+func (c Container) Mounted(name string) (string, bool) {
 	clean := path.Clean(name)
 	for dir := clean; dir != path.Dir(dir); dir = path.Dir(dir) {
 		if source, ok := c.mounts[dir]; ok {
-			return path.Join(source, strings.TrimPrefix(clean, dir))
+			return path.Join(source, strings.TrimPrefix(clean, dir)), true
 		}
 	}
-	return name
+	return name, false
 }

@@ -9,6 +9,7 @@ import (
 	"io"
 	"path"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/keelson/keelson/transport"
@@ -47,8 +48,8 @@ func (inv Invocation) Getenv(name string) string {
 // SetProgram teaches the host a program. It runs for a command that gives the
 // bare name, or the path of an executable file with that base name.
 //
-// Hosts know these already: systemctl, journalctl, "cat FILE", "cp -a FROM... TO",
-// "rm -rf PATH...", "chown -R USER PATH...", env, true and false, and Keelson's own
+// Hosts know these already: systemctl, journalctl, "cat FILE", "cp -a FROM... TO" (or -L),
+// "tail -n N FILE", "rm -rf PATH...", "chown -R USER PATH...", env, true and false, and Keelson's own
 // script that reads free space. They reject any other program or usage.
 func (h *Host) SetProgram(name string, p Program) { h.locked(func() { h.programs[name] = p }) }
 
@@ -125,7 +126,7 @@ func builtin(name string) Program {
 		return systemctl
 	case "journalctl":
 		return journalctl
-	case "cat", "chown", "cp", "rm":
+	case "cat", "chown", "cp", "rm", "tail":
 		return fileTool
 	case "env":
 		return env
@@ -155,6 +156,8 @@ func fileTool(_ context.Context, inv Invocation) error {
 			_, err = inv.Stdout.Write(data)
 		}
 		return err
+	case len(args) == 4 && args[0] == "tail" && args[1] == "-n":
+		return tail(inv, args[2], args[3])
 	case len(args) > 2 && args[0] == "rm" && args[1] == "-rf":
 		h.mu.Lock()
 		defer h.mu.Unlock()
@@ -181,10 +184,13 @@ func fileTool(_ context.Context, inv Invocation) error {
 			}
 		}
 		return nil
-	case len(args) > 3 && args[0] == "cp" && args[1] == "-a":
+	case len(args) > 3 && args[0] == "cp" && (args[1] == "-a" || args[1] == "-L"):
 		h.mu.Lock()
 		defer h.mu.Unlock()
 		for _, from := range args[2 : len(args)-1] {
+			if n, resolved := h.find(from, true); n != nil && args[1] == "-L" {
+				from = resolved
+			}
 			if err := h.copy(from, args[len(args)-1]); err != nil {
 				return err
 			}
@@ -192,6 +198,20 @@ func fileTool(_ context.Context, inv Invocation) error {
 		return nil
 	}
 	return unknownUsage(inv)
+}
+
+func tail(inv Invocation, count, name string) error {
+	n, err := strconv.Atoi(count)
+	if err != nil || n < 0 {
+		return unknownUsage(inv)
+	}
+	data, err := inv.Host.ReadFile(name)
+	if err != nil {
+		return err
+	}
+	lines := slices.Collect(bytes.Lines(data))
+	_, err = inv.Stdout.Write(bytes.Join(lines[max(0, len(lines)-n):], nil))
+	return err
 }
 
 // copy does what "cp -a" does, except that it refuses to merge directories.

@@ -26,6 +26,9 @@ type Daemon struct {
 	// IgnoresTerm reports that a stop or restart with --no-block leaves it
 	// running, and its unit deactivating, until "systemctl kill".
 	IgnoresTerm func() bool
+	// Poll is called before each call of the Transport to its host, for a daemon
+	// that acts on what it finds there, as a kubelet does.
+	Poll func()
 }
 
 // SetDaemon teaches the host what runs when a unit's ExecStart names a file
@@ -66,13 +69,23 @@ func (u *unit) hitLimit() bool    { return u.crashed && u.config.limited && u.re
 func (u *unit) willRestart() bool { return u.crashed && u.config.restart && !u.hitLimit() }
 
 // RestartCrashed does what systemd would do in time: it starts again the
-// crashed units that have Restart set. Each call of the Transport does so first.
+// crashed units that have Restart set. Then it polls the daemons. Each call of the
+// Transport does so first.
 func (h *Host) RestartCrashed() {
 	h.control.Lock()
 	defer h.control.Unlock()
 	for _, u := range h.unitsWhere((*unit).willRestart) {
 		h.locked(func() { u.restarts++ })
 		h.start(u)
+	}
+	for _, u := range h.unitsWhere(func(u *unit) bool { return u.main != nil && u.main.daemon.Poll != nil }) {
+		poll := func() {}
+		h.locked(func() {
+			if u.main != nil {
+				poll = u.main.daemon.Poll
+			}
+		})
+		poll()
 	}
 }
 

@@ -30,15 +30,6 @@ const (
 	EnvUnsupportedArch = "ETCD_UNSUPPORTED_ARCH"
 )
 
-// An EnvFile is the text of an environment file.
-type EnvFile string
-
-// Values returns what the file sets.
-func (f EnvFile) Values() map[string]string { return envfile.Parse([]byte(f)) }
-
-// With returns the file edited to set exactly env. Its comments and its order stay.
-func (f EnvFile) With(env map[string]string) EnvFile { return EnvFile(envfile.Edit([]byte(f), env)) }
-
 // FromArgs returns the flags of a command line, named as variables.
 func FromArgs(args []string) map[string]string {
 	env := map[string]string{}

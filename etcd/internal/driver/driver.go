@@ -1,5 +1,5 @@
-// Package driver hides what runs etcd on a host: systemd, a plain process, or
-// something that can only be observed.
+// Package driver hides what runs etcd on a host: systemd, a plain process, a static
+// pod, or something that can only be observed.
 //
 // Planners see an [Observed], and executors call a [Driver]. To add a runtime,
 // recognise it in Observe, implement Driver, and return that from [New].
@@ -71,17 +71,20 @@ type Driver interface {
 	Remove(ctx context.Context, o Observed, suffix string) error
 }
 
-// New returns the driver of a host. found is the runtime that was last observed
-// there, or empty. The driver of a runtime that can only be read refuses every change.
-func New(tr transport.Transport, site Site, found Runtime) Driver {
+// New returns the driver of a host, going by what was last observed there. The
+// driver of a runtime that can only be read refuses every change.
+func New(tr transport.Transport, site Site, known Observed) Driver {
 	if site.Processes {
 		return managed{tr, site, Process, service.Process(site.StateDir, "etcd")}
 	}
 	unit := systemd{managed{tr, site, Systemd, service.Systemd(site.Unit.Name())}}
-	if found == "" || found == Systemd {
+	switch {
+	case known.Runtime == "" || known.Runtime == Systemd:
 		return unit
+	case known.InPod():
+		return staticPod{unit, known.Pod.StackedAPIServer}
 	}
-	return observeOnly{unit, fmt.Errorf("%s: %w (%s)", site.Host, ErrReadOnly, found)}
+	return observeOnly{unit, fmt.Errorf("%s: %w (%s)", site.Host, ErrReadOnly, known.Runtime)}
 }
 
 // announces reports whether settings make etcd announce a port at this host, as

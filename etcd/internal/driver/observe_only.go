@@ -1,7 +1,6 @@
 package driver
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,14 +10,13 @@ import (
 
 	"github.com/keelson/keelson/etcd/internal/config"
 	"github.com/keelson/keelson/internal/hostread"
-	"github.com/keelson/keelson/internal/staticpod"
 	"github.com/keelson/keelson/transport"
 )
 
 // ErrReadOnly is wrapped when a driver is asked to change a member that it can only observe.
 var ErrReadOnly = errors.New("its runtime can only be observed")
 
-// observeOnly is the driver of a static pod, a container or an unmanaged process.
+// observeOnly is the driver of a container, an unmanaged process, or a static pod that is not understood.
 type observeOnly struct {
 	systemd
 	refusal error
@@ -31,10 +29,9 @@ func (d observeOnly) Stop(context.Context, *Observed) error          { return d.
 func (d observeOnly) Disable(context.Context, *Observed) error       { return d.refusal }
 func (d observeOnly) Remove(context.Context, Observed, string) error { return d.refusal }
 
-func (s Site) manifest() string { return cmp.Or(s.Manifest, "/etc/kubernetes/manifests/etcd.yaml") }
-
 // learnOtherRuntime recognises an etcd that is not the unit's own process.
-func (s Site) learnOtherRuntime(o *Observed, a hostread.Answers) {
+func (d systemd) learnOtherRuntime(o *Observed, a hostread.Answers) {
+	o.Rival = d.findRival(*o, a)
 	if o.Process != nil && path.Base(first(o.Process.Args)) == "etcd" && !o.Process.Container {
 		return
 	}
@@ -43,25 +40,21 @@ func (s Site) learnOtherRuntime(o *Observed, a hostread.Answers) {
 		// A host may run other etcds, for events or in somebody's pod.
 		own := o.Process != nil && p.PID == o.Process.PID
 		preferred := found == nil || !p.Container
-		if !own && preferred && s.announces(config.FromProcess(p), s.ClientPort) {
+		if !own && preferred && d.announces(config.FromProcess(p), d.ClientPort) {
 			found = &p
 		}
 	}
-	manifest := a.About(transport.Contents, s.manifest())
 	unit := string(a.About(transport.Contents, o.unit.File).Data)
 	inEngine := slices.ContainsFunc([]string{"/docker ", "/podman ", "/nerdctl ", "/runc "}, func(engine string) bool { return strings.Contains(unit, engine) })
 	switch {
-	case manifest.Exists && o.State != Running:
-		o.Runtime, o.State = StaticPod, Stopped
-		o.ReadOnlyReason = "it is a static pod (" + manifest.Path + "), which the kubelet runs"
-		// A manifest that the kubelet cannot read either gives no settings.
-		o.pod, _ = staticpod.Parse(manifest.Data, "etcd")
-		o.File, o.Pinned = "", config.FromProcess(transport.Process{Args: o.pod.Args, Env: o.pod.Env})
+	case o.State != Running && d.hostsPod(*o, a):
+		d.learnPod(o, a, found)
+		return
 	case inEngine && o.State != Absent, found != nil && found.Container:
 		o.Runtime, o.ReadOnlyReason = Container, "it runs in a container"
 	case found != nil:
 		o.Runtime = Unmanaged
-		o.ReadOnlyReason = fmt.Sprintf("it runs as process %d, which is not the main process of %s", found.PID, s.Unit)
+		o.ReadOnlyReason = fmt.Sprintf("it runs as process %d, which is not the main process of %s", found.PID, d.Unit)
 	default:
 		return
 	}

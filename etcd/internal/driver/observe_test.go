@@ -42,14 +42,14 @@ func TestObserve(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			host := hostread.Answers{
-				{Want: transport.UnitState, Name: "etcd.service"}:  {Unit: tt.unit},
-				{Want: transport.Processes, Name: "etcd"}:          {Processes: tt.processes},
-				{Want: transport.Contents, Name: "/etc/other.env"}: {Exists: true, Data: []byte("ETCD_DATA_DIR=/stored\n")},
-				{Want: transport.Contents, Name: site.manifest()}:  {Exists: tt.manifest != "", Data: []byte(tt.manifest)},
+				{Want: transport.UnitState, Name: "etcd.service"}:        {Unit: tt.unit},
+				{Want: transport.Processes, Name: "etcd"}:                {Processes: tt.processes},
+				{Want: transport.Contents, Name: "/etc/other.env"}:       {Exists: true, Data: []byte("ETCD_DATA_DIR=/stored\n")},
+				{Want: transport.Contents, Name: site.Pod(nil).Manifest}: {Exists: tt.manifest != "", Data: []byte(tt.manifest)},
 			}
 			o := Observed{Binary: "/bin/etcd", EnvFile: "/etc/etcd.env", DataDir: "/default"}
 			for range 2 {
-				d := New(nil, site, o.Runtime)
+				d := New(nil, site, o)
 				answers := hostread.Answers{}
 				for _, q := range d.Queries(o) {
 					answers[q] = host[q]
@@ -67,7 +67,7 @@ func TestObserve(t *testing.T) {
 			if tt.unit.Load == "loaded" && (o.Pinned["ETCD_NAME"] != "a" || o.KeepsDefinition()) {
 				t.Errorf("the unit's flag is not pinned: %v", o.Pinned)
 			}
-			if !o.Managed() && !errors.Is(New(nil, site, o.Runtime).Restart(t.Context()), ErrReadOnly) {
+			if !o.Managed() && !errors.Is(New(nil, site, o).Restart(t.Context()), ErrReadOnly) {
 				t.Error("its driver does not refuse a restart")
 			}
 		})

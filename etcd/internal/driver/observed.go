@@ -8,7 +8,6 @@ import (
 	"strings"
 
 	"github.com/keelson/keelson/etcd/internal/config"
-	"github.com/keelson/keelson/internal/staticpod"
 	"github.com/keelson/keelson/transport"
 )
 
@@ -47,15 +46,19 @@ type Observed struct {
 	// These are paths on the host. WALDir is empty unless a setting names it, and
 	// Definition is where [Driver.Prepare] puts its file.
 	Binary, EnvFile, DataDir, WALDir, Definition string
-	// File is the environment file's text, and FileInfo how it was found.
-	File     config.EnvFile
+	// File is the environment file or the manifest at EnvFile, and FileInfo how it was found.
+	File     config.SettingsFile
 	FileInfo transport.Info
 	// Pinned holds the settings that do not come from File: flags, and variables
 	// from the definition. Live holds all those of the running process, or is nil.
 	Pinned, Live map[string]string
 
+	// Pod is the zero value unless the runtime is [StaticPod].
+	Pod Pod
+	// Rival names a second definition of etcd that asks for the same ports, or is empty.
+	Rival string
+
 	unit transport.Unit
-	pod  staticpod.Container // the zero value unless it is a static pod
 }
 
 // PID returns the ID of the process, or 0.
@@ -66,11 +69,18 @@ func (o Observed) PID() int {
 	return o.Process.PID
 }
 
-// Managed reports whether the runtime is one whose binary and logs Keelson can reach.
-func (o Observed) Managed() bool { return o.Runtime == Systemd || o.Runtime == Process }
+// Managed reports whether the runtime is one whose version and logs Keelson can reach.
+func (o Observed) Managed() bool { return o.Runtime == Systemd || o.Runtime == Process || o.InPod() }
+
+// InPod reports whether the member is a static pod that can be changed. It then has
+// an image in place of binaries.
+func (o Observed) InPod() bool { return o.Runtime == StaticPod && o.ReadOnlyReason == "" }
+
+// HostPath returns where the host has a path that the member's settings name.
+func (o Observed) HostPath(name string) string { return o.Pod.Container.HostPath(name) }
 
 // Enabled reports whether the member is set to start by itself, as far as its runtime can.
-func (o Observed) Enabled() bool { return o.unit.Enabled }
+func (o Observed) Enabled() bool { return o.unit.Enabled || o.Pod.Live.Exists }
 
 // NeedsEnabling reports whether the member could start at boot, and would not.
 func (o Observed) NeedsEnabling() bool { return o.Runtime == Systemd && !o.unit.Enabled }
@@ -82,7 +92,7 @@ func (o Observed) Removable() bool { return o.Runtime == Systemd && o.State != R
 func (o Observed) InheritsEnv() bool { return o.Runtime == Process }
 
 // User returns the user that the definition runs etcd as, or "" for the default.
-func (o Observed) User() string { return o.unit.User }
+func (o Observed) User() string { return cmp.Or(o.unit.User, o.Pod.Container.User) }
 
 // HasOverrides reports whether files amend the definition, and stay when that is replaced.
 func (o Observed) HasOverrides() bool { return len(o.unit.DropIns) > 0 }
@@ -144,9 +154,21 @@ func (o Observed) RunningEnv() map[string]string {
 	return env
 }
 
-// EnvUpdate returns the write that replaces the environment file as it was read.
-func (o Observed) EnvUpdate(file config.EnvFile) transport.File {
-	f := transport.File{Path: o.EnvFile, Mode: 0o600, Content: transport.Bytes([]byte(file))}
+// RunningFile returns the file with which the process started.
+func (o Observed) RunningFile() config.SettingsFile {
+	if o.Pod.Pending() {
+		return o.File.Holding(o.Pod.Live.Data)
+	}
+	return o.File.With(o.RunningEnv())
+}
+
+// EnvUpdate returns the write that replaces the file as it was read. It takes effect at the next start.
+func (o Observed) EnvUpdate(file config.SettingsFile) transport.File {
+	f := transport.File{Path: o.EnvFile, Mode: 0o600, Content: transport.Bytes([]byte(file.Text))}
+	if file.Manifest {
+		f.Path, f.Mode = o.Pod.HeldPath, cmp.Or(o.FileInfo.Mode.Perm(), f.Mode)
+		return f
+	}
 	if info := o.FileInfo; info.Exists {
 		f.Path = cmp.Or(info.RealPath, o.EnvFile)
 		f.Mode = cmp.Or(info.Mode.Perm(), f.Mode)
@@ -159,12 +181,12 @@ func (o Observed) EnvUpdate(file config.EnvFile) transport.File {
 }
 
 // SetFile notes that the environment file was written.
-func (o *Observed) SetFile(file config.EnvFile) {
+func (o *Observed) SetFile(file config.SettingsFile) {
 	if !o.FileInfo.Exists {
 		o.FileInfo = transport.Info{Exists: true, Mode: 0o600}
 	}
 	o.File = file
-	o.FileInfo.SHA256 = transport.Bytes([]byte(file)).SHA256
+	o.FileInfo.SHA256 = transport.Bytes([]byte(file.Text)).SHA256
 }
 
 // SetDown notes that the process has ended.
@@ -176,8 +198,8 @@ func (o *Observed) learnPaths() {
 		return
 	}
 	env := o.Settings()
-	o.DataDir = path.Clean(cmp.Or(o.pod.HostPath(env[config.EnvDataDir]), o.DataDir))
-	o.WALDir = o.pod.HostPath(env[config.EnvWALDir])
+	o.DataDir = path.Clean(cmp.Or(o.HostPath(env[config.EnvDataDir]), o.DataDir))
+	o.WALDir = o.HostPath(env[config.EnvWALDir])
 	if o.WALDir != "" {
 		o.WALDir = path.Clean(o.WALDir)
 	}
@@ -195,7 +217,7 @@ func (o *Observed) learnPaths() {
 // learnFile takes the environment file from a host's answers.
 func (o *Observed) learnFile(about lookup) {
 	o.FileInfo = about(transport.Contents, o.EnvFile)
-	o.File = config.EnvFile(o.FileInfo.Data)
+	o.File = config.SettingsFile{Text: string(o.FileInfo.Data)}
 }
 
 // A lookup is the About method of [hostread.Answers] or of a [hostread.Inquiry].

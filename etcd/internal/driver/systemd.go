@@ -68,7 +68,8 @@ type systemd struct{ managed }
 
 func (d systemd) Queries(known Observed) []transport.Query {
 	queries := hostread.Add(d.managed.Queries(known), transport.Processes, "etcd")
-	files := []string{d.Prepare(known).Path, known.unit.File, d.manifest()}
+	files := []string{d.Prepare(known).Path, known.unit.File}
+	queries = append(queries, d.podQueries(known)...)
 	return hostread.Add(queries, transport.Contents, slices.Concat(files, known.unit.DropIns, known.unit.EnvironmentFiles)...)
 }
 
@@ -76,6 +77,7 @@ func (d systemd) Observe(o Observed, a hostread.Answers) (Observed, error) {
 	err := d.learnState(&o, a)
 	o.learnFile(a.About)
 	o.Pinned, o.ReadOnlyReason = nil, ""
+	o.Pod, o.Rival = Pod{}, ""
 	if o.State != Absent {
 		o.learnUnit(a.About)
 	}
@@ -109,7 +111,7 @@ func (o *Observed) learnUnit(about lookup) {
 	}
 	for _, name := range files {
 		if name != o.EnvFile {
-			o.Pinned = config.Overlay(o.Pinned, config.EnvFile(about(transport.Contents, name).Data).Values())
+			o.Pinned = config.Overlay(o.Pinned, config.SettingsFile{Text: string(about(transport.Contents, name).Data)}.Values())
 		}
 	}
 	o.Pinned = config.Overlay(o.Pinned, config.FromArgs(o.unit.ExecStart))

@@ -29,6 +29,8 @@ type Record struct {
 	ClientURLs []string `json:"clientURLs,omitempty"`
 	// From is the version that ran before a restart, or that a restore or a repair ends with.
 	From string `json:"from,omitempty"`
+	// APIServer says that the host's stacked API server was ready before a restart, and is to be waited for.
+	APIServer bool `json:"apiServer,omitempty"`
 	// Snapshot is the hash of the file being restored, Token the new cluster's
 	// token, and Stage how far the restore came.
 	Snapshot string `json:"snapshot,omitempty"`
