@@ -96,7 +96,7 @@ func (in *inspector) installedVersion(ctx context.Context, h *Host) (string, err
 	case !h.inPod():
 		return in.binaryVersion(ctx, h, h.Program)
 	case tagged == "" && h.running() && !h.observed.Pod.Pending():
-		return in.binaryVersion(ctx, h, fmt.Sprintf("/proc/%d/exe", h.observed.PID()))
+		return in.binaryVersion(ctx, h, besideBinary(*h.observed.Process, "etcd"))
 	}
 	return tagged, nil
 }

@@ -56,9 +56,14 @@ func (x *executor) copyFromImage(ctx context.Context, h *Host, s imageStaging) e
 	}, use)
 }
 
+// besideBinary returns the host's path of a file that lies beside the binary of a container's process.
+func besideBinary(p transport.Process, name string) string {
+	return path.Join(fmt.Sprintf("/proc/%d/root", p.PID), path.Dir(p.Exe), name)
+}
+
 // copyBinaries stages etcd and a tool from the root of a container's process, and checks the version.
 func (x *executor) copyBinaries(ctx context.Context, h *Host, s imageStaging, p transport.Process) error {
-	source := func(name string) string { return path.Join(fmt.Sprintf("/proc/%d/root", p.PID), path.Dir(p.Exe), name) }
+	source := func(name string) string { return besideBinary(p, name) }
 	var queries []transport.Query
 	for _, tool := range s.tools {
 		queries = hostread.Add(queries, transport.Stat, source(tool))

@@ -1,6 +1,7 @@
 package etcd
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -86,7 +87,7 @@ func (r *rotationExecutor) replaceCAKeys(ctx context.Context) error {
 // caKeyFiles returns the writes for one copy. The key goes last, as the old one is how a copy is found.
 func (r *rotation) caKeyFiles(held heldCAKey) ([]transport.File, error) {
 	replacement := func(old transport.Info, data []byte) transport.File {
-		return transport.File{Path: old.RealPath, Mode: old.Mode.Perm(), Owner: old.Owner, Group: old.Group, Content: transport.Bytes(data)}
+		return transport.File{Path: cmp.Or(old.RealPath, old.Path), Mode: old.Mode.Perm(), Owner: old.Owner, Group: old.Group, Content: transport.Bytes(data)}
 	}
 	var files []transport.File
 	if held.cert.Exists {

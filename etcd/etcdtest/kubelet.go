@@ -35,7 +35,7 @@ type kubeNode struct {
 
 // A pod is one version of a manifest.
 type pod struct {
-	uid, manifest string
+	uid string
 	staticpod.Container
 	// tended reports that this run of the kubelet keeps it running.
 	tended bool
@@ -94,11 +94,14 @@ func (n *kubeNode) sync() {
 		}
 	}
 	for uid, file := range wanted {
+		if n.pods[uid] != nil && n.pods[uid].tended {
+			continue
+		}
+		c, _ := staticpod.Parse(file.Data, "")
 		// A pod waits for its predecessor to be taken away.
-		waits := slices.ContainsFunc(slices.Collect(maps.Values(n.pods)), func(p *pod) bool { return p.tended && p.manifest == file.Path && p.uid != uid })
+		waits := slices.ContainsFunc(slices.Collect(maps.Values(n.pods)), func(p *pod) bool { return p.tended && p.Pod == c.Pod && p.uid != uid })
 		if n.pods[uid] == nil && !waits {
-			c, _ := staticpod.Parse(file.Data, "")
-			n.pods[uid] = &pod{uid: uid, manifest: file.Path, Container: c}
+			n.pods[uid] = &pod{uid: uid, Container: c}
 		}
 		if !waits {
 			n.pods[uid].tended = true
@@ -116,7 +119,7 @@ func (n *kubeNode) start(p *pod) {
 	binary := path.Base(p.Args[0])
 	release, loaded := n.images[p.Image]
 	if !loaded && strings.HasPrefix(binary, "etcd") {
-		fmt.Fprintf(n.journal.Stderr, "\"Error syncing pod, skipping\" err=\"ErrImagePull: %s\" pod=\"kube-system/%s\"\n", p.Image, p.Args[len(p.Args)-1])
+		fmt.Fprintf(n.journal.Stderr, "\"Error syncing pod, skipping\" err=\"ErrImagePull: %s\" pod=\"kube-system/%s\"\n", p.Image, p.Pod)
 		return
 	}
 	p.end()

@@ -120,16 +120,16 @@ func (p Pod) Start(ctx context.Context) error {
 	return p.remove(ctx, p.HeldPath())
 }
 
-// hold takes the manifest away from the kubelet.
-func (p Pod) hold(ctx context.Context) error {
+// hold takes the manifest away from the kubelet, and reports whether that had it.
+func (p Pod) hold(ctx context.Context) (bool, error) {
 	s, err := p.Read(ctx)
 	switch {
 	case err != nil || !s.Live.Exists:
-		return err
+		return false, err
 	case s.Holds():
-		return p.remove(ctx, p.Manifest)
+		return true, p.remove(ctx, p.Manifest)
 	}
-	return p.move(ctx, p.Manifest, p.HeldPath())
+	return true, p.move(ctx, p.Manifest, p.HeldPath())
 }
 
 func (p Pod) move(ctx context.Context, from, to string) error {

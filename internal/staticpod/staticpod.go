@@ -18,6 +18,8 @@ type Container struct {
 	Args []string
 	// Env holds the variables that have a literal value, as NAME=value.
 	Env []string
+	// Pod is the name in the manifest's metadata.
+	Pod string
 	// Name is the container's, and User the ID that it runs as, or empty for the image's.
 	Name, User string
 	// Image and PullPolicy are as the manifest spells them.
@@ -31,7 +33,8 @@ type Container struct {
 }
 
 type manifest struct {
-	Spec struct {
+	Metadata struct{ Name string }
+	Spec     struct {
 		Containers  []container
 		HostNetwork bool     `yaml:"hostNetwork"`
 		Security    security `yaml:"securityContext"`
@@ -79,7 +82,7 @@ func Parse(data []byte, name string) (Container, error) {
 	named := slices.IndexFunc(all, func(c container) bool { return c.Name == name })
 	c := all[max(named, 0)]
 	out := Container{
-		Args: slices.Concat(c.Command, c.Args), Name: c.Name, User: cmp.Or(c.Security.User, m.Spec.Security.User),
+		Args: slices.Concat(c.Command, c.Args), Pod: m.Metadata.Name, Name: c.Name, User: cmp.Or(c.Security.User, m.Spec.Security.User),
 		Image: c.Image, PullPolicy: c.PullPolicy, HostNetwork: m.Spec.HostNetwork,
 		Probes: []string{c.Liveness.HTTPGet.Path, c.Startup.HTTPGet.Path}, mounts: map[string]string{},
 	}

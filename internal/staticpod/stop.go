@@ -36,27 +36,39 @@ const (
 // A kubelet that has reached no API server since it started ignores the removal of a
 // manifest, and goes on restarting the container. Stop restarts such a kubelet.
 func Stop(ctx context.Context, pods ...Pod) error {
+	// settled is when no container can be starting any more, and deadline when the kubelet is restarted.
+	var settled, deadline time.Time
 	for _, p := range pods {
-		err := p.hold(ctx)
+		taken, err := p.hold(ctx)
 		if err != nil {
 			return err
+		}
+		if taken {
+			settled = time.Now().Add(drainTime)
 		}
 	}
 	host := pods[0]
 	e := newEnder()
-	// settled is when no container can be starting any more, and deadline when the kubelet is restarted.
-	settled, deadline := time.Now().Add(drainTime), time.Time{}
 	restarted := false
+	var original []int
 	return job.Wait(ctx, stopBound, func(ctx context.Context) error {
 		states, tracked, err := survey(ctx, pods)
 		if err != nil {
 			return err
 		}
 		var running error
+		pids := []int{}
 		for i, s := range states {
 			running = errors.Join(running, e.end(ctx, pods[i], s))
+			if s.Process != nil {
+				pids = append(pids, s.Process.PID)
+			}
 		}
-		if running == nil && deadline.IsZero() {
+		if original == nil {
+			original = pids
+		}
+		originalRuns := slices.ContainsFunc(pids, func(pid int) bool { return slices.Contains(original, pid) })
+		if !originalRuns && deadline.IsZero() {
 			deadline = time.Now().Add(releaseTime)
 		}
 		ignored := tracked && !restarted && !deadline.IsZero() && time.Now().After(deadline)
@@ -75,14 +87,16 @@ func Stop(ctx context.Context, pods ...Pod) error {
 // staticUID matches the end of a static pod's directory. An ordinary pod's UID has dashes.
 var staticUID = regexp.MustCompile(`[/_][0-9a-f]{32}$`)
 
-// survey reads the pods, and reports whether a running kubelet still keeps a directory for one.
+// survey reads the pods, and reports whether a kubelet that may have run one still keeps its directory.
 func survey(ctx context.Context, pods []Pod) (states []State, tracked bool, err error) {
 	err = hostread.Inquire(ctx, pods[0].Transport, pods[0].Host, func(q *hostread.Inquiry) {
 		states, tracked = nil, false
 		for _, p := range pods {
 			s := p.State(q.About)
 			states = append(states, s)
-			if s.Kubelet == nil || s.Container.Name == "" {
+			// A kubelet that started after the last change of manifests has not seen the pod.
+			changed := q.About(transport.Stat, path.Dir(p.Manifest)).ModTime
+			if s.Kubelet == nil || s.Container.Name == "" || s.Kubelet.Started.After(changed.Add(drainTime)) {
 				continue
 			}
 			root := cmp.Or(cmdline.Flags(s.Kubelet.Args)["root-dir"], "/var/lib/kubelet")

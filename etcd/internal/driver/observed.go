@@ -58,7 +58,8 @@ type Observed struct {
 	// Rival names a second definition of etcd that asks for the same ports, or is empty.
 	Rival string
 
-	unit transport.Unit
+	// unit is the member's. On a static-pod host it is the zero value, and otherUnit has the same name.
+	unit, otherUnit transport.Unit
 }
 
 // PID returns the ID of the process, or 0.

@@ -3,7 +3,6 @@ package driver
 import (
 	"context"
 	"errors"
-	"slices"
 
 	"github.com/keelson/keelson/internal/job"
 	"github.com/keelson/keelson/internal/staticpod"
@@ -78,8 +77,8 @@ func (d staticPod) Remove(ctx context.Context, _ Observed, suffix string) error 
 
 // Follow also counts the container's logs, as a process that crashes at once may never be seen.
 func (d staticPod) Follow(_ *job.Run, oldPID int) func(context.Context, *Observed) error {
-	var earlier, started []string
-	looked, seenPID := false, 0
+	seen := map[string]bool{}
+	looked, starts, seenPID := false, 0, 0
 	return func(ctx context.Context, o *Observed) error {
 		err := d.Refresh(ctx, o)
 		if err != nil {
@@ -97,16 +96,15 @@ func (d staticPod) Follow(_ *job.Run, oldPID int) func(context.Context, *Observe
 		if err != nil {
 			return err
 		}
-		if !looked {
-			earlier, looked = files, true
-		}
 		for _, file := range files {
-			if !slices.Contains(earlier, file) && !slices.Contains(started, file) {
-				started = append(started, file)
+			if looked && !seen[file.Path] {
+				starts++
 			}
+			seen[file.Path] = true
 		}
+		looked = true
 		switch {
-		case len(started) > 1:
+		case starts > 1:
 			return job.Final(errors.New("etcd exits each time that the kubelet starts it"))
 		case o.Pod.Kubelet == nil:
 			return errors.New("the kubelet does not run")

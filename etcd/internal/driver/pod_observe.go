@@ -47,7 +47,7 @@ func (d systemd) podQueries(known Observed) []transport.Query {
 	queries := hostread.Add(nil, transport.Contents, pod.Manifest, pod.HeldPath())
 	queries = hostread.Add(queries, transport.Stat, kubeadmPeerCert, kubeadmCAKey, kubeletConfig, path.Join(known.DataDir, "member"))
 	if known.Runtime == StaticPod {
-		queries = append(queries, pod.Queries()...)
+		queries = hostread.Add(append(queries, pod.Queries()...), transport.Contents, known.otherUnit.EnvironmentFiles...)
 		for _, name := range staticpod.ControlPlane() {
 			queries = hostread.Add(queries, transport.Contents, pod.Sibling(name).Manifest, pod.Sibling(name).HeldPath())
 		}
@@ -68,7 +68,8 @@ func (d systemd) hostsPod(o Observed, a hostread.Answers) bool {
 // learnPod describes a static pod. announcing is the process that announces the host's client URL, if any.
 func (d systemd) learnPod(o *Observed, a hostread.Answers, announcing *transport.Process) {
 	pod := d.Pod(d.tr)
-	o.Runtime, o.unit, o.Pinned = StaticPod, transport.Unit{}, nil
+	o.Runtime, o.Pinned = StaticPod, nil
+	o.unit, o.otherUnit = transport.Unit{}, o.unit
 	o.EnvFile, o.Definition = pod.Manifest, pod.Manifest
 	o.Pod = Pod{HeldPath: pod.HeldPath(), Scratch: pod.TrialFiles()}
 	state := pod.State(a.About)
