@@ -311,7 +311,10 @@ func (in *inspector) settle(ctx context.Context) {
 		if slices.ContainsFunc(in.state.Hosts, unsettled) {
 			return errors.New("a member does not serve")
 		}
+		// A member gives its leader before its read waits out an election.
+		if len(in.state.healthyVoters(nil)) > 0 && in.state.leader() == nil {
+			return errors.New("the members name a leader that is down")
+		}
 		return nil
 	})
-
 }

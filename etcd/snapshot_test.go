@@ -173,7 +173,7 @@ func TestSnapshotNeedsAFile(t *testing.T) {
 	})
 }
 
-func TestAStaticPodCanBeReadButNotChanged(t *testing.T) {
+func TestAStaticPodThatIsNotUnderstoodIsNotRestored(t *testing.T) {
 	inBubble(t, func(t *testing.T) {
 		w := newCluster(t, 1, v36)
 		w.moveIntoPod("h1")
@@ -182,7 +182,6 @@ func TestAStaticPodCanBeReadButNotChanged(t *testing.T) {
 		}
 		file := w.snapshot().Path
 		w.refuses(func() *keelson.Plan { return w.planRestore(etcd.RestoreOptions{File: file}) }, "h1", "static pod")
-		w.refuses(func() *keelson.Plan { return w.planDefrag(etcd.DefragOptions{}) }, "h1", "static pod")
 	})
 }
 

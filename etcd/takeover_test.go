@@ -8,6 +8,7 @@ import (
 	"github.com/keelson/keelson/certs"
 	"github.com/keelson/keelson/etcd"
 	"github.com/keelson/keelson/etcd/etcdtest"
+	"github.com/keelson/keelson/internal/code"
 	"github.com/keelson/keelson/inventory"
 	"github.com/keelson/keelson/transport"
 )
@@ -207,7 +208,7 @@ func TestMembersThatAreNotOursToChange(t *testing.T) {
 	}
 }
 
-func TestStaticPodsAndContainersAreOnlyRead(t *testing.T) {
+func TestRuntimesThatAreNotUnderstoodAreOnlyRead(t *testing.T) {
 	for runtime, file := range map[etcd.Runtime][2]string{
 		etcd.StaticPod: {"/etc/kubernetes/manifests/etcd.yaml", "kind: Pod\n"},
 		etcd.Container: {"/etc/systemd/system/etcd.service", "[Service]\nExecStartPre=-/usr/bin/docker rm -f etcd\nExecStart=/usr/local/bin/etcd\n"},
@@ -236,9 +237,9 @@ func TestStaticPodsAndContainersAreOnlyRead(t *testing.T) {
 					}
 				}
 				w.spec.Version = v36
-				w.refuses(w.plan, "h1: etcd cannot be changed here", "status and snapshot work")
-				w.refuses(w.remove("h2"), "h2: etcd cannot be changed here")
-				w.refuses(w.replace("h2"), "h2: etcd cannot be changed here")
+				w.blockedWith(code.ReadOnlyMember, w.plan)
+				w.blockedWith(code.ReadOnlyMember, w.replace("h2"))
+				wantNoted(t, w.remove("h2")().Warnings, code.HostNotCleared, "h2")
 			})
 		})
 	}

@@ -8,7 +8,7 @@ import (
 	"testing"
 )
 
-// The sample sets every field at once, a restore's too, which no one job does.
+// Between them the samples set every field, which no one job does.
 func TestRecordFormat(t *testing.T) {
 	sample, err := os.ReadFile("../../testdata/formats/etcd-job-1.json")
 	if err != nil {
@@ -18,9 +18,17 @@ func TestRecordFormat(t *testing.T) {
 	if err != nil || r.Member != 0x8a701532000abf1a || r.Unfinished() != "" || r.Stage != StageSwapped {
 		t.Fatalf("read %+v, %v", r, err)
 	}
+	podSample, err := os.ReadFile("../../testdata/formats/etcd-job-1-pod.json")
+	if err != nil {
+		t.Fatal(err)
+	}
+	pod, err := Parse(podSample)
+	if err != nil || pod.Unfinished() != Restart {
+		t.Fatalf("read %+v, %v", pod, err)
+	}
 	for field, value := range reflect.ValueOf(r).Fields() {
-		if value.IsZero() {
-			t.Errorf("the sample does not set %s", field.Name)
+		if value.IsZero() && reflect.ValueOf(pod).FieldByIndex(field.Index).IsZero() {
+			t.Errorf("no sample sets %s", field.Name)
 		}
 	}
 	var want, got map[string]json.RawMessage
