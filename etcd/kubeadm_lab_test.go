@@ -168,16 +168,20 @@ func (c kubeadmCluster) finishesAKilledRestore() {
 	c.wantRestored("killed")
 }
 
-// restoresWithoutQuorum leaves kubelets that have reached no API server since they started.
+// restoresWithoutQuorum wipes the first member, which founds an empty cluster, and the second,
+// whose kubelet then reaches no API server after its start.
 func (c kubeadmCluster) restoresWithoutQuorum() {
 	file := c.snapshotAndMoveOn("disaster")
-	for _, h := range c.hosts[1:] {
+	for _, h := range c.hosts[:2] {
 		h.PowerOff(c.t)
 	}
-	for _, h := range c.hosts[1:] {
+	for _, h := range c.hosts[:2] {
 		must(c.t, os.RemoveAll(h.Path("/var/lib/etcd/member")))
 		h.PowerOn(c.t)
 		h.Run(c.t, "systemctl", "start", "kubelet")
+	}
+	for deadline := time.Now().Add(time.Minute); len(c.hosts[0].PIDs("etcd")) == 0 && time.Now().Before(deadline); {
+		time.Sleep(200 * time.Millisecond)
 	}
 	c.apply(c.planned(etcd.PlanRestore(c.t.Context(), c.tr, c.spec, etcd.RestoreOptions{File: file})))
 	c.wantRestored("disaster")

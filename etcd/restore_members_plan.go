@@ -60,7 +60,7 @@ func (r *restorePlanner) sortHosts(b *planBuilder) {
 			refuseSameMember(b, h)
 		case leaves:
 			r.leaving = append(r.leaving, h)
-		case h.is(hostForeign):
+		case h.is(hostForeign) && !r.beganAnew(b, h):
 			b.Block(code.TwoClusters, h.Name, r.twoClusters(h), "check the inventory; if its data is to be given up too, stop etcd on it first")
 		default:
 			r.members = append(r.members, &restoredMember{newcomer: newcomer{host: h}})

@@ -5,11 +5,22 @@ import (
 	"strings"
 
 	"github.com/keelson/keelson"
+	"github.com/keelson/keelson/internal/code"
 	"github.com/keelson/keelson/inventory"
 )
 
 // podHosts returns the hosts of the new cluster whose members are static pods.
 func (r *restoration) podHosts() []*Host { return filter(r.hosts(), (*Host).inPod) }
+
+// beganAnew warns of a static pod that answers for another cluster only because a member lost
+// its data, and reports that. kubeadm's first member then founds an empty cluster under the old ID.
+func (r *restorePlanner) beganAnew(b *planBuilder, h *Host) bool {
+	sameOrigin := h.inPod() && h.OtherCluster == r.state.ClusterID
+	if sameOrigin {
+		b.Warn(code.WritesLost, h.Name, r.twoClusters(h)+"; whatever either took after the snapshot will be lost", "the data of both is moved aside, not deleted")
+	}
+	return sameOrigin
+}
 
 // planStoppingControlPlane plans to stop what would go on serving, and acting on, the old data.
 func (r *restorePlanner) planStoppingControlPlane(b *planBuilder) {

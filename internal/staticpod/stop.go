@@ -22,10 +22,11 @@ const (
 	// drainTime is how long a process has after the first SIGTERM. The second ends an API
 	// server at once, which would otherwise wait for its watchers until it is killed.
 	drainTime = 2 * time.Second
-	// killTime is how much longer it has before SIGKILL.
+	// killTime is how much longer it has before SIGKILL. A pod of the control plane keeps no
+	// data, and ignores SIGTERM while it starts, so it has only drainTime again.
 	killTime = time.Minute
 	// releaseTime is how long the kubelet has to let go of a pod whose process has ended.
-	releaseTime = 15 * time.Second
+	releaseTime = 5 * time.Second
 	// stopBound bounds a whole stop.
 	stopBound = 5 * time.Minute
 )
@@ -126,9 +127,10 @@ func (e *ender) end(ctx context.Context, p Pod, s State) (err error) {
 	// With this flag an API server serves on, so that load balancers can notice.
 	delay, _ := time.ParseDuration(cmdline.Flags(s.Process.Args)["shutdown-delay-duration"])
 	overdue := time.Since(e.began) - delay - drainTime
+	stateless := slices.Contains(ControlPlane(), p.Name)
 	pid := s.Process.PID
 	switch {
-	case overdue > killTime:
+	case overdue > killTime, stateless && overdue > drainTime:
 		err = p.signal(ctx, "KILL", pid)
 	case overdue > 0 && !slices.Contains(e.terminated, pid):
 		err = p.signal(ctx, "TERM", pid)
