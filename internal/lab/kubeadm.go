@@ -23,6 +23,10 @@ type KubeadmOptions struct {
 	ControlPlanes, Workers int
 	// Etcd is the members' version, [Etcd36] if empty.
 	Etcd string
+	// ExternalEtcd, if set, takes the place of the stacked members. It is called once the
+	// hosts have booted, and returns the client URLs of an etcd whose certificates are
+	// in Kubespray's layout. The cluster's own are then in /etc/kubernetes/ssl, as there.
+	ExternalEtcd func() []string
 }
 
 // A Kubeadm is a cluster that the real kubeadm built, with running pods.
@@ -33,6 +37,8 @@ type Kubeadm struct {
 	lab      *Lab
 	endpoint string // the load balancer's
 	etcd     string
+	// external holds the client URLs of an etcd that is not stacked.
+	external []string
 }
 
 const kubeadmConfig = "/etc/kubeadm.yaml"
@@ -42,8 +48,18 @@ func (l *Lab) BootKubeadm(t testing.TB, opts KubeadmOptions) *Kubeadm {
 	t.Helper()
 	k := &Kubeadm{lab: l, endpoint: net.JoinHostPort(l.Address(), "6443"), etcd: cmp.Or(opts.Etcd, Etcd36)}
 	l.balance(t, k.endpoint)
-	k.ControlPlanes = k.boot(t, "cp", 0, max(opts.ControlPlanes, 1), inventory.Etcd, inventory.ControlPlane)
+	roles := []inventory.Role{inventory.Etcd, inventory.ControlPlane}
+	if opts.ExternalEtcd != nil {
+		roles = roles[1:]
+	}
+	k.ControlPlanes = k.boot(t, "cp", 0, max(opts.ControlPlanes, 1), roles...)
 	k.Workers = k.boot(t, "worker", 0, opts.Workers, inventory.Worker)
+	if opts.ExternalEtcd != nil {
+		k.external = opts.ExternalEtcd()
+		for _, h := range k.Hosts() {
+			h.Shell(t, "mkdir -p /etc/kubernetes/ssl; ln -s ssl /etc/kubernetes/pki")
+		}
+	}
 	first := k.ControlPlanes[0]
 	first.WriteFile(t, kubeadmConfig, k.initConfig(first, k.etcd))
 	k.run(t, first, "init", "--config", kubeadmConfig)

@@ -5,6 +5,7 @@ package lab
 import (
 	"fmt"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/keelson/keelson/inventory"
@@ -73,6 +74,12 @@ const nodeRegistration = `nodeRegistration:
 
 // initConfig returns the configuration of kubeadm init.
 func (k *Kubeadm) initConfig(h *Host, etcdVersion string) string {
+	etcd := fmt.Sprintf("etcd: {local: {imageTag: %s-0}}", etcdVersion)
+	if k.external != nil {
+		etcd = fmt.Sprintf(`certificatesDir: /etc/kubernetes/ssl
+etcd: {external: {endpoints: ["%s"], caFile: %[2]s/ca.pem, certFile: %[2]s/node-%[3]s.pem, keyFile: %[2]s/node-%[3]s-key.pem}}`,
+			strings.Join(k.external, `", "`), "/etc/ssl/etcd/ssl", h.Name)
+	}
 	return fmt.Sprintf(`apiVersion: kubeadm.k8s.io/v1beta4
 kind: InitConfiguration
 localAPIEndpoint: {advertiseAddress: %q}
@@ -82,7 +89,7 @@ apiVersion: kubeadm.k8s.io/v1beta4
 kind: ClusterConfiguration
 kubernetesVersion: v%s
 controlPlaneEndpoint: %q
-etcd: {local: {imageTag: %s-0}}
+%s
 dns: {disabled: true}
 proxy: {disabled: true}
 controllerManager:
@@ -100,7 +107,7 @@ imageGCHighThresholdPercent: 100
 localStorageCapacityIsolation: false
 volumePluginDir: /var/lib/flexvolume
 featureGates: {KubeletInUserNamespace: true}
-`, h.Address, nodeRegistration, Kube134, k.endpoint, etcdVersion)
+`, h.Address, nodeRegistration, Kube134, k.endpoint, etcd)
 }
 
 // joinConfig returns the configuration of kubeadm join. certificateKey is empty for a worker.
