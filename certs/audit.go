@@ -10,6 +10,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/keelson/keelson"
+	"github.com/keelson/keelson/internal/code"
 	"github.com/keelson/keelson/internal/leaf"
 	"github.com/keelson/keelson/internal/pki"
 	"github.com/keelson/keelson/transport"
@@ -103,16 +105,16 @@ func (c *cluster) auditControlNode(pkiDir *pki.Directory, t trust, p poll) Findi
 	}
 	c.auditDates(&f, t.issuer.Chain)
 	if len(p.rivals) > len(p.ours) {
-		f.remark(Critical, fmt.Sprintf("not the cluster's CA: that on %s is %s, by which the hosts are judged", list(p.rivals), p.rival))
+		f.remark(Critical, code.CAMismatch, fmt.Sprintf("not the cluster's CA: that on %s is %s, by which the hosts are judged", list(p.rivals), p.rival))
 	}
 	if t.phase != "" {
-		f.remark(Warning, fmt.Sprintf("a rotation is in phase %s; finish it", t.phase))
+		f.remark(Warning, code.CARotating, fmt.Sprintf("a rotation is in phase %s; finish it", t.phase))
 	}
 	switch {
 	case t.issuer.KeyErr != nil:
-		f.remark(Notice, t.issuer.KeyErr.Error())
+		f.remark(Notice, code.CAKeyMissing, t.issuer.KeyErr.Error())
 	case !t.canIssue():
-		f.remark(Notice, "the control node has no key for it")
+		f.remark(Notice, code.CAKeyMissing, "the control node has no key for it")
 	}
 	return f
 }
@@ -121,36 +123,36 @@ func (c *cluster) auditControlNode(pkiDir *pki.Directory, t trust, p poll) Findi
 func (c *cluster) auditDates(f *Finding, chain []*x509.Certificate) {
 	switch from, to := pki.Dates(chain); {
 	case c.now.After(to):
-		f.remark(Critical, "the CA expired on "+leaf.Stamp(to))
+		f.remark(Critical, code.CAExpired, "the CA expired on "+leaf.Stamp(to))
 	case c.now.Before(from):
-		f.remark(Critical, "the CA is not valid before "+leaf.Stamp(from))
+		f.remark(Critical, code.CANotYetValid, "the CA is not valid before "+leaf.Stamp(from))
 	case c.expiresSoon(chain...):
-		f.remark(Warning, "the CA expires on "+leaf.Stamp(to))
+		f.remark(Warning, code.CAExpiresSoon, "the CA expires on "+leaf.Stamp(to))
 	}
 }
 
 func (j *judge) auditHost(ctx context.Context, tr transport.Transport, h *Host, owners *keyOwners) []Finding {
 	var findings []Finding
-	about := func(path string, s Severity, text string) {
+	about := func(path string, s Severity, c keelson.Code, text string) {
 		if text != "" {
-			findings = append(findings, Finding{Severity: s, Host: h.Name, Path: path, Remarks: []string{text}})
+			findings = append(findings, Finding{Severity: s, Code: c, Host: h.Name, Path: path, Remarks: []string{text}})
 		}
 	}
 	if h.Err != nil {
-		about("", Critical, withoutHost(h.Name, h.Err))
+		about("", Critical, code.OfHostError(h.Err), withoutHost(h.Name, h.Err))
 		return findings
 	}
 	if note, ok := j.state.misplaced(h); ok {
-		about("", Critical, note.Text+"; "+note.Remedy)
+		about("", Critical, note.Code, note.Text+"; "+note.Remedy)
 		return findings
 	}
 	if h.Skew > maxSkew {
-		about("", Warning, "its clock is "+span(h.Skew)+" ahead of the control node's")
+		about("", Warning, code.ClockSkew, "its clock is "+span(h.Skew)+" ahead of the control node's")
 	} else if h.Skew < -maxSkew {
-		about("", Warning, "its clock is "+span(h.Skew)+" behind the control node's")
+		about("", Warning, code.ClockSkew, "its clock is "+span(h.Skew)+" behind the control node's")
 	}
 	for _, dir := range slices.Sorted(maps.Keys(h.dirs)) {
-		about(dir, Warning, dirFault(h.dirs[dir]))
+		about(dir, Warning, code.FileAccess, dirFault(h.dirs[dir]))
 	}
 	for i := range h.CAs {
 		findings = append(findings, j.auditBundle(h, &h.CAs[i]))
@@ -167,15 +169,15 @@ func (j *judge) auditHost(ctx context.Context, tr transport.Transport, h *Host, 
 	}
 	for _, b := range h.borrowed {
 		if why, s := j.reasonToRelink(b); s != Sound {
-			about(b.Cert, s, "the API server reads this copy of another host's certificate: "+why)
+			about(b.Cert, s, code.ClientCertShared, "the API server reads this copy of another host's certificate: "+why)
 		}
 	}
 	found, err := h.search(ctx, tr)
 	if err != nil {
-		about("", Critical, "its other files could not be searched for keys: "+withoutHost(h.Name, err))
+		about("", Critical, code.OfHostError(err), "its other files could not be searched for keys: "+withoutHost(h.Name, err))
 	}
 	for _, k := range owners.strays(h, found) {
-		about(k.path, k.severity(), k.String())
+		about(k.path, k.severity(), code.StrayKeys, k.String())
 	}
 	return findings
 }
@@ -187,7 +189,7 @@ func (j *judge) fileFinding(h *Host, file *File) Finding {
 		f.Cert = j.summary(file.Certs[0])
 	}
 	_, fault := h.accessFor(file, false)
-	f.remark(Warning, fault)
+	f.remark(Warning, code.FileAccess, fault)
 	return f
 }
 
@@ -204,11 +206,11 @@ func (j *judge) auditBundle(h *Host, file *File) Finding {
 		if j.issuer != nil && len(file.Certs) > 0 && !j.issuer.In(file.Certs) {
 			fault += ", where the cluster's is " + pki.Describe(j.issuer.Cert())
 		}
-		f.remark(Critical, fault)
+		f.remark(Critical, code.CAFileInvalid, fault)
 		return f
 	}
 	if extra := j.extraCAs(file); len(extra) > 0 {
-		f.remark(Notice, "it also trusts "+list(mapped(extra, pki.Describe)))
+		f.remark(Notice, code.ExtraCA, "it also trusts "+list(mapped(extra, pki.Describe)))
 	}
 	f.Cert = j.summary(j.issuer.Cert())
 	j.auditDates(&f, j.issuer.Chain)
@@ -221,37 +223,50 @@ func (j *judge) auditPair(h *Host, p *HeldPair) Finding {
 	f.Key.Mode, f.Key.Owner = p.Key.access()
 	needed, _, err := j.sansFor(h, p)
 	if err != nil {
-		f.remark(Warning, "its SANs were not checked: "+err.Error())
+		f.remark(Warning, code.SANInvalid, "its SANs were not checked: "+err.Error())
 	}
 	v := j.pair(h, p, needed)
-	f.remark(Critical, v.faults...)
+	f.remark(Critical, j.faultCode(p.leaf(), v.ends), v.faults...)
 	cert := p.leaf()
 	if len(v.faults) == 0 && j.checkClock(h, cert.NotBefore, cert.NotAfter) != nil {
-		f.remark(Critical, "not valid by the host's clock")
+		f.remark(Critical, code.ClockSkew, "not valid by the host's clock")
 	}
 	if v.due {
-		f.remark(Warning, "due for renewal: it expires on "+leaf.Stamp(v.ends))
+		f.remark(Warning, code.CertExpiresSoon, "due for renewal: it expires on "+leaf.Stamp(v.ends))
 	}
 	if _, fault := h.accessFor(&p.Key, true); fault != "" {
-		f.remark(Warning, p.Key.Path+": "+fault)
+		f.remark(Warning, code.FileAccess, p.Key.Path+": "+fault)
 	}
 	if cert != nil {
-		f.remark(Warning, leaf.Hazards(cert)...)
+		f.remark(Warning, code.CertUnusual, leaf.Hazards(cert)...)
 	}
 	if separate := j.rulesFor(h, p).separateCA; separate != nil {
-		f.remark(Notice, "a sync does not renew it, as it is verified by "+separate.String())
+		f.remark(Notice, code.SeparateCA, "a sync does not renew it, as it is verified by "+separate.String())
 	}
-	f.remark(Notice, v.quirks...)
+	f.remark(Notice, code.CertUnusual, v.quirks...)
 	return f
+}
+
+// faultCode returns the code for a certificate, or nil, that does not work. Its chain is valid until end.
+func (c *cluster) faultCode(cert *x509.Certificate, end time.Time) keelson.Code {
+	switch {
+	case cert == nil:
+	case c.now.After(cert.NotAfter):
+		return code.CertExpired
+	case !end.IsZero() && c.now.After(end):
+		return code.CAExpired
+	}
+	return code.CertInvalid
 }
 
 // auditUnmanaged judges the dates of a certificate outside the layout.
 func (j *judge) auditUnmanaged(named namedFile) Finding {
 	f := Finding{Severity: Sound, Host: named.host, Path: named.path, Cert: j.summary(named.certs[0])}
-	f.remark(Notice, "it is etcd's "+named.flag+", which a sync does not renew")
-	f.remark(Critical, leaf.DateFault(named.certs, j.now))
+	f.remark(Notice, code.CertUnmanaged, "it is etcd's "+named.flag+", which a sync does not renew")
+	_, end := pki.Dates(named.certs)
+	f.remark(Critical, j.faultCode(named.certs[0], end), leaf.DateFault(named.certs, j.now))
 	if f.Severity != Critical && j.expiresSoon(named.certs...) {
-		f.remark(Warning, "due for renewal: it expires on "+leaf.Stamp(named.certs[0].NotAfter))
+		f.remark(Warning, code.CertExpiresSoon, "due for renewal: it expires on "+leaf.Stamp(named.certs[0].NotAfter))
 	}
 	return f
 }

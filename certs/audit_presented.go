@@ -9,6 +9,7 @@ import (
 	"net"
 	"net/netip"
 
+	"github.com/keelson/keelson/internal/code"
 	"github.com/keelson/keelson/internal/leaf"
 	"github.com/keelson/keelson/internal/pki"
 	"github.com/keelson/keelson/transport"
@@ -25,7 +26,7 @@ func (j *judge) auditPresented(ctx context.Context, tr transport.Transport, h *H
 			continue
 		}
 		if presentsAnother {
-			f.remark(Warning, fmt.Sprintf("etcd's %s is %s, which a sync does not renew", portFlag(u, "cert-file"), path))
+			f.remark(Warning, code.CertUnmanaged, fmt.Sprintf("etcd's %s is %s, which a sync does not renew", portFlag(u, "cert-file"), path))
 		}
 		addr := h.listenAddress(u)
 		if addr == "" {
@@ -34,15 +35,15 @@ func (j *judge) auditPresented(ctx context.Context, tr transport.Transport, h *H
 		probe, err := j.probe(ctx, tr, h.Name, addr)
 		switch {
 		case len(probe.Served) == 0:
-			f.remark(Notice, fmt.Sprintf("what etcd presents on %s was not seen: %s", addr, withoutHost(h.Name, err)))
+			f.remark(Notice, code.MemberUnreachable, fmt.Sprintf("what etcd presents on %s was not seen: %s", addr, withoutHost(h.Name, err)))
 			continue
 		case p.leaf() == nil || !p.leaf().Equal(probe.Served[0]):
 			presented := probe.Served[0]
-			f.remark(Critical, fmt.Sprintf("etcd presents another certificate on %s: %s, until %s", addr, pki.Describe(presented), leaf.Stamp(presented.NotAfter)))
+			f.remark(Critical, code.CertNotPresented, fmt.Sprintf("etcd presents another certificate on %s: %s, until %s", addr, pki.Describe(presented), leaf.Stamp(presented.NotAfter)))
 		}
 		caPath, trusted := h.trustedOn(u)
 		if probe.Trusts != nil && trusted != nil && !probe.TrustsJust(trusted) {
-			f.remark(Warning, fmt.Sprintf("on %s etcd trusts other CAs than those in %s, which it reads only when it starts", addr, caPath))
+			f.remark(Warning, code.CAFileChanged, fmt.Sprintf("on %s etcd trusts other CAs than those in %s, which it reads only when it starts", addr, caPath))
 		}
 	}
 }

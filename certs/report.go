@@ -8,6 +8,8 @@ import (
 	"text/tabwriter"
 	"time"
 	"unicode"
+
+	"github.com/keelson/keelson"
 )
 
 // A Report is the outcome of an [Audit]. It holds no secret.
@@ -24,6 +26,8 @@ type Report struct {
 type Finding struct {
 	// Severity is that of the worst remark.
 	Severity Severity `json:"severity"`
+	// Code says which kind of remark the first, and worst, is. It is empty if there is none.
+	Code keelson.Code `json:"code,omitempty"`
 	// Host is empty for the control node.
 	Host string `json:"host,omitempty"`
 	// Path is empty when the finding is about no one file. For a pair it is the
@@ -85,14 +89,14 @@ const (
 
 func (s Severity) rank() int { return slices.Index([]Severity{Sound, Notice, Warning, Critical}, s) }
 
-// remark adds remarks of one severity, passing over empty ones.
-func (f *Finding) remark(s Severity, texts ...string) {
+// remark adds remarks of one severity and kind, passing over empty ones.
+func (f *Finding) remark(s Severity, c keelson.Code, texts ...string) {
 	for _, text := range texts {
 		if text == "" {
 			continue
 		}
 		if s.rank() > f.Severity.rank() {
-			f.Severity, f.Remarks = s, slices.Insert(f.Remarks, 0, text)
+			f.Severity, f.Code, f.Remarks = s, c, slices.Insert(f.Remarks, 0, text)
 		} else {
 			f.Remarks = append(f.Remarks, text)
 		}

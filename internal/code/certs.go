@@ -60,6 +60,8 @@ const (
 	CAStored keelson.Code = "ca-stored"
 	// CAFileChanged means that a host's CA file was replaced, and is read only at a start.
 	CAFileChanged keelson.Code = "ca-file-changed"
+	// CAFileInvalid means that a host's CA file is missing or unreadable, or lacks the cluster's CA.
+	CAFileInvalid keelson.Code = "ca-file-invalid"
 	// ExtraCA means that a host trusts a further CA.
 	ExtraCA keelson.Code = "extra-ca"
 )
@@ -74,6 +76,12 @@ const (
 	CertExpired keelson.Code = "cert-expired"
 	// CertExpiresSoon means that a member's certificate is inside its renewal window.
 	CertExpiresSoon keelson.Code = "cert-expires-soon"
+	// CertInvalid means that a certificate or its key is missing, unreadable or unfit for its use.
+	CertInvalid keelson.Code = "cert-invalid"
+	// CertNotPresented means that a running etcd presents another certificate than the one on its disk.
+	CertNotPresented keelson.Code = "cert-not-presented"
+	// FileAccess means that a file or a directory of certificates has the wrong owner or mode.
+	FileAccess keelson.Code = "file-access"
 	// CertUnusual means that a certificate works, but differs from what the layout would give.
 	CertUnusual keelson.Code = "cert-unusual"
 	// CertsFromOtherCA means that some members' certificates are not from the adopted CA.
