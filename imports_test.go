@@ -24,14 +24,15 @@ var mayImport = map[string]string{
 	"node":                    ". transport inventory",
 	"node/nodetest":           ". transport inventory node transport/transporttest",
 	"node/kube":               ". transport inventory node",
+	"node/doctor":             ". transport inventory certs certs/controlplane etcd node node/kube",
 }
 
 // heavy gives the only packages that may compile each heavy dependency.
 var heavy = map[string]string{
-	"google.golang.org/grpc": "etcd etcd/etcdtest",
-	"go.etcd.io/":            "etcd etcd/etcdtest",
-	"k8s.io/":                "node/kube",
-	"github.com/spf13/":      "node/kube",
+	"google.golang.org/grpc": "etcd etcd/etcdtest node/doctor",
+	"go.etcd.io/":            "etcd etcd/etcdtest node/doctor",
+	"k8s.io/":                "node/kube node/doctor",
+	"github.com/spf13/":      "node/kube node/doctor",
 	"testing":                "transport/transporttest etcd/etcdtest node/nodetest",
 }
 
