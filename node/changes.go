@@ -5,6 +5,7 @@ import (
 	"path"
 	"slices"
 
+	"github.com/keelson/keelson/internal/pki"
 	"github.com/keelson/keelson/transport"
 )
 
@@ -29,12 +30,19 @@ func (r *repair) changes() ([]transport.File, error) {
 	}
 	changes = append(changes, r.removals(was)...)
 	if r.rewrite {
-		u := r.live.user
-		if store := r.stored(client); store.fingerprint() == r.client.fingerprint() {
-			u = user{CertFile: store.Path, KeyFile: store.Path}
-			if store.Path != l.current(client) {
-				u.KeyFile = l.store(client)[2]
-			}
+		u := user{CertFile: l.current(client), KeyFile: l.current(client)}
+		store := r.stored(client)
+		inStore := store.fingerprint() == r.client.fingerprint()
+		switch {
+		case r.issues:
+			changes = append(changes, r.storeClient(r.issued)...)
+		case inStore && store.Path == l.current(client):
+		case inStore && r.settings.rotationOn, r.live.CertData != "" && !inStore:
+			changes = append(changes, r.storeClient(r.client)...)
+		case inStore:
+			u = user{CertFile: store.Path, KeyFile: l.store(client)[2]}
+		default:
+			u = r.live.user // Another tool looks after the files that it names.
 		}
 		data, err := renderKubeconfig(r.endpoint, r.ca, "default-auth", u)
 		if err != nil {
@@ -43,6 +51,19 @@ func (r *repair) changes() ([]transport.File, error) {
 		write(l.Kubeconfig, 0o600, data)
 	}
 	return changes, nil
+}
+
+// storeClient returns the changes that make a certificate the current one, as the kubelet
+// itself does it: a dated file, and a link that rotation can move.
+func (r *repair) storeClient(c certAndKey) []transport.File {
+	link := r.Layout.current(client)
+	dated := path.Join(r.Layout.CertDir, client.prefix()+r.before.now.UTC().Format("-2006-01-02-15-04-05.pem"))
+	text := pki.EncodeCerts(c.chain...)
+	text = append(text, privateKeyBlock([]byte(c.credential.Key))...)
+	return []transport.File{
+		{Path: dated, Mode: 0o600, Content: transport.Bytes(text)},
+		{Path: link, Kind: transport.Symlink, Target: dated},
+	}
 }
 
 // bootstrapIsUsable reports that the host's bootstrap kubeconfig works as it is.

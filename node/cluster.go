@@ -45,6 +45,15 @@ type Cluster interface {
 	Authorize(ctx context.Context, c Credential) (user string, err error)
 }
 
+// A ClientIssuer is a [Cluster] that can have a kubelet's client certificate issued on
+// an administrator's request. It serves a control-plane host whose own API server is
+// down, where the CA's key is not to be had.
+type ClientIssuer interface {
+	// IssueClientCertificate submits a PKCS #10 request, approves it, and waits
+	// for the certificate. Both are in PEM.
+	IssueClientCertificate(ctx context.Context, request []byte) ([]byte, error)
+}
+
 // Errors that [Cluster.Authorize] wraps.
 var (
 	ErrRejected  = errors.New("the API server does not recognise the credential")

@@ -36,6 +36,9 @@ const (
 	ReplacedCA Problem = "replaced-ca"
 	// StaleKubeconfig is a kubeconfig that does not lead to the valid certificate in the store.
 	StaleKubeconfig Problem = "stale-kubeconfig"
+	// EmbeddedCertificate is a kubeconfig that holds its certificate, and so does not
+	// follow rotation. The kubelet will not start once that certificate has expired.
+	EmbeddedCertificate Problem = "embedded-certificate"
 	// BootstrapRejected is a refused bootstrap credential on a host that needs it.
 	BootstrapRejected Problem = "bootstrap-rejected"
 	// AwaitingApproval is a CSR of the kubelet's that nobody has approved.

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/keelson/keelson/internal/job"
+	"github.com/keelson/keelson/internal/pki"
 	"github.com/keelson/keelson/inventory"
 	"github.com/keelson/keelson/transport"
 )
@@ -100,6 +101,10 @@ type observed struct {
 	bootstrapErr error
 	requests     []request
 	hasToken     bool
+
+	// signingCA or else issuer, if set, gives the kubelet a client certificate with no bootstrap.
+	signingCA *pki.CA
+	issuer    ClientIssuer
 }
 
 var (
@@ -249,6 +254,17 @@ func (s *State) clusterFinding() Finding {
 		remedy = "renew the administrator's kubeconfig, or give one that works"
 	}
 	return Finding{APIUnreachable, "the API server could not be asked: " + s.ClusterErr.Error(), remedy}
+}
+
+// hostsByNode maps each node's name to the hosts that claim it.
+func (s *State) hostsByNode() map[string][]string {
+	hostsOf := make(map[string][]string)
+	for _, h := range s.Hosts {
+		if h.Err == nil {
+			hostsOf[h.Node] = append(hostsOf[h.Node], h.Name)
+		}
+	}
+	return hostsOf
 }
 
 // standalone reports a control-plane host with no kubelet, which is no fault.

@@ -13,6 +13,8 @@ type nodePlan struct {
 	replace []kind
 	// await lists the certificates whose requests are approved, in order.
 	await []kind
+	// issues gives the kubelet a client certificate, in place of a bootstrap.
+	issues bool
 	// rewrite points the live kubeconfig at the store.
 	rewrite bool
 	// ownBootstrap says that the host's bootstrap credential will do.
@@ -48,8 +50,13 @@ func chooseRebootstrap(a *assessment, info ClusterInfo, spec Spec) *nodePlan {
 	// A bootstrap that an interrupted run began is done again, so that it can be undone.
 	begun := a.dead && (a.marker.present() || a.bootstrap.ours && !p.ownBootstrap)
 	waits := a.waiting[client] != nil && a.repoint == "" && !begun
+	canIssue := a.signingCA != nil || a.issuer != nil
+	embedded := a.find(EmbeddedCertificate)
 
 	switch {
+	case canIssue && (forced || a.needs[client] != ""):
+		p.reason = cmp.Or(a.needs[client], "new credentials were asked for")
+		p.issues, p.rewrite = true, true
 	case forced || a.needs[client] != "" && !waits:
 		p.reason = cmp.Or(a.needs[client], "new credentials were asked for")
 		p.replace = []kind{client}
@@ -57,6 +64,8 @@ func chooseRebootstrap(a *assessment, info ClusterInfo, spec Spec) *nodePlan {
 		p.reason, p.rewrite = a.repoint, true
 	case waits:
 		p.reason, p.await = a.waiting[client].awaited(), []kind{client}
+	case embedded != nil && !a.Started.IsZero():
+		p.reason, p.rewrite = embedded.Evidence, true
 	}
 	// A kubelet without a live serving certificate asks for one as soon as it can
 	// log in. One whose certificate is from another CA sees no need to.
@@ -68,13 +77,15 @@ func chooseRebootstrap(a *assessment, info ClusterInfo, spec Spec) *nodePlan {
 		p.reason = cmp.Or(p.reason, a.waiting[serving].awaited())
 	case need != "" || forced:
 		// The restart loses a request that waits, so the kubelet has to ask anew.
-		if waits && a.needs[client] != "" && !p.bootstraps() {
+		if waits && a.needs[client] != "" && !p.bootstraps() && !p.issues {
 			p.reason, p.replace = a.needs[client], []kind{client}
 		}
 		p.reason, p.replace = cmp.Or(p.reason, need), append(p.replace, serving)
 	}
 	if p.restarts() {
 		p.await = p.replace
+		// Whatever else is repaired, the kubeconfig ends up following the store.
+		p.rewrite = p.rewrite || embedded != nil && !p.bootstraps()
 	}
 	if p.reason == "" {
 		if !a.marker.present() && !a.Status.Marked {
@@ -85,6 +96,9 @@ func chooseRebootstrap(a *assessment, info ClusterInfo, spec Spec) *nodePlan {
 
 	if a.newCA || len(certificates(p.ca)) == 0 {
 		p.ca = info.CA
+	}
+	if ca := a.signingCA; ca != nil && !slices.ContainsFunc(certificates(p.ca), ca.Cert().Equal) {
+		p.ca = a.files[a.Layout.ClientCA].Data // The CA has been renewed.
 	}
 	if a.Layout.ClientCA != "" && p.restarts() {
 		p.clientCA = p.newClientCA(info)

@@ -43,16 +43,18 @@ func (p *nodePlan) obstacle(sameName []string) *obstacle {
 func (p *nodePlan) hostObstacle() *obstacle {
 	down, skew, unreachable := p.find(KubeletDown), p.find(ClockSkew), p.find(APIUnreachable)
 	// A worker's local proxy is a static pod, which a kubelet that cannot start does not run.
-	proxyReturns := p.localProxy && !p.working()
+	// So is a control plane's API server. With none at all, nothing is lost by a restart.
+	proxyReturns := p.localProxy && !p.working() || !p.asked
 	untrusted := len(certificates(p.ca)) == 0 || p.probe.distrusts(p.ca)
 	switch {
 	case down != nil && !p.marker.present():
 		return refuse(code.KubeletDown, down.Remedy, "%s", down.Evidence)
 	case skew != nil:
 		return refuse(code.ClockSkew, skew.Remedy, "%s", skew.Evidence)
-	case unreachable != nil && p.controlPlane:
-		return refuse(code.APIUnreachable, "bring its API server back, or give the kubelet a kubeconfig made with the CA's key",
-			"this control-plane host cannot bootstrap itself: %s", unreachable.Evidence)
+	case p.bootstraps() && (!p.asked || unreachable != nil && p.controlPlane):
+		return refuse(code.APIUnreachable, "bring an API server back, renew the CA if it has expired, or give a signer with its key",
+			"the kubelet cannot bootstrap without its API server, and no control-plane host has the key of a valid CA that it trusts, in %s",
+			strings.Join(p.Layout.caKeyPaths(), " or "))
 	case unreachable != nil && !proxyReturns:
 		return refuse(code.APIUnreachable, unreachable.Remedy, "%s", unreachable.Evidence)
 	case p.unit.Load != "loaded":

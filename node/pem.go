@@ -34,6 +34,16 @@ func unexpired(bundle []byte, now time.Time) []byte {
 	return kept
 }
 
+// privateKeyBlock returns the first private key in PEM text, without the rest.
+func privateKeyBlock(data []byte) []byte {
+	for block, rest := pem.Decode(data); block != nil; block, rest = pem.Decode(rest) {
+		if strings.HasSuffix(block.Type, "PRIVATE KEY") {
+			return pem.EncodeToMemory(block)
+		}
+	}
+	return nil
+}
+
 // publicKey returns the public half of the first private key in PEM text, or nil.
 func publicKey(data []byte) crypto.PublicKey {
 	for block, rest := pem.Decode(data); block != nil; block, rest = pem.Decode(rest) {

@@ -23,6 +23,10 @@ import (
 // holds a new client certificate, the backup is put back and the cordon lifted.
 // After that point the new credentials stay. No further node is started after a
 // failure, and planning again finishes an interrupted run.
+//
+// A dead kubelet on a control-plane host whose API server is down cannot bootstrap.
+// It gets a certificate that is signed with the CA's key, or else through a
+// [ClientIssuer]. If the cluster does not answer, only such kubelets are repaired.
 func PlanRebootstrap(ctx context.Context, tr transport.Transport, spec Spec) (*keelson.Plan, error) {
 	return plan(ctx, tr, spec, rebootstrap)
 }
@@ -39,7 +43,8 @@ const (
 )
 
 func plan(ctx context.Context, tr transport.Transport, spec Spec, name string) (*keelson.Plan, error) {
-	if spec.Cluster == nil {
+	signsOnly := name == rebootstrap && spec.SignWithCA
+	if spec.Cluster == nil && !signsOnly {
 		return nil, fmt.Errorf("%s needs a Cluster in its Spec", name)
 	}
 	s, err := inspect(ctx, tr, &spec)
@@ -49,6 +54,9 @@ func plan(ctx context.Context, tr transport.Transport, spec Spec, name string) (
 	if spec.Credential != (Credential{}) && s.ClusterErr == nil && name == rebootstrap {
 		// A token that was made a moment ago may not be known yet.
 		_, s.credentialErr = verifyCredential(ctx, spec, spec.Credential, spec.RequestTimeout/5)
+	}
+	if name == rebootstrap {
+		s.findSigners(ctx, tr, spec)
 	}
 	b := decide(s, spec, name)
 	names := make([]string, len(s.Hosts))
@@ -72,32 +80,34 @@ type planBuilder struct {
 // decide is a pure function of what was inspected.
 func decide(s *State, spec Spec, name string) *planBuilder {
 	b := &planBuilder{Builder: job.NewBuilder(name)}
-	if s.ClusterErr != nil {
+	switch {
+	case s.ClusterErr == nil:
+		b.decideOnline(s, spec)
+	case name == rebootstrap:
+		b.decideOffline(s, spec)
+	default:
 		f := s.clusterFinding()
 		b.Block(f.Problem.code(), "", f.Evidence, f.Remedy)
-		return b
-	}
-	if s.credentialErr != nil {
-		b.Block(code.BootstrapCredentialRejected, "", "the bootstrap credential that was given does not work: "+s.credentialErr.Error(), "give another, or none")
-	}
-	hostsOf := make(map[string][]string)
-	for _, h := range s.Hosts {
-		if h.Err == nil {
-			hostsOf[h.Node] = append(hostsOf[h.Node], h.Name)
-		}
-	}
-	for _, h := range s.Hosts {
-		a := assess(h, s.info, spec)
-		planned := b.addNode(a, s.info, spec, hostsOf[a.Node])
-		if !planned && a.hasToken && name == rebootstrap {
-			b.tokens = append(b.tokens, a.Name)
-			b.Add("delete-token", keelson.Step{Host: a.Name, Action: actionTokens, Reason: "an earlier repair has left it"})
-		}
 	}
 	for _, p := range slices.Concat(b.harmless, b.disruptive) {
 		b.addSteps(p, spec)
 	}
 	return b
+}
+
+func (b *planBuilder) decideOnline(s *State, spec Spec) {
+	if s.credentialErr != nil {
+		b.Block(code.BootstrapCredentialRejected, "", "the bootstrap credential that was given does not work: "+s.credentialErr.Error(), "give another, or none")
+	}
+	hostsOf := s.hostsByNode()
+	for _, h := range s.Hosts {
+		a := assess(h, s.info, spec)
+		planned := b.addNode(a, s.info, spec, hostsOf[a.Node])
+		if !planned && a.hasToken && b.Job == rebootstrap {
+			b.tokens = append(b.tokens, a.Name)
+			b.Add("delete-token", keelson.Step{Host: a.Name, Action: actionTokens, Reason: "an earlier repair has left it"})
+		}
+	}
 }
 
 // addNode adds what there is to do or say about one node, and reports whether it will be repaired.
@@ -128,8 +138,13 @@ func (b *planBuilder) addNode(a *assessment, info ClusterInfo, spec Spec, sameNa
 		}
 		return false
 	}
+	return b.addPlan(p, sameName)
+}
+
+// addPlan queues a node's repair, or skips the host, and reports which.
+func (b *planBuilder) addPlan(p *nodePlan, sameName []string) bool {
 	if o := p.obstacle(sameName); o != nil {
-		b.Skip(o.code, a.Name, o.cause, o.remedy)
+		b.Skip(o.code, p.Name, o.cause, o.remedy)
 		return false
 	}
 	if p.restarts() && p.working() {
@@ -151,9 +166,11 @@ func (b *planBuilder) warnAbout(p *nodePlan) {
 	if p.restarts() && p.fromMemory {
 		b.Warn(code.KubeletCertificateInMemory, p.Name, "the kubelet works with a certificate that it holds only in memory, so after the restart no backup can bring it back", "")
 	}
-	if f := p.find(APIUnreachable); f != nil && p.localProxy {
+	switch f := p.find(APIUnreachable); {
+	case f == nil, p.controlPlane && p.restarts(): // Its API server's absence is the reason for the repair.
+	case p.localProxy:
 		b.Warn(code.NodeLocalProxyDown, p.Name, f.Evidence, "a proxy in a static pod will come back with the kubelet")
-	} else if f != nil {
+	default:
 		b.Warn(code.APIUnreachable, p.Name, f.Evidence, f.Remedy)
 	}
 	if o := p.sanObstacle(); o != nil {

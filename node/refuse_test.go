@@ -20,6 +20,7 @@ func TestHostsThatAreSkipped(t *testing.T) {
 	}{
 		{"a control plane that its host cannot reach", "control", func(w *world, k *nodetest.Kubelet) {
 			w.edit("control", liveConfig, "10.0.0.1:6443", "127.0.0.1:6444")
+			w.spec.Cluster = struct{ node.Cluster }{w.cluster} // It issues no certificate, and no host has the CA's key.
 			k.Expire()
 		}, code.APIUnreachable},
 		{"a control plane with the old CA", "control", func(w *world, _ *nodetest.Kubelet) { w.cluster.ReplaceCA() }, code.ControlPlaneCA},

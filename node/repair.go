@@ -28,6 +28,8 @@ type repair struct {
 	// credential is what the kubelet bootstraps with, as the user requester.
 	credential Credential
 	requester  string
+	// issued is the client certificate that was made for the kubelet, if any.
+	issued certAndKey
 	// before is the host as it was backed up.
 	before *Host
 	// fallback is the backup that a rollback restores, and backupPath its path on the host.
@@ -102,6 +104,11 @@ func (r *repair) prepare(ctx context.Context) error {
 	}
 	if r.bootstraps() {
 		if err := r.run.Check(r.Name, actionProve, func() error { return r.getCredential(ctx) }); err != nil {
+			return err
+		}
+	}
+	if r.issues {
+		if err := r.run.Check(r.Name, actionIssue, func() error { return r.issue(ctx) }); err != nil {
 			return err
 		}
 	}
@@ -258,8 +265,10 @@ func (r *repair) restart(ctx context.Context) error {
 	if err := r.stop(ctx); err != nil {
 		return err
 	}
-	if err := r.retry(ctx, r.recordEarlierRequests); err != nil {
-		return err
+	if len(r.await) > 0 {
+		if err := r.retry(ctx, r.recordEarlierRequests); err != nil {
+			return err
+		}
 	}
 	if err := r.tr.Write(ctx, r.Name, changes...); err != nil {
 		return err
@@ -286,6 +295,9 @@ func (r *repair) awaitRecovery(ctx context.Context) error {
 			return err
 		}
 		r.keepsNewFiles = true
+	}
+	if !r.asked {
+		return r.run.Check(r.Name, actionRunning, func() error { return r.awaitRunning(ctx) })
 	}
 	return r.run.Check(r.Name, actionHealth, func() error { return r.awaitHealth(ctx) })
 }

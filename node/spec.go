@@ -2,6 +2,7 @@ package node
 
 import (
 	"cmp"
+	"crypto"
 	"errors"
 	"fmt"
 	"maps"
@@ -18,7 +19,8 @@ type Spec struct {
 	Inventory *inventory.Inventory
 	// Limit lists the hosts to work on. Nil means all.
 	Limit []string
-	// Cluster reaches the API server. [Inspect] and [Diagnose] can do without.
+	// Cluster reaches the API server. [Inspect] and [Diagnose] can do without,
+	// and with SignWithCA so can [PlanRebootstrap], which then only starts dead kubelets.
 	Cluster Cluster
 
 	// Layout says where the kubelets' files are. With the zero value, each host's
@@ -34,6 +36,14 @@ type Spec struct {
 	// own bootstrap credential is used if it works, and else a token from the
 	// cluster.
 	Credential Credential
+	// SignWithCA has every new client certificate signed with the CA's key, where that
+	// is to be had, as is otherwise done only for a control-plane host whose API server
+	// is down. That needs no token, drain or controller manager, but the kubelet's
+	// key is made on the control node.
+	SignWithCA bool
+	// Signers are CA keys, matched by their public halves. They are tried before
+	// the key that a control-plane host holds.
+	Signers []crypto.Signer
 	// IncludeHealthy gives new credentials to healthy nodes too.
 	IncludeHealthy bool
 	// Drain says how Ready nodes are drained.

@@ -14,6 +14,9 @@ func (b *planBuilder) addSteps(p *nodePlan, spec Spec) {
 	if p.bootstraps() {
 		add("prove-credential", actionProve, "nothing is touched until it works", p.credentialSource(spec))
 	}
+	if p.issues {
+		add("issue", actionIssue, "nothing is touched until there is one", p.certificateSource())
+	}
 	if p.restarts() {
 		places := []string{"in " + stateDir}
 		if spec.BackupDir != "" {
@@ -67,9 +70,18 @@ func (p *nodePlan) credentialSource(spec Spec) string {
 	return "a bootstrap token for this host, deleted afterwards"
 }
 
+func (p *nodePlan) certificateSource() string {
+	if p.signingCA != nil {
+		return "signed in memory with the CA's key"
+	}
+	return "through an API server that answers"
+}
+
 // The names of the work, in plans and events.
 const (
 	actionProve    = "prove a bootstrap credential"
+	actionIssue    = "issue a client certificate"
+	actionRunning  = "wait for the kubelet to run"
 	actionBackUp   = "back up the kubelet's credentials"
 	actionCordon   = "cordon"
 	actionDrain    = "drain"
@@ -86,6 +98,8 @@ func (p *nodePlan) actionRestart() string {
 	switch {
 	case p.bootstraps():
 		return "bootstrap the kubelet again"
+	case p.issues:
+		return "install the certificate and restart the kubelet"
 	case p.rewrite:
 		return "repoint the kubeconfig and restart the kubelet"
 	}

@@ -3,6 +3,7 @@ package node_test
 import (
 	"bytes"
 	"context"
+	"crypto"
 	"errors"
 	"fmt"
 	"maps"
@@ -12,6 +13,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/keelson/keelson/internal/pki"
 	"github.com/keelson/keelson/node"
 	"github.com/keelson/keelson/node/nodetest"
 	"github.com/keelson/keelson/transport/transporttest"
@@ -94,6 +96,11 @@ func TestSweep(t *testing.T) {
 		{"rebootstrap/replaced CA", node.PlanRebootstrap, nodetest.Options{}, func(w *world, _ *nodetest.Kubelet) { w.cluster.ReplaceCA() }},
 		{"rebootstrap/stale kubeconfig", node.PlanRebootstrap, nodetest.Options{}, func(_ *world, k *nodetest.Kubelet) { k.StaleKubeconfig() }},
 		{"rebootstrap/serving key", node.PlanRebootstrap, nodetest.Options{}, func(w *world, k *nodetest.Kubelet) { swapKey(w, servingPEM); k.Cordon() }},
+		{"rebootstrap/signed", node.PlanRebootstrap, nodetest.Options{}, func(w *world, k *nodetest.Kubelet) {
+			k.Expire()
+			w.cluster.StoreCAKey("n1")
+			w.spec.Signers, w.spec.SignWithCA = []crypto.Signer{must(pki.ParseKey(must(w.hosts.Host("n1").ReadFile(caKey)), ""))}, true
+		}},
 		{"approve/blocking", node.PlanApprove, openshift3(), waiting},
 		{"approve/background", node.PlanApprove, nodetest.Options{}, func(w *world, k *nodetest.Kubelet) { waiting(w, k); k.Cordon() }},
 	} {

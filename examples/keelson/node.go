@@ -43,11 +43,13 @@ func (a *app) nodeRebootstrapCommand() *cobra.Command {
 		Long: `Make the smallest repair to each kubelet whose credentials are dead or dying.
 The full repair backs up, cordons, drains a working node, bootstraps the kubelet
 again, approves its requests and waits until it answers. If that fails before
-the host has a new certificate, the backup is put back.`,
+the host has a new certificate, the backup is put back. A control-plane kubelet
+whose API server is down gets a certificate signed with the CA's key.`,
 	}
 	f := a.nodeFlags(cmd)
 	flags, spec := cmd.Flags(), &f.spec
 	flags.BoolVar(&spec.IncludeHealthy, "include-healthy", false, "give new credentials to healthy nodes too")
+	flags.BoolVar(&spec.SignWithCA, "sign-with-ca", false, "sign client certificates with the CA's key from a\ncontrol-plane host, in place of a bootstrap")
 	flags.StringVar(&f.tokenFile, "token-file", "", "bootstrap with the token in `FILE`")
 	flags.StringVar(&spec.BackupDir, "backup-dir", "", "keep a copy of each backup in `DIR`")
 	flags.DurationVar(&spec.Drain.Timeout, "drain-timeout", 5*time.Minute, "give up on a drain after this long")

@@ -31,14 +31,16 @@ import (
 
 // A Cluster is a simulated control plane. It implements [node.Cluster].
 type Cluster struct {
-	hosts    *transporttest.Hosts
-	host     *transporttest.Host
+	hosts *transporttest.Hosts
+	host  *transporttest.Host
+	// listener is nil if another simulator serves the port.
 	listener net.Listener
 	serving  sync.WaitGroup
 
 	mu          sync.Mutex
 	ca          authority
 	cert        certAndKey
+	ready       func() bool
 	signerOff   bool
 	autoApprove bool
 	serial      int
@@ -69,7 +71,9 @@ func mustHost(hosts *transporttest.Hosts, name string) *transporttest.Host {
 
 // Close stops the API server's listener and waits for its goroutines.
 func (c *Cluster) Close() {
-	_ = c.listener.Close() // It cannot fail.
+	if c.listener != nil {
+		_ = c.listener.Close() // It cannot fail.
+	}
 	c.serving.Wait()
 }
 
@@ -81,6 +85,7 @@ func (c *Cluster) serve() {
 			return
 		}
 		c.mu.Lock()
+		stopped := c.stopped()
 		config := &tls.Config{
 			Certificates:           []tls.Certificate{{Certificate: [][]byte{c.cert.Raw}, PrivateKey: c.cert.key}},
 			CurvePreferences:       []tls.CurveID{tls.CurveP256},
@@ -91,7 +96,9 @@ func (c *Cluster) serve() {
 		c.serving.Go(func() {
 			ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
 			defer cancel()
-			_ = tls.Server(conn, config).HandshakeContext(ctx) // The client judges it.
+			if !stopped {
+				_ = tls.Server(conn, config).HandshakeContext(ctx) // The client judges it.
+			}
 			_ = conn.Close()
 		})
 	}
@@ -105,12 +112,14 @@ func (c *Cluster) server() string {
 	return "https://" + net.JoinHostPort(c.host.Addresses()[0].String(), "6443")
 }
 
+func (c *Cluster) stopped() bool { return c.ready != nil && !c.ready() }
+
 // reachable returns why nobody can talk to the API server, or nil.
 func (c *Cluster) reachable() error {
-	if c.host.Down() {
+	if c.host.Down() || c.stopped() {
 		return errors.New("dial " + c.server() + ": connection refused")
 	}
-	if time.Now().After(c.cert.NotAfter) {
+	if c.listener != nil && time.Now().After(c.cert.NotAfter) {
 		return x509.CertificateInvalidError{Cert: c.cert.Certificate, Reason: x509.Expired}
 	}
 	return nil
@@ -163,7 +172,7 @@ func (c *Cluster) send(ctx context.Context, op string, args []string, act func()
 // Info implements [node.Cluster].
 func (c *Cluster) Info(ctx context.Context) (node.ClusterInfo, error) {
 	return call(ctx, c, "info", nil, func() (node.ClusterInfo, error) {
-		return node.ClusterInfo{Server: c.server(), CA: c.ca.certPEM(), Time: time.Now().Truncate(time.Second), TokenHosts: c.tokenHosts()}, nil
+		return node.ClusterInfo{Server: c.server(), CA: c.caPEM(), Time: time.Now().Truncate(time.Second), TokenHosts: c.tokenHosts()}, nil
 	})
 }
 

@@ -3,7 +3,6 @@ package nodetest
 import (
 	"context"
 	"crypto/x509"
-	"encoding/pem"
 	"fmt"
 	"slices"
 	"strconv"
@@ -52,17 +51,13 @@ func (c *Cluster) runControllers() {
 		if c.autoApprove && r.genuine && slices.Contains(r.Usages, "client auth") {
 			r.Approved = true
 		}
-		block, _ := pem.Decode(r.Request)
-		if !r.Approved || block == nil {
-			continue
+		if r.Approved {
+			r.cert = c.ca.signRequest(r.Request, time.Now().AddDate(1, 0, 0))
 		}
-		req, err := x509.ParseCertificateRequest(block.Bytes)
-		if err != nil {
-			continue
+		if r.cert != nil {
+			r.Issued = true
+			c.touch(r)
 		}
-		template := &x509.Certificate{Subject: req.Subject, DNSNames: req.DNSNames, IPAddresses: req.IPAddresses}
-		r.cert, r.Issued = c.ca.sign(template, req.PublicKey, time.Now().AddDate(1, 0, 0)), true
-		c.touch(r)
 	}
 }
 

@@ -33,6 +33,12 @@ type Options struct {
 	CloudAddresses []netip.Addr
 	// Pods run on the node.
 	Pods []Pod
+	// Server is the URL in its kubeconfig, if that is not the cluster's: a control plane's
+	// own API server, say. The running kubelet gets through whether or not anything listens there.
+	Server string
+	// StaticPods is started with each run of the kubelet that has accepted its
+	// kubeconfig, and is polled and stopped with it.
+	StaticPods transporttest.StartFunc
 }
 
 // A Pod is something for a drain to evict.
@@ -97,7 +103,7 @@ func (c *Cluster) Join(host string, opts Options) *Kubelet {
 	c.change(func() {
 		c.kubelets = append(c.kubelets, k)
 		if l.ClientCA != "" {
-			h.WriteFile(l.ClientCA, c.ca.certPEM(), 0o644)
+			h.WriteFile(l.ClientCA, c.caPEM(), 0o644)
 		}
 		if l.KeepBootstrap {
 			k.fresh().write(h, l.Bootstrap, "token: stale0.0123456789abcdef")
@@ -111,8 +117,10 @@ func (c *Cluster) Join(host string, opts Options) *Kubelet {
 
 // fresh returns a kubeconfig for the cluster as it is now.
 func (k *Kubelet) fresh() kubeconfig {
-	return kubeconfig{server: k.cluster.server(), ca: k.cluster.ca.certPEM()}
+	return kubeconfig{server: k.server(), ca: k.cluster.caPEM()}
 }
+
+func (k *Kubelet) server() string { return cmp.Or(k.opts.Server, k.cluster.server()) }
 
 func (k *Kubelet) issue(notAfter time.Time, files ...string) {
 	for _, file := range files {

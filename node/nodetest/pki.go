@@ -1,6 +1,7 @@
 package nodetest
 
 import (
+	"bytes"
 	"crypto"
 	"crypto/ecdsa"
 	"crypto/elliptic"
@@ -9,6 +10,7 @@ import (
 	"crypto/x509/pkix"
 	"encoding/pem"
 	"net"
+	"slices"
 	"time"
 
 	"github.com/keelson/keelson/transport/transporttest"
@@ -60,8 +62,9 @@ func (p certAndKey) keyPEM() []byte {
 func newKey() *ecdsa.PrivateKey { return must(ecdsa.GenerateKey(elliptic.P256(), rand.Reader)) }
 
 type authority struct {
-	certAndKey
-	// signed holds the certificates that it made, which saves checking signatures.
+	*x509.Certificate
+	key crypto.Signer
+	// signed says of each certificate seen whether it is its own, which saves checking signatures.
 	signed map[string]bool
 }
 
@@ -72,7 +75,7 @@ func newAuthority() authority {
 		NotBefore: time.Now().AddDate(-2, 0, 0), NotAfter: time.Now().AddDate(10, 0, 0),
 	}
 	der := must(x509.CreateCertificate(rand.Reader, template, template, key.Public(), key))
-	return authority{certAndKey{must(x509.ParseCertificate(der)), key}, make(map[string]bool)}
+	return authority{must(x509.ParseCertificate(der)), key, make(map[string]bool)}
 }
 
 // sign makes a certificate that lives for a year.
@@ -88,7 +91,37 @@ func (a authority) issue(template *x509.Certificate, notAfter time.Time) certAnd
 	return certAndKey{a.sign(template, key.Public(), notAfter), key}
 }
 
-func (a authority) accepts(p certAndKey) bool { return p.valid(time.Now()) && a.signed[string(p.Raw)] }
+// signRequest signs whatever a request in PEM asks for. It returns nil if that cannot be parsed.
+func (a authority) signRequest(request []byte, notAfter time.Time) *x509.Certificate {
+	block, _ := pem.Decode(request)
+	if block == nil {
+		return nil
+	}
+	req, err := x509.ParseCertificateRequest(block.Bytes)
+	if err != nil {
+		return nil
+	}
+	return a.sign(&x509.Certificate{Subject: req.Subject, DNSNames: req.DNSNames, IPAddresses: req.IPAddresses}, req.PublicKey, notAfter)
+}
+
+func (a authority) accepts(p certAndKey) bool {
+	if !p.valid(time.Now()) {
+		return false
+	}
+	own, known := a.signed[string(p.Raw)]
+	if !known {
+		own = p.CheckSignatureFrom(a.Certificate) == nil
+		a.signed[string(p.Raw)] = own
+	}
+	return own
+}
+
+// trustedBy reports whether a bundle has a certificate for the CA's key that has not expired.
+func (a authority) trustedBy(bundle []*x509.Certificate) bool {
+	return slices.ContainsFunc(bundle, func(c *x509.Certificate) bool {
+		return bytes.Equal(c.RawSubjectPublicKeyInfo, a.RawSubjectPublicKeyInfo) && time.Now().Before(c.NotAfter)
+	})
+}
 
 func ips(h *transporttest.Host) []net.IP {
 	var list []net.IP

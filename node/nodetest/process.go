@@ -1,7 +1,6 @@
 package nodetest
 
 import (
-	"bytes"
 	"crypto/ecdsa"
 	"crypto/rand"
 	"crypto/sha256"
@@ -17,6 +16,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/keelson/keelson/internal/pki"
 	"github.com/keelson/keelson/node"
 	"github.com/keelson/keelson/transport/transporttest"
 )
@@ -30,9 +30,10 @@ const (
 
 // A process is one run of a kubelet. It reads its files once, at its start.
 type process struct {
-	log             io.Writer
-	config          kubeconfig
-	clientCA        []byte
+	log    io.Writer
+	config kubeconfig
+	// trust is the CA in config, and clientCA the one by which it knows the API server as a client.
+	trust, clientCA []*x509.Certificate
 	client, serving certAndKey
 	// bootstrapping reports that config is the bootstrap kubeconfig.
 	bootstrapping bool
@@ -56,9 +57,14 @@ func (k *Kubelet) start(inv transporttest.Invocation, exit func(error)) (transpo
 	k.cluster.change(func() {
 		err = k.load(p, inv.Args)
 		if err == nil {
+			p.trust, _ = pki.ParseCerts(p.config.ca)
 			k.process = p
 		}
 	})
+	var pods transporttest.Daemon
+	if err == nil && k.opts.StaticPods != nil {
+		pods = must(k.opts.StaticPods(inv, exit))
+	}
 	if err != nil {
 		return transporttest.Daemon{}, fmt.Errorf("E0101 00:00:00.000000 failed to run Kubelet: %w", err)
 	}
@@ -72,7 +78,13 @@ func (k *Kubelet) start(inv transporttest.Invocation, exit func(error)) (transpo
 			k.cluster.change(func() { p.terminated = k.opts.Blocking && p.bootstrapping })
 			return blocked()
 		},
-		Stop: func() { k.cluster.change(func() { k.process = nil }) },
+		Poll: pods.Poll,
+		Stop: func() {
+			k.cluster.change(func() { k.process = nil })
+			if pods.Stop != nil {
+				pods.Stop()
+			}
+		},
 	}, nil
 }
 
@@ -84,7 +96,8 @@ func (k *Kubelet) load(p *process, args []string) (err error) {
 	}
 	now, stored := k.host.Now(), k.stored(clientFile)
 	p.serving = k.stored(servingFile)
-	p.clientCA, _ = k.host.ReadFile(k.layout.ClientCA)
+	clientCA, _ := k.host.ReadFile(k.layout.ClientCA)
+	p.clientCA, _ = pki.ParseCerts(clientCA)
 	p.config, _ = readKubeconfig(k.host, k.layout.Kubeconfig)
 	p.client = parseCertAndKey([]byte(p.config.login.Certificate + string(p.config.login.Key)))
 	if p.client.valid(now) {
@@ -149,7 +162,7 @@ func (k *Kubelet) sans() ([]string, []net.IP) {
 // connected reports that the kubelet reaches the API server, and trusts it.
 func (k *Kubelet) connected() bool {
 	c, p := k.cluster, k.process
-	return p != nil && c.reachable() == nil && p.config.server == c.server() && bytes.Contains(p.config.ca, c.ca.certPEM())
+	return p != nil && c.reachable() == nil && p.config.server == k.server() && c.ca.trustedBy(p.trust)
 }
 
 func (k *Kubelet) loggedIn() bool {
@@ -271,7 +284,7 @@ func (k *Kubelet) answer() error {
 		return errors.New("error trying to reach service: remote error: tls: internal error")
 	case !k.opts.SelfSigned && !ca.accepts(p.serving):
 		return errors.New("error trying to reach service: x509: certificate signed by unknown authority")
-	case k.layout.ClientCA != "" && !bytes.Contains(p.clientCA, ca.certPEM()):
+	case k.layout.ClientCA != "" && !ca.trustedBy(p.clientCA):
 		return errors.New("the server has asked for the client to provide credentials")
 	}
 	return nil

@@ -41,6 +41,13 @@ func (h *Host) SetDaemon(program string, start StartFunc) {
 	h.locked(func() { h.daemons[program] = start })
 }
 
+// Daemon returns what [Host.SetDaemon] last gave a program, or nil, so that one
+// simulator can build on another's.
+func (h *Host) Daemon(program string) (start StartFunc) {
+	h.locked(func() { start = h.daemons[program] })
+	return start
+}
+
 // A unit is a service that systemd has loaded.
 type unit struct {
 	config  unitConfig
