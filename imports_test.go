@@ -19,6 +19,7 @@ var mayImport = map[string]string{
 	"transport/transporttest": "transport",
 	"certs":                   ". transport inventory",
 	"certs/cfssl":             ". transport inventory certs",
+	"certs/controlplane":      ". transport inventory",
 	"etcd":                    ". transport inventory certs",
 	"etcd/etcdtest":           ". transport inventory certs etcd transport/transporttest",
 	"node":                    ". transport inventory",

@@ -143,8 +143,7 @@ func (p *progress) stepsOf(kind string) []keelson.Step {
 
 // locked runs work while no other control node can change the cluster.
 func (x *executor) locked(ctx context.Context, name string, work func(context.Context) error) error {
-
-	dir := "/run/keelson-etcd.lock"
+	dir := lease.EtcdDir
 	if x.spec.Processes {
 		dir = path.Clean(x.spec.Paths.StateDir) + ".lock"
 	}

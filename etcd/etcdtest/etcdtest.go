@@ -43,6 +43,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/keelson/keelson/transport"
@@ -56,6 +57,9 @@ import (
 // one that last gained a quorum.
 type Simulator struct {
 	hosts *transporttest.Hosts
+	// kubePKI and clusterInfo are set by InitKubeadm.
+	kubePKI     *kubePKIMaker
+	clusterInfo atomic.Pointer[clusterInfo]
 
 	// mu guards all that follows, and every cluster, member and server.
 	mu       sync.Mutex

@@ -11,6 +11,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/keelson/keelson/internal/cmdline"
 	"github.com/keelson/keelson/internal/staticpod"
 	"github.com/keelson/keelson/transport"
 	"github.com/keelson/keelson/transport/transporttest"
@@ -30,7 +31,10 @@ type kubeNode struct {
 	sawAPIServer bool
 	journal      transporttest.Invocation
 	lastPID      int
+	stopKubelet  func()
 	api          atomic.Pointer[apiServer]
+	// readAtStart holds a list of certificates for each program.
+	readAtStart sync.Map
 }
 
 // A pod is one version of a manifest.
@@ -66,13 +70,23 @@ func (s *Simulator) newNode(h *transporttest.Host) *kubeNode {
 }
 
 func (n *kubeNode) startKubelet(inv transporttest.Invocation, _ func(error)) (transporttest.Daemon, error) {
+	err := n.checkKubeletCert()
+	if err != nil {
+		return transporttest.Daemon{}, err
+	}
+	stop, err := n.serve("127.0.0.1:10248", nil, healthy)
+	if err != nil {
+		return transporttest.Daemon{}, err
+	}
+	n.readOnce("kubelet", inv.Args)
 	n.mu.Lock()
 	defer n.mu.Unlock()
+	n.stopKubelet = stop
 	n.sawAPIServer, n.journal = false, inv
 	for _, p := range n.pods {
 		p.tended = false
 	}
-	return transporttest.Daemon{Poll: n.sync}, nil
+	return transporttest.Daemon{Poll: n.sync, Stop: stop}, nil
 }
 
 // sync brings the containers in line with the manifests.
@@ -147,11 +161,16 @@ func (n *kubeNode) start(p *pod) {
 	p.running.Store(true)
 	var daemon transporttest.Daemon
 	var err error
+	n.readOnce(binary, p.hostArgs())
 	switch binary {
 	case "etcd":
 		daemon, err = n.sim.start(transporttest.Invocation{Host: n.host, Args: p.hostArgs(), Env: p.Env, Executable: release.Program("etcd")}, exit)
 	case staticpod.APIServer:
-		daemon, err = n.startAPIServer()
+		daemon, err = n.startAPIServer(cmdline.Flags(p.hostArgs()))
+	case "kube-controller-manager":
+		daemon, err = n.startController("10257")
+	case "kube-scheduler":
+		daemon, err = n.startController("10259")
 	}
 	if err != nil {
 		exit(err)
@@ -186,6 +205,16 @@ func (n *kubeNode) endAll() {
 	defer n.mu.Unlock()
 	for _, p := range n.pods {
 		p.end()
+	}
+}
+
+// shutDown ends the kubelet's listener and every container, at the end of a test.
+func (n *kubeNode) shutDown() {
+	n.endAll()
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.stopKubelet != nil {
+		n.stopKubelet()
 	}
 }
 

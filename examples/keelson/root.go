@@ -67,6 +67,9 @@ func (a *app) root() *cobra.Command {
 		group("certs", "Issue, audit, adopt and rotate etcd's certificates",
 			a.certsSyncCommand(), a.certsAuditCommand(), a.certsAdoptCommand(), a.certsRotateCommand()),
 
+		group("controlplane", "Audit and renew Kubernetes' own certificates",
+			a.controlPlaneAuditCommand(), a.controlPlaneRenewCommand(), a.controlPlaneRenewCACommand()),
+
 		group("etcd", "Install, grow, upgrade and recover etcd",
 			a.etcdApplyCommand(), a.etcdRemoveCommand(), a.etcdReplaceCommand(),
 			a.etcdStatusCommand(), a.etcdSnapshotCommand(), a.etcdRestoreCommand(), a.etcdDefragCommand()),
@@ -85,6 +88,7 @@ Exit status: 0 done, 1 failed or refused, 2 wrong usage,
 	root.SetUsageTemplate(strings.NewReplacer(
 		".FlagUsages ", ".FlagUsagesWrapped 80 ",
 		"{{if .Runnable}}", "{{if not .HasSubCommands}}",
+		"for more information about a command", "for more on a command",
 	).Replace(root.UsageTemplate()))
 	a.flags.register(root)
 	return root

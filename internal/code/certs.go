@@ -32,7 +32,7 @@ const (
 	CAMissing keelson.Code = "ca-missing"
 	// CANotOnHosts means that no member that was reached shows which CA is in use.
 	CANotOnHosts keelson.Code = "ca-not-on-hosts"
-	// CADisputed means that a host uses another CA, and too few members can say which is right.
+	// CADisputed means that a host uses another CA than others do, and which is right is for the operator to say.
 	CADisputed keelson.Code = "ca-disputed"
 	// CARenamed means that the CA has the cluster's key under another subject.
 	CARenamed keelson.Code = "ca-renamed"
@@ -54,7 +54,7 @@ const (
 	CAKeyNotFound keelson.Code = "ca-key-not-found"
 	// CAKeyEncrypted means that the CA's key may be in a file that needs a passphrase.
 	CAKeyEncrypted keelson.Code = "ca-key-encrypted"
-	// CAKeyMismatch means that the given key or signer is not that of the cluster's CA.
+	// CAKeyMismatch means that a key or signer is not that of the cluster's CA.
 	CAKeyMismatch keelson.Code = "ca-key-mismatch"
 	// CAStored means that the CA is now in the PKI directory, which needs a backup.
 	CAStored keelson.Code = "ca-stored"
@@ -72,9 +72,9 @@ const (
 	SANInvalid keelson.Code = "san-invalid"
 	// NameNotWhitelisted means that the cfssl profile does not allow one of a certificate's names.
 	NameNotWhitelisted keelson.Code = "name-not-whitelisted"
-	// CertExpired means that a member's certificate has expired.
+	// CertExpired means that a certificate of a member or the control plane has expired.
 	CertExpired keelson.Code = "cert-expired"
-	// CertExpiresSoon means that a member's certificate is inside its renewal window.
+	// CertExpiresSoon means that a certificate of a member or the control plane is inside its renewal window.
 	CertExpiresSoon keelson.Code = "cert-expires-soon"
 	// CertInvalid means that a certificate or its key is missing, unreadable or unfit for its use.
 	CertInvalid keelson.Code = "cert-invalid"

@@ -33,6 +33,8 @@ func OptionOf(c keelson.Code) string {
 		return "certs.Layout.ClientRoles"
 	case CertRevoked:
 		return "certs.Spec.Rekey"
+	case SignatureNeeded:
+		return "controlplane.Spec.Signers"
 	case WrongLayout:
 		return "certs.Spec.Layout"
 	case NodeLayoutMismatch:

@@ -28,6 +28,9 @@ import (
 	"github.com/keelson/keelson/transport"
 )
 
+// EtcdDir is the directory of the lease that keeps jobs on etcd's members apart.
+const EtcdDir = "/run/keelson-etcd.lock"
+
 const (
 	// Lifetime is how long a lease lasts unless it is renewed.
 	Lifetime = 20 * time.Second

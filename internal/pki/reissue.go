@@ -1,10 +1,13 @@
 package pki
 
 import (
+	"bytes"
 	"crypto"
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"encoding/asn1"
+	"encoding/pem"
+	"regexp"
 	"slices"
 	"time"
 )
@@ -45,4 +48,26 @@ func RenewedDates(old *x509.Certificate, validity time.Duration, now time.Time) 
 	life := old.NotAfter.Sub(old.NotBefore)
 	from = now.Add(-min(DefaultBackdate, life/10)).Truncate(time.Second)
 	return from, from.Add(life)
+}
+
+var certBlock = regexp.MustCompile(`(?s)-----BEGIN CERTIFICATE-----.*?-----END CERTIFICATE-----`)
+
+// ReplaceCerts returns PEM text in which each certificate has given way to its successor.
+// Those for which successor returns nil stay, as does all other text, keys included.
+func ReplaceCerts(text []byte, successor func(*x509.Certificate) *x509.Certificate) []byte {
+	return certBlock.ReplaceAllFunc(text, func(old []byte) []byte {
+		block, _ := pem.Decode(tidy(old))
+		if block == nil {
+			return old
+		}
+		cert, err := x509.ParseCertificate(block.Bytes)
+		if err != nil {
+			return old
+		}
+		next := successor(cert)
+		if next == nil {
+			return old
+		}
+		return bytes.TrimSpace(EncodeCerts(next))
+	})
 }
