@@ -27,10 +27,13 @@ type app struct {
 	flags   commonFlags
 	// running is the command that was chosen, once its flags are parsed.
 	running *cobra.Command
+	// args is the command line.
+	args []string
 }
 
 // run runs a command line and returns the exit status.
 func (a *app) run(ctx context.Context, args []string) int {
+	a.args = args
 	root := a.root()
 	root.SetArgs(append([]string{}, args...))
 	root.SetOut(a.stdout)
@@ -62,7 +65,7 @@ func (a *app) run(ctx context.Context, args []string) int {
 
 func (a *app) root() *cobra.Command {
 	root := group("keelson", "Keep etcd, its certificates and the kubelets' credentials alive",
-		a.inventoryCommand(),
+		a.inventoryCommand(), a.doctorCommand(),
 
 		group("certs", "Issue, audit, adopt and rotate etcd's certificates",
 			a.certsSyncCommand(), a.certsAuditCommand(), a.certsAdoptCommand(), a.certsRotateCommand()),
@@ -83,7 +86,7 @@ A command that changes something prints its plan and asks first.
 If a run is interrupted, the same command finishes the job.
 
 Exit status: 0 done, 1 failed or refused, 2 wrong usage,
-3 audit, status or diagnose found a problem.`
+3 doctor, audit, status or diagnose found a problem.`
 	root.SilenceErrors, root.SilenceUsage = true, true
 	root.SetUsageTemplate(strings.NewReplacer(
 		".FlagUsages ", ".FlagUsagesWrapped 80 ",

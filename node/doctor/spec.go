@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/keelson/keelson/certs/controlplane"
 	"github.com/keelson/keelson/etcd"
 	"github.com/keelson/keelson/inventory"
 	"github.com/keelson/keelson/node"
@@ -20,8 +21,10 @@ type Spec struct {
 	Limit []string
 	// Etcd says where etcd and its certificates are, if that cannot be detected.
 	Etcd etcd.Spec
-	// Nodes says the same of the kubelets. If it has no Cluster, the API server is
-	// reached with a control-plane host's own admin kubeconfig.
+	// ControlPlane says when Kubernetes' own certificates are due, and who signs them.
+	ControlPlane controlplane.Spec
+	// Nodes says where the kubelets' files are. If it has no Cluster, the API server
+	// is reached with a control-plane host's own admin kubeconfig.
 	Nodes node.Spec
 }
 
@@ -44,6 +47,7 @@ func (s Spec) complete() (Spec, error) {
 	}
 	s.Etcd.Inventory, s.Etcd.Limit = s.Inventory, s.Limit
 	s.Etcd.Certs.Inventory, s.Etcd.Certs.Limit = s.Inventory, s.Limit
+	s.ControlPlane.Inventory, s.ControlPlane.Limit = s.Inventory, s.Limit
 	s.Nodes.Inventory, s.Nodes.Limit = s.Inventory, s.Limit
 	return s, nil
 }
