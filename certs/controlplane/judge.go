@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"crypto/x509"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -16,6 +17,7 @@ import (
 	"github.com/keelson/keelson/internal/pki"
 	"github.com/keelson/keelson/internal/staticpod"
 	"github.com/keelson/keelson/inventory"
+	"github.com/keelson/keelson/transport"
 )
 
 // hostFaults returns what rules out any work on a host.
@@ -222,7 +224,10 @@ func (c *component) heldNote() keelson.Note {
 }
 
 func (c *component) cannotProbeNote() keelson.Note {
-	return code.Note(code.NoForwarding, c.host.Name, "the host opens no connections for us, so the health of its components is unknown", "allow TCP forwarding in its sshd")
+	if errors.Is(c.health.err, transport.ErrNoForwarding) {
+		return code.Note(code.NoForwarding, c.host.Name, "the host opens no connections for us, so the health of its components is unknown", "allow TCP forwarding in its sshd")
+	}
+	return code.Note(code.OfHostError(c.health.err), c.host.Name, fmt.Sprintf("the health of %s is unknown: %v", c.name, c.health.err), "")
 }
 
 func (v *view) clusterInfoUnknown(remedy string) keelson.Note {

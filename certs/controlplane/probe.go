@@ -31,8 +31,12 @@ type health struct {
 	err error
 }
 
-// unknown reports that the component could not be asked.
-func (h health) unknown() bool { return errors.Is(h.err, transport.ErrNoForwarding) }
+var errNoLogin = errors.New("the host has no certificate that etcd would accept from a client")
+
+// unknown reports that the component could not be asked, which must never pass for broken.
+func (h health) unknown() bool {
+	return errors.Is(h.err, transport.ErrNoForwarding) || errors.Is(h.err, transport.ErrUnreachable) || errors.Is(h.err, errNoLogin)
+}
 
 // A request is an HTTP request to a component, sent from its own host.
 type request struct {
@@ -106,12 +110,21 @@ func probe(ctx context.Context, tr transport.Transport, c *component, next succe
 	switch {
 	case c.isEtcd():
 		r.url = c.baseURL() + "/health?exclude=NOSPACE"
-		r.client = c.host.etcdClient().tlsCertificate(next)
+		login := c.etcdLogin()
+		if login == nil && c.flags["trusted-ca-file"] != "" {
+			return health{err: errNoLogin}
+		}
+		r.client = login.tlsCertificate(next)
 	case c.name == apiServer:
 		r.url = c.baseURL() + "/readyz"
 	}
 	answer, err := r.send(ctx, tr, c.host.Name)
-	// One that turns anonymous callers away counts as healthy once it answers.
+	turnedAway := answer.status == http.StatusUnauthorized || answer.status == http.StatusForbidden
+	if admin := find(c.host.items(), (*item).isAdmin); turnedAway && admin != nil && c.name == apiServer {
+		r.client = admin.tlsCertificate(next)
+		answer, err = r.send(ctx, tr, c.host.Name)
+	}
+	// One that lets nobody in counts as healthy once it answers. An API server says 403 while it starts.
 	healthy := answer.status == http.StatusOK || answer.status == http.StatusUnauthorized || answer.status == http.StatusForbidden && c.name != apiServer
 	if err == nil && !healthy {
 		err = fmt.Errorf("%s answers %d %s", r.url, answer.status, http.StatusText(answer.status))
@@ -143,7 +156,7 @@ func (c *component) baseURL() string {
 		scheme, address, port = "http", c.flags["healthz-bind-address"], cmp.Or(c.flags["healthz-port"], "10248")
 	default:
 		scheme, address, port = "http", "", "2379"
-		for listen := range strings.SplitSeq(c.flags["listen-client-urls"], ",") {
+		for listen := range strings.SplitSeq(cmp.Or(c.flags["listen-client-http-urls"], c.flags["listen-client-urls"]), ",") {
 			u, err := url.Parse(listen)
 			if err == nil && u.Port() != "" && scheme != "https" {
 				scheme, address, port = u.Scheme, u.Hostname(), u.Port()
@@ -156,16 +169,19 @@ func (c *component) baseURL() string {
 	return scheme + "://" + net.JoinHostPort(address, port)
 }
 
-// etcdClient returns the longest-lived certificate on the host with which to log in to etcd, or nil.
-func (h *host) etcdClient() *item {
+// etcdLogin returns the longest-lived certificate on a member's host that the member accepts from a client, or nil.
+func (c *component) etcdLogin() *item {
+	trusted := find(c.host.items(), func(it *item) bool { return slices.Contains(it.flags, c.name+" --trusted-ca-file") })
+	allowed := c.flags["client-cert-allowed-hostname"]
 	var best *item
-	for _, it := range h.items() {
-		if it.key == nil || it.authority != EtcdCA {
+	for _, it := range c.host.items() {
+		if it.key == nil || trusted == nil || it.authority != EtcdCA || pki.Path(it.certs, trusted.certs) == nil {
 			continue
 		}
 		usages := it.certs[0].ExtKeyUsage
 		logsIn := len(usages) == 0 || slices.Contains(usages, x509.ExtKeyUsageClientAuth)
-		if logsIn && (best == nil || it.certs[0].NotAfter.After(best.certs[0].NotAfter)) {
+		named := allowed == "" || slices.ContainsFunc(strings.Split(allowed, ","), func(name string) bool { return it.certs[0].VerifyHostname(name) == nil })
+		if logsIn && named && (best == nil || it.certs[0].NotAfter.After(best.certs[0].NotAfter)) {
 			best = it
 		}
 	}

@@ -189,7 +189,7 @@ func (r *reader) readServiceAccountKeys() {
 func (r *reader) readKubelet() {
 	c := &component{name: kubelet, host: r.host}
 	for _, p := range r.about(transport.Processes, kubelet).Processes {
-		if c.process == nil {
+		if c.process == nil && !p.Container {
 			c.process, c.flags = &p, cmdline.Flags(p.Args)
 		}
 	}

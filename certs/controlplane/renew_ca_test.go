@@ -13,9 +13,11 @@ import (
 	"testing"
 	"time"
 
+	"github.com/keelson/keelson"
 	"github.com/keelson/keelson/certs/controlplane"
 	"github.com/keelson/keelson/internal/pki"
 	"github.com/keelson/keelson/transport"
+	"github.com/keelson/keelson/transport/transporttest"
 )
 
 var forTwentyYears = controlplane.RenewCAOptions{Validity: 20 * year}
@@ -192,7 +194,35 @@ func embedded(c *x509.Certificate) []byte {
 	return base64.StdEncoding.AppendEncode(nil, pki.EncodeCerts(c))
 }
 
+func TestRenewCATakesNoFailedProbeForAnOutage(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		plan := w.planRenewCA(forTwentyYears)
+		repaired := time.Now().Add(5 * time.Second)
+		w.hosts.Intercept(transporttest.FailBefore(func(c transporttest.Call) bool { return c.Op == "dial" && time.Now().Before(repaired) }))
+		var running, most int
+		_, err := plan.Apply(t.Context(), keelson.ApplyOptions{OnEvent: func(e keelson.Event) {
+			if strings.HasPrefix(e.Step, "restart-etcd/") || strings.HasPrefix(e.Step, "restart-kube-apiserver/") {
+				running += map[keelson.EventKind]int{keelson.Started: 1, keelson.Finished: -1}[e.Kind]
+				most = max(most, running)
+			}
+		}})
+		if err != nil || most != 1 {
+			t.Errorf("%d members and API servers restarted at once; error: %v", most, err)
+		}
+	})
+}
+
 func TestRenewCARefuses(t *testing.T) {
+	t.Run("a member whose health cannot be asked", func(t *testing.T) {
+		inWorld(t, func(t *testing.T, w *world) {
+			const manifest = kubeDir + "manifests/etcd.yaml"
+			text := strings.Replace(string(w.text("cp1", manifest)), "snapshot-count=10000", "client-cert-allowed-hostname=elsewhere", 1)
+			w.hosts.Host("cp1").WriteFile(manifest, []byte(text), 0o600)
+			if blockers := w.planRenewCA(forTwentyYears).Blockers; len(blockers) == 0 || blockers[0].Code != "host-unreadable" {
+				t.Errorf("blockers: %v", blockers)
+			}
+		})
+	})
 	t.Run("to cost etcd its quorum", func(t *testing.T) {
 		inWorld(t, func(t *testing.T, w *world) {
 			w.hosts.Host("cp3").SetDown(true)

@@ -70,9 +70,7 @@ func (v *view) newPlanner(name string, mode Restart) *planner {
 			p.served = append(p.served, h)
 		}
 	}
-	if v.dir.Rotating() {
-		p.Block(code.CARotating, "", "a rotation of etcd's CA is under way", "finish it first")
-	}
+	p.judgeOwnKeys()
 	for _, h := range p.served {
 		for _, f := range slices.Concat(v.fileFaults(h), v.keyFaults(h)) {
 			if f.Code == code.CertUnusable && f.Component != kubelet {
@@ -83,6 +81,21 @@ func (v *view) newPlanner(name string, mode Restart) *planner {
 		}
 	}
 	return p
+}
+
+// judgeOwnKeys notes what is wrong with the keys that the control node brings.
+func (p *planner) judgeOwnKeys() {
+	if p.dir.Rotating() {
+		p.Block(code.CARotating, "", "a rotation of etcd's CA is under way", "finish it first")
+	}
+	if ca := p.dir.CA; ca != nil && errors.Is(ca.KeyErr, pki.ErrPassphrase) && p.authorityOf(ca.Cert()) != "" {
+		p.Warn(code.CAKeyEncrypted, "", ca.KeyErr.Error(), "")
+	}
+	for i, key := range p.spec.Signers {
+		if len(p.cas) > 0 && !slices.ContainsFunc(p.cas, func(ca *x509.Certificate) bool { return pki.Matches(ca, key) }) {
+			p.Warn(code.CAKeyMismatch, "", fmt.Sprintf("given key number %d is not that of any CA on the hosts", i+1), "")
+		}
+	}
 }
 
 func (p *planner) block(n keelson.Note) { p.Block(n.Code, n.Host, n.Text, n.Remedy) }

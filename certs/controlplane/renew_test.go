@@ -151,7 +151,12 @@ func TestRenewWithAnExternalCA(t *testing.T) {
 		}
 
 		w.spec.Signers = []crypto.Signer{w.key(pkiDir + "sa.key"), key}
-		w.apply(w.planRenew(controlplane.RenewOptions{}))
+		plan = w.planRenew(controlplane.RenewOptions{})
+		wantNotes(t, "warnings", plan.Warnings, ":ca-key-mismatch", ":hand-out")
+		w.apply(plan)
+		if time.Until(w.cert("cp3", kubeDir+"admin.conf").NotAfter) < year-day {
+			t.Error("the signer was not used")
+		}
 		for place, text := range w.files("/") {
 			if strings.Contains(text, keyText) {
 				t.Errorf("the CA's key is in %s", place)

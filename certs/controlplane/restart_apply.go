@@ -81,16 +81,22 @@ func (x *executor) triage(ctx context.Context, r *restart) (outcome, error) {
 			return reloaded, err
 		}
 	}
-	urgent := r.process == nil || x.mode == RestartTogether && !r.isEtcd()
-	if r.name == kubelet {
-		urgent = urgent || slices.ContainsFunc(r.host.components, func(c *component) bool { return c.isPod() && !c.healthy() })
-	} else {
-		urgent = urgent || probe(ctx, x.tr, r.component, x.next).err != nil
-	}
-	if urgent {
+	podsAreDown := slices.ContainsFunc(r.host.components, func(c *component) bool { return c.isPod() && !c.healthy() })
+	switch {
+	case r.process == nil, x.mode == RestartTogether && !r.isEtcd(), r.name == kubelet && podsAreDown:
 		return restartNow, nil
+	case r.name == kubelet:
+		return restartInTurn, nil
 	}
-	return restartInTurn, nil
+	// One failed probe is not enough to take a component out of its turn.
+	state := probe(ctx, x.tr, r.component, x.next)
+	if state.err != nil && r.healthy() {
+		state.err = job.Wait(ctx, reloadTime, func(ctx context.Context) error { return probe(ctx, x.tr, r.component, x.next).err })
+	}
+	if state.err == nil || state.unknown() {
+		return restartInTurn, context.Cause(ctx)
+	}
+	return restartNow, context.Cause(ctx)
 }
 
 // awaitReload reports whether a component takes up its files by itself.
