@@ -148,7 +148,12 @@ func (k *Kubeadm) TryKubectl(args ...string) (string, error) {
 // has renewed its lease since the call.
 func (k *Kubeadm) WaitReady(t testing.TB) {
 	t.Helper()
-	began := time.Now()
+	k.ReadySince(t, time.Now())
+}
+
+// ReadySince is [Kubeadm.WaitReady] for leases renewed since a given time. It returns when it saw the last.
+func (k *Kubeadm) ReadySince(t testing.TB, began time.Time) time.Time {
+	t.Helper()
 	for _, h := range k.Hosts() {
 		err := poll(4*time.Minute, func() error {
 			err := k.ready(h, began)
@@ -161,6 +166,7 @@ func (k *Kubeadm) WaitReady(t testing.TB) {
 			t.Fatalf("lab: %s is not ready: %v\n%s", h.Name, err, h.Journal("kubelet"))
 		}
 	}
+	return time.Now()
 }
 
 func (k *Kubeadm) ready(h *Host, since time.Time) error {
