@@ -65,7 +65,7 @@ func (a *app) run(ctx context.Context, args []string) int {
 
 func (a *app) root() *cobra.Command {
 	root := group("keelson", "Keep etcd, its certificates and the kubelets' credentials alive",
-		a.inventoryCommand(), a.doctorCommand(),
+		a.inventoryCommand(), a.doctorCommand(), a.recoverCommand(),
 
 		group("certs", "Issue, audit, adopt and rotate etcd's certificates",
 			a.certsSyncCommand(), a.certsAuditCommand(), a.certsAdoptCommand(), a.certsRotateCommand()),
