@@ -67,19 +67,28 @@ func spell(f *pflag.Flag, value string) []string {
 	return []string{name, value}
 }
 
-// shellLines returns a command as a shell reads it, in 80 columns unless one word is longer.
+// shellLines returns a command as a shell reads it, in 80 columns unless a flag with its value is longer.
 func shellLines(words []string) string {
 	const room = 80 - len(` \`)
 	plain := regexp.MustCompile(`^[\w@%+=:,./-]+$`)
-	text, line := "", " "
-	for _, word := range words {
+	var phrases []string
+	for i, word := range words {
 		if !plain.MatchString(word) {
 			word = "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
 		}
-		if len(line)+1+len(word) > room {
+		isValue := i > 0 && strings.HasPrefix(words[i-1], "-") && !strings.HasPrefix(word, "-")
+		if isValue {
+			phrases[len(phrases)-1] += " " + word
+		} else {
+			phrases = append(phrases, word)
+		}
+	}
+	text, line := "", " "
+	for _, phrase := range phrases {
+		if len(line)+1+len(phrase) > room {
 			text, line = text+line+" \\\n", "   "
 		}
-		line += " " + word
+		line += " " + phrase
 	}
 	return text + line + "\n"
 }

@@ -12,6 +12,7 @@ import (
 	"testing"
 
 	"github.com/keelson/keelson/etcd/etcdtest"
+	"github.com/keelson/keelson/node/doctor"
 	"github.com/keelson/keelson/transport"
 	"github.com/keelson/keelson/transport/transporttest"
 )
@@ -57,6 +58,24 @@ func TestTheDoctorsNextCommandRepairs(t *testing.T) {
 		o.run(exitDone, append(next[1:], "--yes")...)
 	}
 	o.run(exitDone, "doctor")
+}
+
+func TestEveryJobHasACommand(t *testing.T) {
+	source, err := os.ReadFile("../../node/doctor/report.go")
+	if err != nil {
+		t.Fatal(err)
+	}
+	jobs := regexp.MustCompile(`Job = "(.+)"`).FindAllSubmatch(source, -1)
+	if len(jobs) != len(jobCommands()) {
+		t.Errorf("%d jobs have %d commands", len(jobs), len(jobCommands()))
+	}
+	for _, job := range jobs {
+		name := jobCommands()[doctor.Job(job[1])]
+		cmd, _, err := new(app).root().Find(strings.Fields(name))
+		if err != nil || cmd.CommandPath() != "keelson "+name {
+			t.Errorf("%s has the command %q", job[1], name)
+		}
+	}
 }
 
 func TestAShellReadsTheNextCommandBack(t *testing.T) {

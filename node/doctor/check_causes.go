@@ -77,20 +77,29 @@ func (j *judge) separateCauses() (problems, consequences []Finding) {
 	slices.SortStableFunc(faults, func(a, b Finding) int { return cmp.Compare(layerOf(a), layerOf(b)) })
 	problems, consequences = []Finding{}, []Finding{}
 	for i, effect := range faults {
-		found := slices.IndexFunc(faults[:i], func(cause Finding) bool {
-			return layerOf(cause) < layerOf(effect) && j.explains(cause, effect)
-		})
+		cause := j.nearestCause(effect, faults[:i])
 		// Members that are lost for no known reason leave a decision to take, so that stays in view.
 		needsDecision := effect.Code == code.QuorumLost && slices.ContainsFunc(problems, j.losesMember)
-		if found < 0 || needsDecision {
+		if cause == nil || needsDecision {
 			problems = append(problems, effect)
 			continue
 		}
-		kind := faults[found].kind()
-		faults[i].Cause = cmp.Or(faults[found].Cause, &kind)
+		kind := cause.kind()
+		faults[i].Cause = cmp.Or(cause.Cause, &kind)
 		consequences = append(consequences, faults[i])
 	}
 	return problems, consequences
+}
+
+// nearestCause returns the last of the faults, which are in order, that explains another, or nil.
+func (j *judge) nearestCause(effect Finding, faults []Finding) *Finding {
+	own := layerOf(effect)
+	for i, cause := range slices.Backward(faults) {
+		if layerOf(cause) < own && j.explains(cause, effect) {
+			return &faults[i]
+		}
+	}
+	return nil
 }
 
 // losesMember reports whether a fault keeps one of etcd's members from answering.

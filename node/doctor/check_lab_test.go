@@ -74,6 +74,7 @@ func TestDoctorOnKubeadm(t *testing.T) {
 		if err != nil || strings.Count(string(written), "\nkeelson_etcd_db_size_bytes{") != 3 {
 			t.Errorf("%v\n%s", err, written)
 		}
+		t.Logf("the metrics:\n%s", written)
 		counted := &commandCounter{Transport: l.Transport(t), commands: map[string]int{}}
 		_, err = doctor.Check(t.Context(), counted, doctor.Spec{Inventory: l.Inventory()})
 		if err != nil {
@@ -97,9 +98,10 @@ func TestDoctorOnKubeadm(t *testing.T) {
 				file = "/etc/kubernetes/" + file
 			}
 			t.Run("two days left of "+filepath.Base(file)+" on "+host.Name, func(t *testing.T) {
-				restore := saveFile(t, host.Path(file))
+				target := strings.TrimSpace(host.Run(t, "readlink", "-f", file))
+				restore := saveFile(t, host.Path(target))
 				defer restore()
-				k.SetExpiry(t, lab.Expiry{At: time.Now().Add(48 * time.Hour), Only: file, Hosts: []*lab.Host{host}})
+				k.SetExpiry(t, lab.Expiry{At: time.Now().Add(48 * time.Hour), Only: target, Hosts: []*lab.Host{host}})
 				o.doctor(t, 3, host.Name+": "+file)
 			})
 		}

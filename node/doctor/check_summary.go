@@ -5,29 +5,34 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/keelson/keelson/inventory"
 )
 
 // summaries has a line for each part that was checked.
 func (j *judge) summaries() []Summary {
 	var parts []Summary
-	add := func(p Part, text string) {
-		faulty := slices.ContainsFunc(j.faults, func(f Finding) bool { return f.Part == p })
+	add := func(p Part, text string, roles ...inventory.Role) {
+		hosts := j.hostsWith(roles...)
+		faulty := slices.ContainsFunc(j.faults, func(f Finding) bool {
+			return f.Part == p || f.Part == Hosts && slices.Contains(hosts, f.Host)
+		})
 		parts = append(parts, Summary{Part: p, OK: !faulty, Text: text})
 	}
 	if unread := j.hostsFaultyIn(Hosts); unread > 0 {
 		add(Hosts, count(unread, "host")+" could not be inspected")
 	}
 	if j.etcdCerts != nil {
-		add(EtcdCertificates, j.certificateSummary(EtcdCertificates))
+		add(EtcdCertificates, j.certificateSummary(EtcdCertificates), inventory.Etcd)
 	}
 	if j.etcd != nil {
-		add(Etcd, j.etcdSummary())
+		add(Etcd, j.etcdSummary(), inventory.Etcd)
 	}
 	if j.controlPlane != nil {
-		add(ControlPlane, j.certificateSummary(ControlPlane)+", "+j.apiSummary())
+		add(ControlPlane, j.certificateSummary(ControlPlane)+", "+j.apiSummary(), inventory.ControlPlane)
 	}
 	if j.nodes != nil {
-		add(Nodes, j.nodeSummary())
+		add(Nodes, j.nodeSummary(), inventory.ControlPlane, inventory.Worker)
 	}
 	return parts
 }

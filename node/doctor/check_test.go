@@ -254,10 +254,14 @@ func TestCheckWithoutAKubeconfig(t *testing.T) {
 	})
 }
 
-func TestCheckWaitsOnceForAHostThatIsDown(t *testing.T) {
+func TestAHostThatIsDownIsTriedOnceAndIsNotOK(t *testing.T) {
 	withExternalEtcd(t, func(t *testing.T, p *patient) {
 		p.hosts.Host("e1").SetDown(true)
-		p.check()
+		for _, s := range p.check().Parts {
+			if s.OK != (s.Part == doctor.Nodes) {
+				t.Errorf("%+v", s)
+			}
+		}
 		if n := p.commands()["e1"]; n != 1 {
 			t.Errorf("it was tried %d times", n)
 		}

@@ -51,7 +51,7 @@ const (
 type Summary struct {
 	// Part is the part.
 	Part Part `json:"part"`
-	// OK reports that it has no problem, and suffers from none of another part.
+	// OK reports that all its hosts were read, and that nothing was found wrong with it.
 	OK bool `json:"ok"`
 	// Text gives its figures, for a person.
 	Text string `json:"text"`
