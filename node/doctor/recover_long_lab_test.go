@@ -15,8 +15,15 @@ import (
 	"github.com/keelson/keelson/internal/pki"
 )
 
-func TestLabRecoverOneControlPlane(t *testing.T) {
+// The cases share a cluster, which each leaves healthy.
+func TestLabRecoverOtherOutages(t *testing.T) {
 	o := bootForOutage(t, 3)
+	_ = t.Run("expired CAs", o.testExpiredCAs) &&
+		t.Run("one control plane", o.testOneControlPlane) &&
+		t.Run("working kubelets", o.testWorkingKubelets)
+}
+
+func (o outage) testOneControlPlane(t *testing.T) {
 	rebooted, others := o.ControlPlanes[1], []*lab.Host{o.ControlPlanes[0], o.ControlPlanes[2], o.Workers[0]}
 	t.Run("recover", func(t *testing.T) {
 		before := o.state(t, others...)
@@ -50,6 +57,12 @@ func TestLabRecoverOneControlPlane(t *testing.T) {
 		for _, h := range o.ControlPlanes {
 			h.Run(t, "mv", "/etc/kubernetes/pki/ca.key", "/root/ca.key")
 		}
+		// The repaired host's own controller manager will not start without it.
+		defer func() {
+			for _, h := range o.ControlPlanes {
+				h.Run(t, "mv", "/root/ca.key", "/etc/kubernetes/pki/ca.key")
+			}
+		}()
 		rebootstrap(t)
 		if left := o.Kubectl(t, "get", "csr", "-o", "name"); strings.Contains(left, "keelson-") {
 			t.Errorf("a CSR is left:\n%s", left)
@@ -57,8 +70,7 @@ func TestLabRecoverOneControlPlane(t *testing.T) {
 	})
 }
 
-func TestLabRecoverExpiredCAs(t *testing.T) {
-	o := bootForOutage(t, 3)
+func (o outage) testExpiredCAs(t *testing.T) {
 	o.Expire(t, lab.Expiry{CAs: true})
 	o.recover(t)
 	o.wantRecovered(t)
@@ -77,8 +89,7 @@ func TestLabRecoverExpiredCAs(t *testing.T) {
 }
 
 // The kubelets have rotated their certificates in time, so they run, and the pods fail.
-func TestLabRecoverUnderWorkingKubelets(t *testing.T) {
-	o := bootForOutage(t, 3)
+func (o outage) testWorkingKubelets(t *testing.T) {
 	const store = "/var/lib/kubelet/pki/kubelet-client-current.pem"
 	valid := map[*lab.Host]string{}
 	for _, h := range o.Hosts() {
