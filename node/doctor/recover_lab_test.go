@@ -5,6 +5,7 @@ package doctor_test
 import (
 	"encoding/json"
 	"maps"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -61,6 +62,8 @@ func (w *timedLines) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
+var aYearLeft = regexp.MustCompile(` 36[45]d `)
+
 // wantRecovered requires a cluster that works, in which neither kubeadm nor
 // doctor finds a fault, and to which a second run does nothing.
 func (o outage) wantRecovered(t testing.TB) {
@@ -69,7 +72,7 @@ func (o outage) wantRecovered(t testing.TB) {
 	o.RunPod(t)
 	for _, h := range o.ControlPlanes {
 		table := h.Run(t, "kubeadm", "certs", "check-expiration")
-		if strings.Contains(table, "<invalid>") || strings.Count(table, " 364d ") < 10 {
+		if strings.Contains(table, "<invalid>") || len(aYearLeft.FindAllString(table, -1)) < 10 {
 			t.Errorf("%s: kubeadm does not see ten certificates with a year to live:\n%s", h.Name, table)
 		}
 	}

@@ -123,7 +123,7 @@ func (r *recovery) probeAPIServers(ctx context.Context) map[string]error {
 	_ = job.Each(len(hosts), 0, func(i int) error {
 		pod := staticpod.Pod{Transport: r.tr, Host: hosts[i], Name: staticpod.APIServer, Manifest: staticpod.Dir + "/" + staticpod.APIServer + ".yaml"}
 		verdict := pod.CheckReady(ctx)
-		if verdict != nil {
+		if verdict != nil && !r.found.hasPod(hosts[i]) {
 			state, err := pod.Read(ctx)
 			unknown := errors.Is(verdict, transport.ErrNoForwarding) || r.tr.avoids(hosts[i]) != nil
 			if unknown || err == nil && !state.Next().Exists {
@@ -136,6 +136,15 @@ func (r *recovery) probeAPIServers(ctx context.Context) map[string]error {
 		return nil
 	})
 	return verdicts
+}
+
+// hasPod reports whether the survey, if it has ended, could judge a host's API server.
+func (s *survey) hasPod(host string) bool {
+	if s == nil {
+		return false
+	}
+	_, judged := s.apiServers[host]
+	return judged && s.unreachable[host] == nil
 }
 
 func readyAmong(apiServers map[string]error) []string {

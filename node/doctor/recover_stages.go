@@ -118,10 +118,11 @@ func waiting(action string, wait func(context.Context) error) *keelson.Plan {
 	})
 }
 
-// pollPause keeps checks that read every host from slowing down the pods that they wait for.
-const pollPause = 400 * time.Millisecond
+// Bounds on the pause between two checks that read hosts.
+const minPause, maxPause = 300 * time.Millisecond, 2 * time.Second
 
-// poll is [job.Wait] for such a check.
+// poll is [job.Wait] for such a check. It pauses for twice as long as the check took, so
+// as not to slow down the pods that it waits for on a host that is busy with them.
 func (r *recovery) poll(ctx context.Context, bound time.Duration, check func(context.Context) error) error {
 	var next time.Time
 	return job.Wait(ctx, bound, func(ctx context.Context) error {
@@ -130,8 +131,10 @@ func (r *recovery) poll(ctx context.Context, bound time.Duration, check func(con
 		case <-ctx.Done():
 			return context.Cause(ctx)
 		}
-		defer func() { next = time.Now().Add(pollPause) }()
-		return check(ctx)
+		began := time.Now()
+		err := check(ctx)
+		next = time.Now().Add(min(max(2*time.Since(began), minPause), maxPause))
+		return err
 	})
 }
 
