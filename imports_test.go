@@ -34,6 +34,7 @@ var heavy = map[string]string{
 	"go.etcd.io/":            "etcd etcd/etcdtest node/doctor",
 	"k8s.io/":                "node/kube node/doctor",
 	"github.com/spf13/":      "node/kube node/doctor",
+	"github.com/prometheus/": "",
 	"testing":                "transport/transporttest etcd/etcdtest node/nodetest",
 }
 
