@@ -81,15 +81,21 @@ func (o outage) wantRecovered(t testing.TB) {
 			t.Errorf("%s: kubelet.conf embeds its certificate", h.Name)
 		}
 	}
-	if out, err := o.lab.Keelson(t, "doctor").CombinedOutput(); err != nil {
-		t.Errorf("doctor: %v\n%s", err, out)
-	}
+	o.wantNoProblem(t)
 	before := o.state(t)
 	if again := o.recover(t); !again.Plan.UpToDate() || again.Result.Changed {
 		t.Errorf("a second run has work:\n%v", &again.Plan)
 	}
 	if after := o.state(t); !maps.Equal(before, after) {
 		t.Errorf("a second run changed\n%v\nto\n%v", before, after)
+	}
+}
+
+func (o outage) wantNoProblem(t testing.TB) {
+	t.Helper()
+	out, err := o.lab.Keelson(t, "doctor").CombinedOutput()
+	if err != nil {
+		t.Errorf("doctor: %v\n%s", err, out)
 	}
 }
 

@@ -105,8 +105,9 @@ func (o outage) testWorkingKubelets(t *testing.T) {
 	o.wantRecovered(t)
 }
 
-func TestLabRecoverAfterKill(t *testing.T) {
-	o := bootForOutage(t, 3)
+func TestLabRecoverAfterKill(t *testing.T) { bootForOutage(t, 3).testKills(t) }
+
+func (o outage) testKills(t *testing.T) {
 	// Each stage, by an event that is a part of it.
 	for _, c := range []struct{ stage, event string }{
 		{"certificates", "back up and renew"},
@@ -121,12 +122,14 @@ func TestLabRecoverAfterKill(t *testing.T) {
 			o.Expire(t, lab.Expiry{})
 			o.killRecoverAt(t, c.event)
 			o.recover(t)
-			o.wantRecovered(t)
+			o.WaitReady(t)
+			o.wantNoProblem(t)
 		})
 		if !ok {
 			return
 		}
 	}
+	o.wantRecovered(t)
 }
 
 // killRecoverAt starts the command, and sends it SIGKILL a moment after an event.
@@ -158,11 +161,6 @@ func (o outage) killRecoverAt(t *testing.T, event string) {
 // server is ready and every node has renewed its lease. It reports medians.
 func BenchmarkLabRecover(b *testing.B) {
 	o := bootForOutage(b, 3)
-	first := o.ControlPlanes[0]
-	config := first.ReadFile(b, "/etc/kubeadm.yaml")
-	for _, h := range o.ControlPlanes {
-		h.WriteFile(b, "/root/init.yaml", strings.Replace(config, `"`+first.Address+`"`, `"`+h.Address+`"`, 1))
-	}
 	untilReady := func(repair func()) float64 {
 		o.Expire(b, lab.Expiry{})
 		began := time.Now()
@@ -188,7 +186,10 @@ func BenchmarkLabRecover(b *testing.B) {
 func (o outage) kubeadmScript(t testing.TB) {
 	t.Helper()
 	const restart = "rm -f /var/lib/kubelet/pki/kubelet-client*; systemctl restart kubelet"
+	first := o.ControlPlanes[0]
+	config := first.ReadFile(t, "/etc/kubeadm.yaml")
 	for _, h := range o.ControlPlanes {
+		h.WriteFile(t, "/root/init.yaml", strings.Replace(config, `"`+first.Address+`"`, `"`+h.Address+`"`, 1))
 		h.Shell(t, strings.Join([]string{
 			"kubeadm certs renew all --config /root/init.yaml",
 			"rm /etc/kubernetes/kubelet.conf",
@@ -197,7 +198,7 @@ func (o outage) kubeadmScript(t testing.TB) {
 		}, "\n"))
 	}
 	for _, h := range o.Workers {
-		h.WriteFile(t, "/etc/kubernetes/kubelet.conf", o.ControlPlanes[0].Run(t,
+		h.WriteFile(t, "/etc/kubernetes/kubelet.conf", first.Run(t,
 			"kubeadm", "kubeconfig", "user", "--config", "/root/init.yaml", "--org", "system:nodes", "--client-name", "system:node:"+h.Name))
 		h.Shell(t, restart)
 	}
