@@ -4,22 +4,16 @@ package lab
 
 import (
 	"cmp"
-	"crypto"
-	"crypto/rand"
-	"crypto/x509"
-	"encoding/base64"
-	"encoding/pem"
 	"io/fs"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"testing"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/keelson/keelson/internal/pki"
+	"github.com/keelson/keelson/internal/redate"
 )
 
 // An Expiry says which certificates are signed again, and when they then end. Each
@@ -42,7 +36,7 @@ func (k *Kubeadm) Expire(t testing.TB, e Expiry) {
 	r := k.newResigner(t, e)
 	if e.CAs {
 		info := k.Kubectl(t, "get", "configmap", "--namespace=kube-public", "cluster-info", "-o", "json")
-		k.ControlPlanes[0].WriteFile(t, "/root/cluster-info.json", string(r.rewrite([]byte(info))))
+		k.ControlPlanes[0].WriteFile(t, "/root/cluster-info.json", string(r.signer.Rewrite(t, []byte(info))))
 		k.Kubectl(t, "replace", "-f", "/root/cluster-info.json")
 	}
 	for _, h := range r.Hosts {
@@ -66,11 +60,8 @@ func (k *Kubeadm) SetExpiry(t testing.TB, e Expiry) {
 // A resigner gives certificates other dates.
 type resigner struct {
 	Expiry
-	t    testing.TB
-	cas  []*x509.Certificate
-	keys []crypto.Signer
-	// done maps each certificate to its successor, so that copies stay equal.
-	done map[string][]byte
+	t      testing.TB
+	signer redate.Signer
 }
 
 func (k *Kubeadm) newResigner(t testing.TB, e Expiry) *resigner {
@@ -79,16 +70,11 @@ func (k *Kubeadm) newResigner(t testing.TB, e Expiry) *resigner {
 	if e.Hosts == nil {
 		e.Hosts = k.lab.all()
 	}
-	r := &resigner{Expiry: e, t: t, done: map[string][]byte{}}
+	r := &resigner{Expiry: e, t: t, signer: redate.Signer{End: e.At, CAs: e.CAs}}
 	for _, h := range k.lab.all() {
 		for _, file := range h.credentialFiles() {
 			data, _ := os.ReadFile(file) // A kubelet may just have removed it.
-			certs, _ := pki.ParseCerts(data)
-			r.cas = append(r.cas, slices.DeleteFunc(certs, func(c *x509.Certificate) bool { return !c.IsCA })...)
-			key, err := pki.ParseKey(data, "")
-			if err == nil {
-				r.keys = append(r.keys, key)
-			}
+			r.signer.Learn(data)
 		}
 	}
 	return r
@@ -118,49 +104,9 @@ func (r *resigner) rewriteHosts() {
 		for _, file := range files {
 			old, err := os.ReadFile(file)
 			check(r.t, err)
-			if data := r.rewrite(old); !slices.Equal(data, old) {
+			if data := r.signer.Rewrite(r.t, old); !slices.Equal(data, old) {
 				check(r.t, os.WriteFile(file, data, 0o600))
 			}
 		}
 	}
-}
-
-var (
-	pemCertificate = regexp.MustCompile(`-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----\n`)
-	// embeddedPEM matches PEM text in base64, as a kubeconfig has it.
-	embeddedPEM = regexp.MustCompile(`LS0tLS1CRUdJTi[A-Za-z0-9+/=]+`)
-)
-
-func (r *resigner) rewrite(data []byte) []byte {
-	data = embeddedPEM.ReplaceAllFunc(data, func(encoded []byte) []byte {
-		text, err := base64.StdEncoding.AppendDecode(nil, encoded)
-		check(r.t, err)
-		return base64.StdEncoding.AppendEncode(nil, r.rewrite(text))
-	})
-	return pemCertificate.ReplaceAllFunc(data, func(text []byte) []byte {
-		if r.done[string(text)] == nil {
-			r.done[string(text)] = r.resign(text)
-		}
-		return r.done[string(text)]
-	})
-}
-
-// resign leaves a certificate as it is if no host has its CA's key, as with a kubelet's self-signed one.
-func (r *resigner) resign(text []byte) []byte {
-	certs, err := pki.ParseCerts(text)
-	check(r.t, err)
-	cert := certs[0]
-	ca := slices.IndexFunc(r.cas, func(ca *x509.Certificate) bool { return pki.Issued(ca, cert) })
-	if ca < 0 || cert.IsCA && !r.CAs {
-		return text
-	}
-	key := slices.IndexFunc(r.keys, func(key crypto.Signer) bool { return pki.Matches(r.cas[ca], key) })
-	if key < 0 {
-		return text
-	}
-	cert.NotBefore, cert.NotAfter = r.At.Add(cert.NotBefore.Sub(cert.NotAfter)), r.At
-	cert.ExtraExtensions = cert.Extensions
-	der, err := x509.CreateCertificate(rand.Reader, cert, r.cas[ca], cert.PublicKey, r.keys[key])
-	check(r.t, err)
-	return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/keelson/keelson/etcd/etcdtest"
 	"github.com/keelson/keelson/internal/code"
 	"github.com/keelson/keelson/internal/jobtest"
+	"github.com/keelson/keelson/internal/redate"
 	"github.com/keelson/keelson/inventory"
 	"github.com/keelson/keelson/node/doctor"
 	"github.com/keelson/keelson/node/nodetest"
@@ -271,23 +272,23 @@ func TestRecoverSaysWhatAnExternalCAMustSign(t *testing.T) {
 // KEELSON_SWEEP=changes tries every change, and "all" every call.
 func TestSweepRecover(t *testing.T) {
 	depth := os.Getenv("KEELSON_SWEEP")
-	ages := map[string]time.Duration{"leaves": pastLeaves}
+	withCAs := map[string]bool{"leaves": false}
 	if depth != "" {
-		ages["CAs"] = pastCAs
+		withCAs["CAs"] = true
 	}
-	for name, age := range ages {
+	for name, cas := range withCAs {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				transporttest.Sweep(t, func(t testing.TB) transporttest.Scenario { return recoverScenario(t, age, depth) })
+				transporttest.Sweep(t, func(t testing.TB) transporttest.Scenario { return recoverScenario(t, cas, depth) })
 			})
 		})
 	}
 }
 
-func recoverScenario(t testing.TB, age time.Duration, depth string) transporttest.Scenario {
+func recoverScenario(t testing.TB, cas bool, depth string) transporttest.Scenario {
 	c := newFakeCluster(t, "cp1")
 	id, keys := c.etcd.Cluster().ID, c.keys()
-	time.Sleep(age)
+	c.backdate(cas)
 	c.reboot()
 	changes, others := 0, 0
 	return transporttest.Scenario{
@@ -321,6 +322,24 @@ func recoverScenario(t testing.TB, age time.Duration, depth string) transporttes
 			others++
 			return others%64 == 0 || depth == "all"
 		},
+	}
+}
+
+// backdate expires the certificates with no sleep. The worlds of a sweep share one
+// clock, and their years would add up to more than it can count.
+func (c *fakeCluster) backdate(cas bool) {
+	signer := redate.Signer{End: time.Now().Add(-time.Hour), CAs: cas}
+	for _, file := range c.hosts.Host("cp1").Files("/etc/kubernetes/pki") {
+		signer.Learn(file.Data)
+	}
+	for _, h := range c.hosts.All() {
+		for _, dir := range []string{"/etc/kubernetes", "/var/lib/kubelet/pki"} {
+			for name, file := range h.Files(dir) {
+				if data := signer.Rewrite(c.t, file.Data); file.Link == "" && !slices.Equal(data, file.Data) {
+					h.WriteFile(name, data, file.Mode)
+				}
+			}
+		}
 	}
 }
 
