@@ -55,6 +55,7 @@ func (c kubeadmCluster) restoreByHand(file string) {
 // BenchmarkKubeadmRestore times a restore until every API server and node is ready, in turns with one by hand.
 func BenchmarkKubeadmRestore(b *testing.B) {
 	c := bootKubeadm(b, lab.Etcd36)
+	must(b, c.lab.Keelson(b, "etcd", "status").Run()) // The first use builds the command.
 	var byHand, byKeelson []float64
 	timed := func(name string, restore func(file string)) float64 {
 		file := c.snapshotAndMoveOn(name)
