@@ -114,8 +114,8 @@ func (y *syncer) repairOf(h *Host, links []Pair) (*repair, error) {
 				"renew it before "+leaf.Stamp(f.certs[0].NotAfter)+", or point the flag at one of the layout's files")
 		}
 	}
-	if len(h.Others) > 0 {
-		y.Warn(code.OtherFiles, h.Name, "it also holds "+list(h.Others)+", which a sync leaves alone", "an audit says whether any is a key that should not be there")
+	if others := slices.DeleteFunc(slices.Clone(h.Others), h.signsWith); len(others) > 0 {
+		y.Warn(code.OtherFiles, h.Name, "it also holds "+list(others)+", which a sync leaves alone", "an audit says whether any is a key that should not be there")
 	}
 	return r, nil
 }

@@ -201,9 +201,8 @@ func (o *keyOwners) strays(h *Host, t foundKeys) []stray {
 		if c := certs[public]; owner == "" && c != nil && pki.Path([]*x509.Certificate{c}, anchorsOf(o.known)) != nil {
 			owner, s.cn = o.namesake(h, c), c.Subject.CommonName
 		}
-		installersOwn := h.Member && h.layout.SignsOnHosts && slices.ContainsFunc(h.layout.CAPairs, func(p Pair) bool { return p.Key == k.path })
 		switch {
-		case s.ofCA && installersOwn:
+		case s.ofCA && h.signsWith(k.path):
 			continue
 		case s.ofCA:
 			s.whose = "the CA's key"
@@ -217,4 +216,9 @@ func (o *keyOwners) strays(h *Host, t foundKeys) []stray {
 		strays = append(strays, s)
 	}
 	return strays
+}
+
+// signsWith reports whether the host's installer needs the CA's key at a path.
+func (h *Host) signsWith(key string) bool {
+	return h.Member && h.layout.SignsOnHosts && slices.ContainsFunc(h.layout.CAPairs, func(p Pair) bool { return p.Key == key })
 }

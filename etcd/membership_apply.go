@@ -61,7 +61,12 @@ func (x *executor) join(ctx context.Context, n newcomer, rec journal.Record) err
 }
 
 // noteClientURLs is the work of telling the caller that the endpoints have changed.
+// kubeadm's API servers each use their own host's member, and need no telling.
 func noteClientURLs(_ context.Context, x *executor) error {
+	stacked := func(h *Host) bool { return h.observed.Pod.StackedAPIServer || len(h.observed.Pod.MissingSiblings) > 0 }
+	if slices.ContainsFunc(x.state.Hosts, stacked) {
+		return nil
+	}
 	x.run.Note(code.Note(code.ClientURLsChanged, "", "the client URLs are now "+strings.Join(x.state.Endpoints(), ","),
 		"give them to etcd's clients, such as kube-apiserver's --etcd-servers, which do not find out by themselves"))
 	return nil

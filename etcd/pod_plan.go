@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"path"
 	"slices"
 	"strings"
 
@@ -123,11 +124,35 @@ func (v *view) refuseUnitBesidePods(b *planBuilder, h *Host) bool {
 	return true
 }
 
-// refuseRival blocks on a host where two definitions of etcd compete for its ports.
+// definedTwice reports whether two definitions compete on the host.
+func (h *Host) definedTwice() bool { return h.observed.Rival != "" || len(h.observed.Pod.Copies) > 0 }
+
+// refuseRival blocks on a host where two definitions compete for etcd's ports, or to be one pod.
 func refuseRival(b *planBuilder, h *Host) {
+	if copies := h.observed.Pod.Copies; len(copies) > 0 {
+		b.Block(code.TwoDefinitions, h.Name, "the kubelet may run a copy in place of the manifest: "+strings.Join(copies, ", "),
+			"move each copy out of that directory, on one host at a time, as its pod may restart")
+	}
 	if h.observed.Rival != "" {
 		b.Block(code.TwoDefinitions, h.Name, "a second etcd competes for the member's ports: "+h.observed.Rival,
 			"keep the one that the installer made: disable and stop the unit, or move the manifest away")
+	}
+}
+
+// missingSiblingsNote names the pods of a host's control plane that nothing can start, if there are any.
+func (h *Host) missingSiblingsNote() (keelson.Note, bool) {
+	missing := h.observed.Pod.MissingSiblings
+	return code.Note(code.ControlPlaneMissing, h.Name, "no manifest is in place for "+strings.Join(missing, ", ")+", which no job then stops or starts",
+		"if you moved them, move them back into "+path.Dir(h.EnvFile)+" once etcd serves"), len(missing) > 0
+}
+
+// warnOfPodHost warns of what lacks around a member that may itself be healthy.
+func warnOfPodHost(b *planBuilder, h *Host) {
+	if n, missing := h.missingSiblingsNote(); missing {
+		b.Warn(n.Code, n.Host, n.Text, n.Remedy)
+	}
+	if n, stuck := h.podNote(); stuck && h.running() {
+		b.Warn(n.Code, n.Host, n.Text, n.Remedy)
 	}
 }
 

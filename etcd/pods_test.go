@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"os"
+	"path"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -304,10 +305,56 @@ func TestHostsWhoseManifestsWereMovedGetNoUnit(t *testing.T) {
 	}
 }
 
+func TestACopyOfAManifestBlocksChanges(t *testing.T) {
+	for _, manifest := range []string{etcdManifest, apiServerManifest} {
+		t.Run(path.Base(manifest), func(t *testing.T) {
+			inBubble(t, func(t *testing.T) {
+				w := newKubeadm(t, v35)
+				opts := w.snapshotAndMoveOn()
+				data := []byte(w.text("h2", manifest))
+				w.host("h1").WriteFile(staticpod.Dir+"/.hidden.yaml", data, 0o600)
+				w.host("h2").WriteFile(manifest+".bak", data, 0o600)
+				wantNoted(t, w.problems(), code.TwoDefinitions, "h2")
+				w.blockedWith(code.TwoDefinitions, func() *keelson.Plan { return w.planned(etcd.PlanRestore(t.Context(), w.hosts, w.spec, opts)) })
+				w.wantVersion(v36)
+				w.blockedWith(code.TwoDefinitions, w.plan)
+			})
+		})
+	}
+}
+
+func TestRestoreNamesTheControlPlaneThatItCannotStart(t *testing.T) {
+	inBubble(t, func(t *testing.T) {
+		w := newKubeadm(t, v36)
+		opts := w.snapshotAndMoveOn()
+		w.host("h2").Remove(apiServerManifest)
+		w.host("h2").RestartCrashed()
+		wantNoted(t, w.status().Warnings, code.ControlPlaneMissing, "h2")
+		plan := w.planned(etcd.PlanRestore(t.Context(), w.hosts, w.spec, opts))
+		wantNoted(t, plan.Warnings, code.ControlPlaneMissing, "h2")
+		result := w.apply(plan)
+		w.sim.Forgive()
+		wantNoted(t, result.Notes, code.ControlPlaneMissing, "h2")
+		wantNoNote(t, result.Notes, code.ClientURLsChanged)
+	})
+}
+
+func TestRotationRefusesAnAPIServerThatIsNotListed(t *testing.T) {
+	inBubble(t, func(t *testing.T) {
+		w := newKubeadm(t, v36)
+		must(t, os.Mkdir(w.spec.Certs.PKI, 0o700))
+		w.spec.Inventory.Hosts[1].Roles = []inventory.Role{inventory.Etcd}
+		w.blockedWith(code.CertUnmanaged, func() *keelson.Plan {
+			return w.planned(etcd.PlanRotateCA(t.Context(), w.hosts, w.spec, etcd.RotateOptions{}))
+		})
+	})
+}
+
 func TestStatusExplainsAPodThatIsDown(t *testing.T) {
 	inBubble(t, func(t *testing.T) {
 		w := newKubeadm(t, v36)
 		must(t, w.host("h2").Systemctl("stop", "kubelet"))
+		wantNoted(t, w.status().Warnings, code.KubeletNeeded, "h2")
 		must(t, w.host("h2").Systemctl("stop", "containerd"))
 		wantNoted(t, w.problems(), code.KubeletNeeded, "h2")
 
@@ -446,6 +493,8 @@ func TestPodsAreRotated(t *testing.T) {
 				if w.text("h1", kubeadmCA+".crt") == old || w.signsOn("h1") == tt.externalKey || holds("h2") == tt.externalKey || holds("h3") {
 					t.Errorf("h1 signs: %v; h2 holds a key: %v; h3 holds one: %v", w.signsOn("h1"), holds("h2"), holds("h3"))
 				}
+				w.spec.Settings = map[string]string{"snapshot-count": "5000"}
+				wantNoNote(t, w.plan().Warnings, code.OtherFiles)
 			})
 		})
 	}

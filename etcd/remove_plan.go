@@ -63,7 +63,7 @@ func (v *view) planLeaving(b *planBuilder, h *Host, m *Member) {
 		b.Warn(code.HostNotCleared, m.Host, "its host is not reached, so its service and its data stay as they are", "the cluster will turn it away; stop it if it comes back")
 	}
 	if h != nil && h.listed.Has(inventory.Etcd) {
-		b.Warn(code.StillInInventory, h.Name, "the inventory still lists it as an etcd host, so the next plan of the cluster would add it again", "take it out of the etcd group")
+		b.Warn(code.StillInInventory, h.Name, "the inventory still lists it as an etcd host, so later plans expect a member there", "take it out of the etcd group")
 	}
 	b.then(noteClientURLs)
 }

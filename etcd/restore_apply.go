@@ -255,6 +255,11 @@ func (r *restoreExecutor) finish(ctx context.Context) error {
 	}
 	text := fmt.Sprintf("the cluster is back at the data of revision %d, under revision %d, and its clients may hold newer state", r.snapshot.Revision, r.revision)
 	r.run.Note(code.Note(code.ClientsHoldNewerState, "", text, r.restartClientsRemedy(r.hosts())))
+	for _, h := range r.hosts() {
+		if n, missing := h.missingSiblingsNote(); missing {
+			r.run.Note(n)
+		}
+	}
 	err = eachHost(filter(r.hosts(), func(h *Host) bool { return h.observed.Pod.StackedAPIServer }), func(h *Host) error {
 		return r.run.Check(h.Name, "wait for the API server", func() error { return r.awaitAPIServer(ctx, r.pod(h).Sibling(staticpod.APIServer)) })
 	})

@@ -28,6 +28,9 @@ func (r *restorePlanner) planStoppingControlPlane(b *planBuilder) {
 	if len(hosts) == 0 {
 		return
 	}
+	for _, h := range hosts {
+		warnOfPodHost(b, h)
+	}
 	b.add(r.work((*restoreExecutor).stopControlPlanes), keelson.Step{
 		ID: "stop-control-plane", Action: "stop the API server, the controller manager and the scheduler on " + strings.Join(hostNames(hosts), ", "),
 		Reason: "their caches must not outlive the data", Pause: true,
@@ -45,7 +48,7 @@ func (r *restorePlanner) finishDetails() []string {
 
 // restartClientsRemedy says what is left to restart after a restore onto some hosts.
 func (v *view) restartClientsRemedy(restored []*Host) string {
-	restarted := hostNames(filter(restored, (*Host).inPod))
+	restarted := hostNames(filter(restored, func(h *Host) bool { return h.inPod() && len(h.observed.Pod.MissingSiblings) == 0 }))
 	if len(restarted) == 0 {
 		return "restart every kube-apiserver, then kube-controller-manager, kube-scheduler and the kubelets, and any other controller"
 	}

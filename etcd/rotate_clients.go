@@ -289,7 +289,7 @@ func (r *rotationExecutor) checkClientFiles(ctx context.Context, phase pki.Phase
 				oldCA := flag == "--etcd-cafile" && r.old.In(held) && !r.next.In(held)
 				oldCert := flag == "--etcd-certfile" && pki.Path(held, r.old.Chain) != nil
 				if oldCA || oldCert {
-					errs = append(errs, fmt.Errorf("%s: %s reads %s, which is not this host's own file in the layout and has stayed with the old CA; make it a link to that file, and run the rotation again", host, c.Program, path))
+					errs = append(errs, fmt.Errorf("%s: %s reads %s, which is not this host's own file in the layout and has stayed with the old CA; make it a link to the host's own, or list the host as a control plane if it has none, and run the rotation again", host, c.Program, path))
 				}
 			}
 		}

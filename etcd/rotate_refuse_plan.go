@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/keelson/keelson"
+	"github.com/keelson/keelson/certs"
 	"github.com/keelson/keelson/etcd/internal/config"
 	"github.com/keelson/keelson/etcd/internal/journal"
 	"github.com/keelson/keelson/internal/code"
@@ -165,6 +166,7 @@ func (r *rotationView) refuseMembers(b *planBuilder) (down []*Host) {
 		refuseRival(b, h)
 		r.judgeAPIServers(b, h)
 		r.refuseOtherFiles(b, h)
+		r.refuseUnlistedAPIServer(b, h)
 		r.refuseUnstartable(b, h, h.observed.Stored())
 		refuseSelfSigned(b, h)
 	}
@@ -196,6 +198,18 @@ func (r *rotationView) refuseOtherFiles(b *planBuilder, h *Host) {
 					"use a layout that has the member's paths")
 			}
 		}
+	}
+}
+
+// refuseUnlistedAPIServer blocks on an API server that reads the layout's client certificate on
+// a host which the inventory does not make a client.
+func (r *rotationView) refuseUnlistedAPIServer(b *planBuilder, h *Host) {
+	file := r.issuing.Layout.For(h.Name).Client.Cert
+	reads := func(c runningClient) bool { return c.flag("--etcd-certfile") == file }
+	isFile := func(p certs.HeldPair) bool { return p.Cert.Path == file }
+	if file != "" && slices.ContainsFunc(r.clients[h.Name], reads) && !slices.ContainsFunc(r.heldOn(h.Name).Pairs, isFile) {
+		b.Block(code.CertUnmanaged, h.Name, "its API server reads "+file+", which would stay with the old CA, as the host is not listed as a control plane",
+			"add the host to the inventory's control planes")
 	}
 }
 

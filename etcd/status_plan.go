@@ -71,6 +71,7 @@ func (v *view) judgeCluster(b *planBuilder, r *Report) {
 			b.Block(code.ControlPlaneStopped, h.Name, "a job has stopped "+strings.Join(stopped, ", "), "if nobody is running it, run the same job again")
 		}
 		refuseRival(b, h)
+		warnOfPodHost(b, h)
 		if h.Installed() && h.forced() {
 			b.Block(code.ForceNewCluster, h.Name, forcedText, forcedRemedy)
 		}

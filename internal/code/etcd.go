@@ -68,7 +68,7 @@ const (
 	RemovalBreaksQuorum keelson.Code = "removal-breaks-quorum"
 	// HostNotCleared means that a removed member's host is not reached or cannot be changed, so it keeps its service and its data.
 	HostNotCleared keelson.Code = "host-not-cleared"
-	// StillInInventory means that a removed member's host is still an etcd host of the inventory, and would be added again.
+	// StillInInventory means that a removed member's host is still an etcd host of the inventory, so that later plans expect a member there.
 	StillInInventory keelson.Code = "still-in-inventory"
 	// ReplacedRecently means that the member was replaced within the last hour and is healthy, so nothing is done.
 	ReplacedRecently keelson.Code = "replaced-recently"

@@ -10,7 +10,7 @@ const (
 	KubeletNeeded keelson.Code = "kubelet-needed"
 	// KubeadmJoinNeeded means that the members are static pods, so that a new one is for kubeadm join to make.
 	KubeadmJoinNeeded keelson.Code = "kubeadm-join-needed"
-	// TwoDefinitions means that a unit and a static pod on the host both ask for the member's ports.
+	// TwoDefinitions means that a unit and a static pod on the host both ask for the member's ports, or that two manifests define one pod.
 	TwoDefinitions keelson.Code = "two-definitions"
 	// ImageUnusable means that an image cannot be pulled, does not run, is another version, or has no static pod to run in.
 	ImageUnusable keelson.Code = "image-unusable"
@@ -20,6 +20,8 @@ const (
 	APIServerDown keelson.Code = "api-server-down"
 	// ControlPlaneStopped means that Keelson stopped a static pod of the control plane, and has not started it again.
 	ControlPlaneStopped keelson.Code = "control-plane-stopped"
+	// ControlPlaneMissing means that kubeadm made a control plane on the host, and a manifest of it is not in place.
+	ControlPlaneMissing keelson.Code = "control-plane-missing"
 	// KubeadmConfig means that the ConfigMap kubeadm-config needs a change, or kubeadm will undo the job.
 	KubeadmConfig keelson.Code = "kubeadm-config"
 	// ControlPlaneOrphaned means that the host's API server uses only the member that is being removed.

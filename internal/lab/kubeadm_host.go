@@ -88,6 +88,7 @@ skipPhases: [addon]
 apiVersion: kubeadm.k8s.io/v1beta4
 kind: ClusterConfiguration
 kubernetesVersion: v%s
+imageRepository: registry.invalid
 controlPlaneEndpoint: %q
 %s
 dns: {disabled: true}

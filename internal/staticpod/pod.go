@@ -4,6 +4,7 @@ import (
 	"context"
 	"path"
 	"slices"
+	"strings"
 
 	"github.com/keelson/keelson/internal/cmdline"
 	"github.com/keelson/keelson/internal/hostread"
@@ -100,6 +101,20 @@ func (c Container) runs(p transport.Process) bool {
 	given := func(flag string) bool { return own[flag] != "" }
 	differs := func(flag string) bool { return own[flag] != theirs[flag] }
 	return p.Container && slices.ContainsFunc(identifying, given) && !slices.ContainsFunc(identifying, differs)
+}
+
+// Copies returns the other files that define the pod, given the contents of its directory. The
+// kubelet reads every file whose name starts with no dot, and runs any one of those.
+func (p Pod) Copies(own Container, dir transport.Info) []string {
+	var copies []string
+	for _, file := range dir.Entries {
+		ignored := strings.HasPrefix(path.Base(file.Path), ".") || path.Clean(file.Path) == p.Manifest
+		c, _ := Parse(file.Data, p.Name)
+		if !ignored && own.Pod != "" && c.Pod == own.Pod {
+			copies = append(copies, file.Path)
+		}
+	}
+	return copies
 }
 
 // Read asks the host for the pod's state.

@@ -25,6 +25,10 @@ type Pod struct {
 	StackedAPIServer bool
 	// StoppedSiblings names the pods of the control plane whose manifests are held.
 	StoppedSiblings []string
+	// MissingSiblings names those that kubeadm made on the host, and whose manifests are nowhere.
+	MissingSiblings []string
+	// Copies lists the further files that define one of these pods.
+	Copies []string
 }
 
 // Pending reports whether the kubelet has another manifest than the next start would use.
@@ -37,6 +41,9 @@ const (
 	kubeletConfig   = "/var/lib/kubelet/config.yaml"
 )
 
+// schedulerConfig shows that kubeadm made a control plane on a host.
+const schedulerConfig = "/etc/kubernetes/scheduler.conf"
+
 // Pod returns the static pod that the site's member is, or would be.
 func (s Site) Pod(tr transport.Transport) staticpod.Pod {
 	return staticpod.Pod{Transport: tr, Host: s.Host, Name: "etcd", Manifest: cmp.Or(s.Manifest, staticpod.Dir+"/etcd.yaml")}
@@ -48,6 +55,8 @@ func (d systemd) podQueries(known Observed) []transport.Query {
 	queries = hostread.Add(queries, transport.Stat, kubeadmPeerCert, kubeadmCAKey, kubeletConfig, path.Join(known.DataDir, "member"))
 	if known.Runtime == StaticPod {
 		queries = hostread.Add(append(queries, pod.Queries()...), transport.Contents, known.otherUnit.EnvironmentFiles...)
+		queries = hostread.Add(queries, transport.ListContents, path.Dir(pod.Manifest))
+		queries = hostread.Add(queries, transport.Stat, schedulerConfig)
 		for _, name := range staticpod.ControlPlane() {
 			queries = hostread.Add(queries, transport.Contents, pod.Sibling(name).Manifest, pod.Sibling(name).HeldPath())
 		}
@@ -76,11 +85,7 @@ func (d systemd) learnPod(o *Observed, a hostread.Answers, announcing *transport
 	o.FileInfo = state.Next()
 	o.File = config.SettingsFile{Text: string(o.FileInfo.Data), Manifest: true}
 	o.learnPodState(state)
-	for _, name := range staticpod.ControlPlane() {
-		if pod.Sibling(name).State(a.About).Stopped() {
-			o.Pod.StoppedSiblings = append(o.Pod.StoppedSiblings, name)
-		}
-	}
+	o.Pod.learnDirectory(pod, a)
 	servers := config.List(cmdline.Flags(pod.Sibling(staticpod.APIServer).State(a.About).Container.Args)["etcd-servers"])
 	o.Pod.StackedAPIServer = len(servers) > 0 && !slices.ContainsFunc(servers, func(u string) bool { return !o.servesAt(u) })
 
@@ -94,6 +99,23 @@ func (d systemd) learnPod(o *Observed, a hostread.Answers, announcing *transport
 	}
 	if obstacle != "" && announcing != nil {
 		o.State, o.Process, o.Live = Running, announcing, config.FromProcess(*announcing)
+	}
+}
+
+// learnDirectory describes what lies beside the member's manifest.
+func (p *Pod) learnDirectory(member staticpod.Pod, a hostread.Answers) {
+	dir := a.About(transport.ListContents, path.Dir(member.Manifest))
+	p.Copies = member.Copies(p.Container, dir)
+	for _, name := range staticpod.ControlPlane() {
+		sibling := member.Sibling(name)
+		state := sibling.State(a.About)
+		p.Copies = append(p.Copies, sibling.Copies(state.Container, dir)...)
+		switch {
+		case state.Stopped():
+			p.StoppedSiblings = append(p.StoppedSiblings, name)
+		case !state.Live.Exists && a.About(transport.Stat, schedulerConfig).Exists:
+			p.MissingSiblings = append(p.MissingSiblings, name)
+		}
 	}
 }
 
