@@ -171,7 +171,10 @@ func (c cluster) renewWithoutRestart(t *testing.T) {
 	h.Run(t, "sh", "-c", "kill "+h.PIDs("etcd")[0]) // The API server has to log in again.
 	time.Sleep(10 * time.Second)
 	c.WaitReady(t)
-	c.Kubectl(t, "--server=https://"+h.HostPort(6443), "get", "--raw", "/api/v1/nodes/worker1/proxy/healthz")
+	callKubelet := []string{"--server=https://" + h.HostPort(6443), "get", "--raw", "/api/v1/nodes/worker1/proxy/healthz"}
+	_, _ = c.TryKubectl(callKubelet...) // The API server closes the connection on which it notices the new certificate.
+	time.Sleep(time.Second)
+	c.Kubectl(t, callKubelet...)
 	if now := c.pids(); now["cp2:kube-apiserver"] != pids["cp2:kube-apiserver"] {
 		t.Errorf("restarts: %v", changed(pids, now))
 	}
