@@ -21,9 +21,9 @@ type outage struct {
 	lab *lab.Lab
 }
 
-func bootForOutage(t testing.TB, controlPlanes int) outage {
+func bootForOutage(t testing.TB) outage {
 	l := lab.New(t, lab.Options{})
-	return outage{l.BootKubeadm(t, lab.KubeadmOptions{ControlPlanes: controlPlanes, Workers: 1}), l}
+	return outage{l.BootKubeadm(t, lab.KubeadmOptions{ControlPlanes: 3, Workers: 1}), l}
 }
 
 type recoverOutcome struct {
@@ -118,7 +118,7 @@ func (o outage) state(t testing.TB, hosts ...*lab.Host) map[string]string {
 }
 
 func TestLabRecoverExpiredCluster(t *testing.T) {
-	o := bootForOutage(t, 3)
+	o := bootForOutage(t)
 	o.Expire(t, lab.Expiry{})
 	if _, err := o.TryKubectl("get", "nodes", "--request-timeout=1s"); err == nil {
 		t.Fatal("the expired cluster answers")

@@ -17,7 +17,7 @@ import (
 
 // The cases share a cluster, which each leaves healthy.
 func TestLabRecoverOtherOutages(t *testing.T) {
-	o := bootForOutage(t, 3)
+	o := bootForOutage(t)
 	_ = t.Run("expired CAs", o.testExpiredCAs) &&
 		t.Run("one control plane", o.testOneControlPlane) &&
 		t.Run("working kubelets", o.testWorkingKubelets)
@@ -105,7 +105,7 @@ func (o outage) testWorkingKubelets(t *testing.T) {
 	o.wantRecovered(t)
 }
 
-func TestLabRecoverAfterKill(t *testing.T) { bootForOutage(t, 3).testKills(t) }
+func TestLabRecoverAfterKill(t *testing.T) { bootForOutage(t).testKills(t) }
 
 func (o outage) testKills(t *testing.T) {
 	// Each stage, by an event that is a part of it.
@@ -160,7 +160,7 @@ func (o outage) killRecoverAt(t *testing.T, event string) {
 // and rebooted, in turns with a script of kubeadm's own commands. Each is timed until every API
 // server is ready and every node has renewed its lease. It reports medians.
 func BenchmarkLabRecover(b *testing.B) {
-	o := bootForOutage(b, 3)
+	o := bootForOutage(b)
 	untilReady := func(repair func()) float64 {
 		o.Expire(b, lab.Expiry{})
 		began := time.Now()
