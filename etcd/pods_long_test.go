@@ -5,8 +5,13 @@
 package etcd_test
 
 import (
+	"path/filepath"
+	"slices"
+	"strings"
 	"testing"
 
+	"github.com/keelson/keelson/etcd"
+	"github.com/keelson/keelson/internal/code"
 	"github.com/keelson/keelson/internal/lab"
 	"github.com/keelson/keelson/transport/transporttest"
 )
@@ -28,4 +33,58 @@ func TestLabKubeadmRepairAndRotate(t *testing.T) {
 		kubeadmStage{"rotate", kubeadmCluster.rotatesTheCA},
 		kubeadmStage{"join and remove", kubeadmCluster.joinsAndRemovesAControlPlane},
 	)
+}
+
+// TestLabKubeadmManualProcedures follows the procedures of docs/kubeadm.md.
+func TestLabKubeadmManualProcedures(t *testing.T) {
+	t.Parallel()
+	bootKubeadm(t, lab.Etcd36).runStages(t,
+		kubeadmStage{"copied manifest", kubeadmCluster.reportsACopiedManifest},
+		kubeadmStage{"restore given up", kubeadmCluster.givesARestoreUp},
+		kubeadmStage{"lone survivor", kubeadmCluster.restoresFromALoneSurvivor},
+	)
+}
+
+func (c kubeadmCluster) reportsACopiedManifest() {
+	h := c.hosts[2]
+	h.Run(c.t, "cp", etcdManifest, etcdManifest+".bak")
+	status, err := etcd.Status(c.t.Context(), c.tr, c.spec)
+	must(c.t, err)
+	wantNoted(c.t, status.Problems, code.TwoDefinitions, h.Name)
+	h.Run(c.t, "rm", etcdManifest+".bak")
+	c.WaitReady(c.t)
+}
+
+func (c kubeadmCluster) givesARestoreUp() {
+	c.killWhen(`stop the API server[^\n]*: done`, nil, "etcd", "restore", c.snapshotAndMoveOn("given-up"), "--yes")
+	for _, h := range c.hosts {
+		h.Shell(c.t, "rm -rf /var/lib/etcd/.keelson-restore /var/lib/keelson/etcd-job.json")
+		h.Shell(c.t, "mv -n /etc/kubernetes/keelson-held/*.yaml /etc/kubernetes/manifests")
+	}
+	c.WaitReady(c.t)
+	c.Kubectl(c.t, "get", "configmap", "given-up-after")
+	c.raisesNoFalseAlarm()
+}
+
+func (c kubeadmCluster) restoresFromALoneSurvivor() {
+	survivor := c.hosts[0]
+	c.Kubectl(c.t, "create", "configmap", "survivor")
+	for _, h := range slices.Backward(c.hosts) {
+		h.PowerOff(c.t)
+	}
+	survivor.PowerOn(c.t)
+	survivor.Run(c.t, "systemctl", "start", "kubelet")
+	c.ControlPlanes = c.hosts[:1]
+	forced := strings.Replace(survivor.ReadFile(c.t, etcdManifest), "    - etcd\n", "    - etcd\n    - --force-new-cluster\n", 1)
+	survivor.WriteFile(c.t, etcdManifest, forced)
+	c.WaitReady(c.t)
+
+	file := filepath.Join(c.lab.Dir, "survivor.db")
+	c.finish("etcd", "snapshot", file)
+	c.finish("etcd", "restore", file, "--gone", "cp2,cp3", "--yes")
+	c.WaitReady(c.t)
+	c.Kubectl(c.t, "get", "configmap", "survivor")
+	if strings.Contains(survivor.ReadFile(c.t, etcdManifest), "--force-new-cluster") {
+		c.t.Error("the manifest still forces a new cluster")
+	}
 }
