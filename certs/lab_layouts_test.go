@@ -78,7 +78,6 @@ var installers = []struct {
 			leaf etcd/healthcheck-client.crt etcd/healthcheck-client.key /O=system:masters/CN=kube-etcd-healthcheck-client extendedKeyUsage=clientAuth
 			leaf apiserver-etcd-client.crt apiserver-etcd-client.key /O=system:masters/CN=kube-apiserver-etcd-client extendedKeyUsage=clientAuth
 		done`,
-	strays: []string{"m1:/etc/kubernetes/pki/etcd/ca.key", "m2:/etc/kubernetes/pki/etcd/ca.key"},
 }, {
 	layout: "openshift3",
 	script: `
@@ -185,7 +184,8 @@ func TestLabAdoptEachLayout(t *testing.T) {
 				}
 			}
 			if tt.layout == "kubeadm" {
-				hosts[0].Run(t, "test", "-f", "/etc/kubernetes/pki/ca.key")
+				// kubeadm signs on the control planes, with both keys.
+				hosts[0].Run(t, "ls", "/etc/kubernetes/pki/ca.key", "/etc/kubernetes/pki/etcd/ca.key")
 			}
 		})
 	}
