@@ -56,7 +56,7 @@ func (c kubeadmCluster) reportsACopiedManifest() {
 }
 
 func (c kubeadmCluster) givesARestoreUp() {
-	c.killWhen(`stop the API server[^\n]*: done`, nil, "etcd", "restore", c.snapshotAndMoveOn("given-up"), "--yes")
+	c.killWhen(`stop etcd: done`, nil, "etcd", "restore", c.snapshotAndMoveOn("given-up"), "--yes")
 	for _, h := range c.hosts {
 		h.Shell(c.t, "rm -rf /var/lib/etcd/.keelson-restore /var/lib/keelson/etcd-job.json")
 		h.Shell(c.t, "mv -n /etc/kubernetes/keelson-held/*.yaml /etc/kubernetes/manifests")
