@@ -182,7 +182,9 @@ func (a *assessment) checkClient(info ClusterInfo, spec Spec) {
 		a.repoint = fmt.Sprintf("%s, but the one in %s is valid", why, a.client.Path)
 		a.add(StaleKubeconfig, a.repoint, remedyRebootstrap+", which repoints the kubeconfig and needs no CSR")
 	}
-	if a.live.CertData != "" && a.settings.rotationOn && !a.dead && a.repoint == "" {
+	// An OpenShift 3 master embeds the administrator's certificate, which is its installer's to renew.
+	embedsOwn := a.live.CertData != "" && a.named.node() != ""
+	if embedsOwn && a.settings.rotationOn && !a.dead && a.repoint == "" {
 		a.add(EmbeddedCertificate, fmt.Sprintf("%s embeds its certificate and does not follow rotation, so the kubelet will not start after %s",
 			a.Layout.Kubeconfig, date(a.named.NotAfter)), remedyRebootstrap+", which repoints the kubeconfig and needs no CSR")
 	}

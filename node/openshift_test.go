@@ -101,6 +101,7 @@ func TestOpenShift3MasterAsksAsTheAdministrator(t *testing.T) {
 		w.clean("control", k)
 		same(t, "the client certificate", w.diagnose().Nodes[0].Client.Subject, "system:node:control")
 		same(t, "strays", w.approvedStrays(), nil)
+		same(t, "problems", problems(w.diagnose(), "control"), nil)
 	})
 }
 
