@@ -124,19 +124,18 @@ func (v *view) refuseUnitBesidePods(b *planBuilder, h *Host) bool {
 	return true
 }
 
-// definedTwice reports whether two definitions compete on the host.
-func (h *Host) definedTwice() bool { return h.observed.Rival != "" || len(h.observed.Pod.Copies) > 0 }
-
-// refuseRival blocks on a host where two definitions compete for etcd's ports, or to be one pod.
-func refuseRival(b *planBuilder, h *Host) {
-	if copies := h.observed.Pod.Copies; len(copies) > 0 {
+// refuseRival blocks on a host where two definitions compete for etcd's ports, or to be one pod, and reports that.
+func refuseRival(b *planBuilder, h *Host) bool {
+	copies, rival := h.observed.Pod.Copies, h.observed.Rival
+	if len(copies) > 0 {
 		b.Block(code.TwoDefinitions, h.Name, "the kubelet may run a copy in place of the manifest: "+strings.Join(copies, ", "),
 			"move each copy out of that directory, on one host at a time, as its pod may restart")
 	}
-	if h.observed.Rival != "" {
-		b.Block(code.TwoDefinitions, h.Name, "a second etcd competes for the member's ports: "+h.observed.Rival,
+	if rival != "" {
+		b.Block(code.TwoDefinitions, h.Name, "a second etcd competes for the member's ports: "+rival,
 			"keep the one that the installer made: disable and stop the unit, or move the manifest away")
 	}
+	return len(copies) > 0 || rival != ""
 }
 
 // missingSiblingsNote names the pods of a host's control plane that nothing can start, if there are any.

@@ -53,8 +53,7 @@ func (r *restorePlanner) sortHosts(b *planBuilder) {
 			b.Block(code.OutsideLimit, h.Name, "it is outside the limit, and a restore changes every member", "widen the limit")
 		case h.observed.ReadOnlyReason != "":
 			b.Block(code.ReadOnlyMember, h.Name, "etcd cannot be changed here: "+h.observed.ReadOnlyReason, "use the tool that installed it")
-		case h.definedTwice():
-			refuseRival(b, h)
+		case refuseRival(b, h):
 		case !h.Installed() && refuseStuckPod(b, h):
 		case h.sameMemberAs != "":
 			refuseSameMember(b, h)

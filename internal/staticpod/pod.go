@@ -109,8 +109,11 @@ func (p Pod) Copies(own Container, dir transport.Info) []string {
 	var copies []string
 	for _, file := range dir.Entries {
 		ignored := strings.HasPrefix(path.Base(file.Path), ".") || path.Clean(file.Path) == p.Manifest
+		if ignored || own.Pod == "" {
+			continue
+		}
 		c, _ := Parse(file.Data, p.Name)
-		if !ignored && own.Pod != "" && c.Pod == own.Pod {
+		if c.Pod == own.Pod {
 			copies = append(copies, file.Path)
 		}
 	}
