@@ -10,7 +10,7 @@ const (
 	KubeletNeeded keelson.Code = "kubelet-needed"
 	// KubeadmJoinNeeded means that the members are static pods, so that a new one is for kubeadm join to make.
 	KubeadmJoinNeeded keelson.Code = "kubeadm-join-needed"
-	// TwoDefinitions means that a unit and a static pod on the host both ask for the member's ports, or that two manifests define one pod.
+	// TwoDefinitions means that a unit and a static pod on the host both ask for the member's ports, or two manifests define one pod.
 	TwoDefinitions keelson.Code = "two-definitions"
 	// ImageUnusable means that an image cannot be pulled, does not run, is another version, or has no static pod to run in.
 	ImageUnusable keelson.Code = "image-unusable"
