@@ -6,6 +6,7 @@ import (
 	"net"
 	"path"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/keelson/keelson/internal/sshargs"
@@ -116,3 +117,10 @@ func proxyTarget(line commandLine) string {
 
 // netcat matches that program with no flags but those for time-outs and families.
 var netcat = regexp.MustCompile(`^(exec )?(\S*/)?(nc|ncat|netcat)( -[46N]| -[qw] ?\d+\w*)*$`)
+
+// connectsDirectly reports whether a ProxyCommand is FreeIPA's, which only looks the
+// host's keys up and then connects to the host itself.
+func connectsDirectly(command string) bool {
+	words := strings.Fields(command)
+	return path.Base(words[0]) == "sss_ssh_knownhostsproxy" && slices.Equal(words[1:], []string{"-p", "%p", "%h"})
+}

@@ -159,8 +159,11 @@ type evaluation struct {
 	options
 	alias     string // the name that was asked for
 	localUser string
+	home      string
 	final     bool // this is the second pass, which "Match final" and CanonicalizeHostname ask for
 	wantFinal bool
+	// succeeds runs the command of a "Match exec".
+	succeeds func(command string) (bool, error)
 }
 
 func (e *evaluation) hostName() string {
@@ -229,7 +232,7 @@ func (e *evaluation) apply(files [][]directive, doubt string) error {
 }
 
 // matches evaluates the criteria of a Match line. Those that it cannot, such as
-// exec, count as met but leave the result undecided.
+// localnetwork, count as met but leave the result undecided.
 func (e *evaluation) matches(args []string) (matched, decided bool) {
 	matched, decided = true, true
 	for len(args) > 0 {
@@ -256,6 +259,16 @@ func (e *evaluation) matches(args []string) (matched, decided bool) {
 			met = matchList(strings.Split(value, ","), e.localUser)
 		case "tagged":
 			met = matchList(strings.Split(value, ","), e.get("tag"))
+		case "exec":
+			if !matched {
+				continue // as in ssh, the command is not run
+			}
+			var err error
+			met, err = e.exec(value)
+			if err != nil {
+				decided = false
+				continue
+			}
 		default:
 			decided = false
 			continue

@@ -62,10 +62,12 @@ type resolver struct {
 
 	mu    sync.Mutex
 	files map[string][][]directive // by the value of -F
+	// outcomes holds those of the commands of "Match exec".
+	outcomes map[string]func() (bool, error)
 }
 
 func newResolver(cfg Config) (*resolver, error) {
-	r := &resolver{cfg: cfg, localUser: os.Getenv("USER"), files: map[string][][]directive{}}
+	r := &resolver{cfg: cfg, localUser: os.Getenv("USER"), files: map[string][][]directive{}, outcomes: map[string]func() (bool, error){}}
 	if u, err := user.Current(); err == nil {
 		r.localUser = u.Username[strings.LastIndexByte(u.Username, '\\')+1:] // Windows adds a domain
 	}
@@ -185,7 +187,7 @@ func (r *resolver) options(h *hop) (*evaluation, error) {
 		line.configFile = cmp.Or(line.configFile, h.line.configFile)
 		h.line = line
 	}
-	e := &evaluation{options: options{}, alias: strings.Trim(h.Address, "[]"), localUser: r.localUser}
+	e := &evaluation{options: options{}, alias: strings.Trim(h.Address, "[]"), localUser: r.localUser, home: r.cfg.Home, succeeds: r.succeeds}
 	if h.User != "" {
 		e.set(directive{keyword: "user", args: []string{h.User}})
 	}
@@ -276,6 +278,8 @@ func (r *resolver) setJump(l *login, h hop, o options, tokens map[byte]string, d
 	var err error
 	switch {
 	case len(chain) == 0 && o.is("proxy", "", None):
+		return nil
+	case proxy.keyword == "proxycommand" && connectsDirectly(proxy.args[0]):
 		return nil
 	case proxy.keyword == "proxycommand":
 		last, l.address, err = parseProxyCommand(expand(proxy.args[0], tokens), r.cfg.Home)
