@@ -1,6 +1,7 @@
 package inventory
 
 import (
+	"maps"
 	"slices"
 
 	"github.com/keelson/keelson/inventory/internal/declared"
@@ -17,6 +18,9 @@ type dialect struct {
 	// variables lists the variables of each setting, the weakest first. A dot
 	// reaches into a map.
 	variables [numSettings][]string
+	// etcd holds the variables that set etcd up, and etcdOrder their names, the weakest first.
+	etcd      map[string]etcdVariable
+	etcdOrder []string
 	// templates lists the marks that make a string a template.
 	templates []string
 	// bastion says that the host or group "bastion" is the way to the others.
@@ -89,7 +93,7 @@ func kubesprayDialect() *dialect {
 		bastion:   true,
 	}
 	d.addKubesprayVariables()
-	return d
+	return d.setEtcdVariables(kubesprayEtcdVariables())
 }
 
 func (d *dialect) addKubesprayVariables() {
@@ -115,19 +119,21 @@ func openShiftDialect(certain bool) *dialect {
 		variables: ansibleVariables(),
 		templates: jinjaMarks(),
 	}
+	known := openShiftEtcdVariables()
 	if !certain {
 		d.addKubesprayVariables()
+		maps.Copy(known, kubesprayEtcdVariables())
 	}
 	d.variables[address] = append(d.variables[address], "openshift_ip", "etcd_ip")
 	d.variables[memberName] = append(d.variables[memberName], "etcd_hostname")
 	d.variables[become] = []string{"ansible_sudo", "ansible_become"} // the Ansible of its day took both
 	d.variables[dnsName] = []string{"openshift_hostname", "etcd_hostname"}
-	return d
+	return d.setEtcdVariables(known)
 }
 
 func kubeKeyDialect(cluster bool) *dialect {
 	if cluster {
-		return &dialect{
+		d := &dialect{
 			kubeKey: true,
 			cluster: true,
 			groups:  map[Role][]string{Etcd: {"etcd"}, ControlPlane: {"master", "control-plane"}, Worker: {"worker"}},
@@ -142,8 +148,9 @@ func kubeKeyDialect(cluster bool) *dialect {
 				address:     {"internalAddress"},
 			},
 		}
+		return d.setEtcdVariables(kubeKey3EtcdVariables())
 	}
-	return &dialect{
+	d := &dialect{
 		kubeKey:   true,
 		templates: []string{"{{"},
 		groups:    map[Role][]string{Etcd: {"etcd"}, ControlPlane: {"kube_control_plane"}, Worker: {"kube_worker"}},
@@ -159,4 +166,5 @@ func kubeKeyDialect(cluster bool) *dialect {
 			address6:    {"internal_ipv6"},
 		},
 	}
+	return d.setEtcdVariables(kubeKey4EtcdVariables())
 }

@@ -12,7 +12,7 @@ import (
 // hosts gives each declared host its roles, its addresses and its connection.
 func (l *loader) hosts(inv *declared.Inventory, d *dialect, groups map[string][]string) ([]Host, error) {
 	hosts, origins := arrange(inv, d, groups)
-	filter := newSettingsFilter(&l.reader, d)
+	filter := newSettingsFilter(&l.reader, d, l.dir)
 	login := login{opts: l.opts, jump: l.jump, dialect: d, split: map[string]arguments{}, overridden: map[setting]*overridden{}}
 	if i := findBastion(hosts, d, groups); i >= 0 {
 		bastion, err := filter.lookup(origins[i])
@@ -33,6 +33,9 @@ func (l *loader) hosts(inv *declared.Inventory, d *dialect, groups map[string][]
 			return nil, err
 		}
 		ssh := cluster
+		if len(h.Roles) > 0 {
+			h.Declared = cluster.declared()
+		}
 		h.setAddresses(&cluster)
 		h.Connection = login.connection(h.Name, &ssh)
 		h.Err = cluster.err()

@@ -63,6 +63,27 @@ type Host struct {
 	Err error
 	// Connection says how to log in.
 	Connection Connection
+	// Declared is what an installer's files say of etcd on this host.
+	Declared Declared
+}
+
+// Declared holds the settings for etcd in an installer's files. A new member gets
+// them where the caller gives nothing. A member that exists is compared with them,
+// and never changed for them. What is zero was not declared.
+type Declared struct {
+	// Version is a release, such as "3.6.17".
+	Version string
+	// Runtime says what runs etcd: "systemd", "container" or "static pod".
+	Runtime string
+	// BinDir, DataDir and CertDir are the directories of the binaries, the data and the
+	// certificates. EventsDataDir is that of the data of the unit etcd-events.
+	BinDir, DataDir, CertDir, EventsDataDir string
+	// ClientPort and PeerPort are a member's.
+	ClientPort, PeerPort int
+	// Flags are etcd's own settings, named as in "quota-backend-bytes".
+	Flags map[string]string
+	// NetworkWithoutEtcd reports a network plugin that does not call etcd.
+	NetworkWithoutEtcd bool
 }
 
 // Has reports whether the host has any of the roles.

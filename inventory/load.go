@@ -3,8 +3,10 @@ package inventory
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/keelson/keelson/inventory/internal/ansible"
@@ -14,7 +16,7 @@ import (
 	"github.com/keelson/keelson/inventory/internal/value"
 )
 
-// Options are login settings from outside the file. As with Ansible's flags, a
+// Options are settings from outside the file. As with Ansible's flags, a
 // value in the file wins. An option applies to the hosts for which the file gives
 // none, or gives a vault value or a template.
 type Options struct {
@@ -33,6 +35,9 @@ type Options struct {
 	SudoUser string
 	// SudoPassword answers sudo's prompt. It does not turn sudo on.
 	SudoPassword Secret
+	// KubeKeyConfig is the path of KubeKey 4's Config, for its settings for etcd, if
+	// that is not in the inventory's own file or directory.
+	KubeKeyConfig string
 }
 
 // Load reads an inventory and recognizes its format by its content:
@@ -45,8 +50,8 @@ type Options struct {
 // Roles and addresses follow the conventions of Kubespray, openshift-ansible 3
 // and KubeKey. The etcd members come first in Hosts, in the order of their group.
 //
-// Load runs nothing and evaluates nothing. Where a setting is a template or a
-// vault value, it sets [Host.Err] or [Connection.Err]. A mistake in the files is
+// Load runs nothing. Where a setting is a vault value, or a template that does more
+// than join the inventory's own variables, it sets [Host.Err] or [Connection.Err]. A mistake in the files is
 // an error that gives file, line and cause; a likely mistake is one of the
 // [Inventory.Warnings]. The result passes [Inventory.Validate] unless it has no hosts.
 func Load(path string, opts Options) (*Inventory, error) {
@@ -72,17 +77,12 @@ func Load(path string, opts Options) (*Inventory, error) {
 			return nil, fmt.Errorf("%s: the directory holds no inventory file", dir)
 		}
 	}
-	for _, p := range paths {
-		text, err := l.reader.Text(p)
-		if err != nil {
-			return nil, err
-		}
-		if err := l.read(source.In(p), text); err != nil {
-			return nil, err
-		}
-		if l.kubekey != nil && len(paths) > 1 {
-			return nil, fmt.Errorf("%s: a KubeKey file cannot be combined with others; name the file, not its directory", p)
-		}
+	l.dir, err = filepath.Abs(dir)
+	if err != nil {
+		return nil, err
+	}
+	if err := l.readAll(paths, info.IsDir()); err != nil {
+		return nil, err
 	}
 	if l.kubekey == nil {
 		l.varFiles, err = ansible.FindVarFiles(&l.reader, dir)
@@ -101,6 +101,9 @@ type loader struct {
 	graph    *ansible.Graph
 	varFiles *ansible.VarFiles
 	kubekey  *kubekey.File // if set, the graph is not used
+	// manifests are the documents of KubeKey's files.
+	manifests []value.Field
+	dir       string
 }
 
 func newLoader(opts Options) (*loader, error) {
@@ -112,6 +115,62 @@ func newLoader(opts Options) (*loader, error) {
 		return nil, err
 	}
 	return l, Connection{User: opts.User, KeyFile: opts.KeyFile, SudoUser: opts.SudoUser, SudoPassword: opts.SudoPassword, Jump: l.jump}.check(0)
+}
+
+// readAll reads the file that was named, or those that were found in a directory.
+func (l *loader) readAll(paths []string, found bool) error {
+	var others []string
+	for _, p := range paths {
+		text, err := l.reader.Text(p)
+		known := ansible.LooksLikeInventory(p, text)
+		if found && !known && !errors.Is(err, fs.ErrPermission) {
+			l.reader.Warnf(source.In(p), "this does not look like an inventory, and is not read")
+			continue
+		}
+		if err != nil {
+			return err
+		}
+		before := len(l.manifests)
+		err = l.read(source.In(p), text)
+		switch {
+		case err != nil && !known:
+			return source.In(p).Errorf("this is not an inventory of Ansible or KubeKey")
+		case err != nil:
+			return err
+		case len(l.manifests) == before:
+			others = append(others, p)
+		}
+	}
+	return l.readKubeKey(others)
+}
+
+// readKubeKey reads the manifests, if there are any. others are the files in other formats.
+func (l *loader) readKubeKey(others []string) error {
+	switch {
+	case len(l.manifests) == 0 && l.opts.KubeKeyConfig != "":
+		return fmt.Errorf("%s: a KubeKey Config is given, but the inventory is not KubeKey's", l.opts.KubeKeyConfig)
+	case len(l.manifests) == 0:
+		return nil
+	case len(others) > 0:
+		return l.manifests[0].Pos.Errorf("a KubeKey file cannot be combined with %s; name the file, not its directory", others[0])
+	}
+	if path := l.opts.KubeKeyConfig; path != "" {
+		text, err := l.reader.Text(path)
+		if err != nil {
+			return err
+		}
+		docs, err := value.Documents(&l.reader, source.In(path), text)
+		if err != nil {
+			return err
+		}
+		if !slices.ContainsFunc(docs, kubekey.IsConfig) {
+			return source.In(path).Errorf("the file holds no KubeKey Config")
+		}
+		l.manifests = append(l.manifests, docs...)
+	}
+	var err error
+	l.kubekey, err = kubekey.Read(&l.reader, l.manifests)
+	return err
 }
 
 // read hands one file to its reader.
@@ -133,8 +192,8 @@ func (l *loader) read(file source.Pos, text string) error {
 	case err != nil || len(docs) == 0:
 		return err
 	case kubekey.IsManifest(docs):
-		l.kubekey, err = kubekey.Read(&l.reader, docs)
-		return err
+		l.manifests = append(l.manifests, docs...)
+		return nil
 	case len(docs) > 1:
 		return docs[1].Pos.Errorf(`a second YAML document starts here; remove the "---" above it`)
 	}
@@ -170,7 +229,7 @@ func (l *loader) finish(where source.Pos) (*Inventory, error) {
 // then apply.
 func (l *loader) resolve() (written, effective *declared.Inventory, d *dialect, err error) {
 	if l.kubekey != nil {
-		return l.kubekey.Inventory, l.kubekey.Inventory, kubeKeyDialect(l.kubekey.IsCluster), nil
+		return l.kubekey.Inventory, l.kubekey.WithEtcd(), kubeKeyDialect(l.kubekey.IsCluster), nil
 	}
 	written, err = l.graph.Resolve(l.varFiles)
 	if err != nil {

@@ -76,7 +76,7 @@ func (l *lookup) scalar(f *value.Field, remedy string) string {
 	case f.Value.Kind == value.Vault:
 		l.cannotUse(f, "%s is encrypted with Ansible Vault, which Keelson does not open; %s", f.Key, remedy)
 	case l.isTemplate(f.Value):
-		l.cannotUse(f, "%s is a template, which Keelson does not evaluate; %s", f.Key, remedy)
+		l.cannotUse(f, "%s is a template that does more than join variables of the inventory; %s", f.Key, remedy)
 	case f.Value.Kind >= value.List && f.Value.Text == "":
 		l.wrong(f, "%s is a list or a map, not a single value; if it is text, put it in quotes", f.Key)
 	case strings.ContainsRune(f.Value.Text, utf8.RuneError):
@@ -166,8 +166,11 @@ func (l *lookup) flag(f *value.Field, unset bool) bool {
 }
 
 // list returns a list's items, or a single value as a list of one.
-func (l *lookup) list(which setting, rule func(string) error) (items []string) {
-	f := l.pick(which)
+func (l *lookup) list(which setting, rule func(string) error) []string {
+	return l.items(l.pick(which), rule)
+}
+
+func (l *lookup) items(f *value.Field, rule func(string) error) (items []string) {
 	if f == nil {
 		return nil
 	}

@@ -3,6 +3,7 @@ package inventory
 import (
 	"slices"
 
+	"github.com/keelson/keelson/inventory/internal/ansible"
 	"github.com/keelson/keelson/inventory/internal/declared"
 	"github.com/keelson/keelson/inventory/internal/source"
 	"github.com/keelson/keelson/inventory/internal/value"
@@ -51,6 +52,8 @@ type settingsFilter struct {
 	dialect    *dialect
 	hasMeaning map[string]bool // false for a name that was seen and means nothing
 	filtered   map[layerID]variables
+	// dir is the inventory's directory, for templates.
+	dir string
 }
 
 type layerID struct {
@@ -58,8 +61,8 @@ type layerID struct {
 	length int
 }
 
-func newSettingsFilter(r *source.Reader, d *dialect) *settingsFilter {
-	return &settingsFilter{r, d, setOf(slices.Concat(d.variables[:]...)), map[layerID]variables{}}
+func newSettingsFilter(r *source.Reader, d *dialect, dir string) *settingsFilter {
+	return &settingsFilter{r, d, setOf(append(slices.Concat(d.variables[:]...), d.etcdOrder...)), map[layerID]variables{}, dir}
 }
 
 // lookup gathers a host's settings. A shared value is checked again for each
@@ -77,6 +80,13 @@ func (s *settingsFilter) lookup(h *declared.Host) (lookup, error) {
 			cost += costOf(f.Value)
 		}
 	}
+	if !s.dialect.kubeKey {
+		scope := ansible.NewScope(h, s.dir)
+		for name, f := range l.variables {
+			l.variables[name] = scope.Resolve(f)
+		}
+		cost += scope.Cost()
+	}
 	return l, s.reader.Spend(h.Pos, cost)
 }
 
@@ -91,35 +101,38 @@ func costOf(v value.Value) int {
 
 func (s *settingsFilter) filter(layer []value.Field) variables {
 	found := variables{}
-	warnOfSplitValues(s.reader, layer)
-	for i := range layer {
-		f := &layer[i]
-		if f.Key != "connector" || !s.dialect.kubeKey {
+	s.addAll(found, "", layer)
+	return found
+}
+
+// addAll adds the fields under a prefix. KubeKey keeps its settings in maps.
+func (s *settingsFilter) addAll(found variables, prefix string, fields []value.Field) {
+	warnOfSplitValues(s.reader, fields)
+	for _, f := range fields {
+		f.Key = prefix + f.Key
+		holdsSettings := f.Key == "connector" || f.Key == "etcd" || f.Key == "etcd.env"
+		if holdsSettings && s.dialect.kubeKey {
+			s.addAll(found, f.Key+".", f.Value.Fields)
+		} else {
 			s.add(found, f)
-			continue
-		}
-		warnOfSplitValues(s.reader, f.Value.Fields)
-		for _, inner := range f.Value.Fields {
-			inner.Key = "connector." + inner.Key
-			s.add(found, &inner)
 		}
 	}
-	return found
 }
 
 // maxSpellChecks bounds the variable names that are compared with the known ones.
 const maxSpellChecks = 10_000
 
 // add puts f among the found if it is a setting, in place of any earlier value.
-func (s *settingsFilter) add(found variables, f *value.Field) {
-	hasMeaning, seen := s.hasMeaning[f.Key]
+func (s *settingsFilter) add(found variables, field value.Field) {
+	hasMeaning, seen := s.hasMeaning[field.Key]
 	if !seen && len(s.hasMeaning) < maxSpellChecks {
-		s.hasMeaning[f.Key] = false
-		warnOfMisspeltVariable(s.reader, s.dialect, f)
+		s.hasMeaning[field.Key] = false
+		warnOfUnusedVariable(s.reader, s.dialect, field)
 	}
 	if !hasMeaning {
 		return
 	}
+	f := new(field)
 	isAddress := slices.Contains(s.dialect.variables[sshAddress], f.Key) || slices.Contains(s.dialect.variables[address], f.Key)
 	if old := found[f.Key]; isAddress && old != nil && old.Value.Text != f.Value.Text {
 		s.reader.Warnf(f.Pos, "%s replaces the different one at %s; is one name used for two machines?", f.Key, old.Pos)

@@ -76,7 +76,8 @@ func warnOfSplitValues(r *source.Reader, fields []value.Field) {
 	}
 }
 
-func warnOfMisspeltVariable(r *source.Reader, d *dialect, f *value.Field) {
+// warnOfUnusedVariable warns of a variable that looks as if it had a meaning.
+func warnOfUnusedVariable(r *source.Reader, d *dialect, f value.Field) {
 	const shortest = 7 // "ip" and "port" are one typo away from many proper names
 	for _, names := range d.variables {
 		for _, name := range names {
@@ -86,6 +87,9 @@ func warnOfMisspeltVariable(r *source.Reader, d *dialect, f *value.Field) {
 				return
 			}
 		}
+	}
+	if isEtcdVariable(f.Key) && f.Value.Kind != value.Null {
+		r.Warnf(f.Pos, "Keelson does not use the etcd setting %+q", f.Key)
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"syscall"
@@ -15,13 +16,28 @@ import (
 
 // Sources returns the inventory files in a directory, in the order of reading.
 func Sources(r *source.Reader, dir string) ([]string, error) {
-	return r.Walk(dir, func(name string, _ bool) bool {
+	return r.Walk(dir, func(name string, isDir bool) bool {
+		writtenByKubespray := name == "patches" || name == "artifacts" || name == "credentials"
+		if isDir && writtenByKubespray {
+			return false
+		}
 		switch filepath.Ext(name) {
-		case ".pyc", ".pyo", ".swp", ".bak", ".rpm", ".md", ".txt", ".rst", ".orig", ".cfg", ".retry":
+		case ".creds", ".pyc", ".pyo", ".swp", ".bak", ".rpm", ".md", ".txt", ".rst", ".orig", ".cfg", ".retry":
 			return false
 		}
 		return !isScratch(name) && name != "group_vars" && name != "host_vars" && name != "vars_plugins"
 	})
+}
+
+// inventoryMarks matches what only an inventory, or something that stands for one, has.
+var inventoryMarks = regexp.MustCompile(`(?m)^\s*\[[\w.:-]+\]|^\S+[ \t]+\w+=|\b(hosts|children|vars|_meta|plugin)"?\s*:|\bansible_\w+\s*[=:]|\bkubekey\.kubesphere\.io/|\A(#!|\$ANSIBLE_VAULT;)`)
+
+// LooksLikeInventory reports whether a file is one by its name or its content. Any
+// other may hold a secret, which an INI reader would take for the name of a host.
+func LooksLikeInventory(path, text string) bool {
+	base := filepath.Base(path)
+	named := filepath.Ext(base) == ".ini" || strings.Contains(base, "hosts") || strings.Contains(base, "inventory")
+	return named || inventoryMarks.MatchString(text)
 }
 
 func isScratch(name string) bool { return strings.HasPrefix(name, ".") || strings.HasSuffix(name, "~") }

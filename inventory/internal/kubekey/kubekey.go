@@ -14,6 +14,28 @@ import (
 type File struct {
 	*declared.Inventory
 	IsCluster bool
+	// etcd holds the sections of that name in the Cluster, or in the Config of an Inventory.
+	etcd []value.Field
+}
+
+// WithEtcd returns the inventory with the settings for etcd as each host's strongest variables.
+func (f *File) WithEtcd() *declared.Inventory {
+	inv := *f.Inventory
+	if len(f.etcd) == 0 {
+		return &inv
+	}
+	inv.Hosts = slices.Clone(inv.Hosts)
+	for i, h := range inv.Hosts {
+		inv.Hosts[i].Layers = append(slices.Clip(h.Layers), f.etcd)
+	}
+	return &inv
+}
+
+// IsConfig reports whether a document is KubeKey 4's Config.
+func IsConfig(doc value.Field) bool { return isKubeKey(doc) && doc.Value.At("kind").Text == "Config" }
+
+func isKubeKey(doc value.Field) bool {
+	return strings.HasPrefix(doc.Value.At("apiVersion").Text, "kubekey.kubesphere.io/")
 }
 
 // IsManifest reports whether the documents are Kubernetes-style objects. Ansible
@@ -30,8 +52,7 @@ func Read(r *source.Reader, docs []value.Field) (*File, error) {
 	for i, doc := range docs {
 		kind := doc.Value.At("kind").Text
 		listsHosts := kind == "Cluster" || kind == "Inventory"
-		isKubeKey := strings.HasPrefix(doc.Value.At("apiVersion").Text, "kubekey.kubesphere.io/")
-		if !listsHosts || !isKubeKey {
+		if !listsHosts || !isKubeKey(doc) {
 			continue
 		}
 		if chosen != nil {
@@ -64,7 +85,14 @@ func Read(r *source.Reader, docs []value.Field) (*File, error) {
 		all.Hosts = append(all.Hosts, h.Name)
 	}
 	b.inv.Groups = append([]declared.Group{all}, slices.DeleteFunc(b.inv.Groups, func(g declared.Group) bool { return g.Name == "all" })...)
-	return &File{&b.inv, kind == "Cluster"}, nil
+	file := &File{Inventory: &b.inv, IsCluster: kind == "Cluster"}
+	for i, doc := range docs {
+		holdsSettings := file.IsCluster && chosen == &docs[i] || !file.IsCluster && IsConfig(doc)
+		if etcd := doc.Value.At("spec").Get("etcd"); etcd != nil && holdsSettings {
+			file.etcd = append(file.etcd, *etcd)
+		}
+	}
+	return file, nil
 }
 
 // A builder fills an inventory, and keeps the first error.

@@ -68,11 +68,14 @@ type Reader struct {
 
 // Warnf records a likely mistake, once.
 func (r *Reader) Warnf(p Pos, format string, args ...any) {
-	if len(r.warnings) > maxWarnings {
-		return
+	if len(r.warnings) <= maxWarnings {
+		r.Warn(p.String() + ": " + fmt.Sprintf(format, args...))
 	}
-	w := p.String() + ": " + fmt.Sprintf(format, args...)
-	if slices.Contains(r.warnings, w) {
+}
+
+// Warn is [Reader.Warnf] for a text that starts with its position.
+func (r *Reader) Warn(w string) {
+	if len(r.warnings) > maxWarnings || slices.Contains(r.warnings, w) {
 		return
 	}
 	if len(r.warnings) == maxWarnings {
