@@ -8,6 +8,7 @@ import (
 	"io"
 	"net"
 	"strings"
+	"sync/atomic"
 	"time"
 	"unicode"
 
@@ -16,7 +17,8 @@ import (
 
 // An ExecFunc runs a command line on a host, with the given streams, and
 // returns when it has ended or ctx is done. It must not use a terminal, which
-// would echo the input and rewrite the output.
+// would echo the input and rewrite the output. One that ignores ctx is abandoned
+// two seconds after that is done, and its streams are cut off.
 //
 // The command is a short line that sh, tcsh, fish and zsh all accept, and that
 // works with "sudo " before it. It holds no secret; the input may. The exit
@@ -38,6 +40,8 @@ type Shell struct {
 const (
 	defaultTimeout = 2 * time.Minute
 	dialTimeout    = 30 * time.Second
+	// execGrace is how long a caller's function may outlast its context, to clean up.
+	execGrace = 2 * time.Second
 	// maxStderr is how much of the end of standard error an error quotes.
 	maxStderr = 4096
 )
@@ -59,14 +63,26 @@ func (s Shell) Run(ctx context.Context, host string, c Cmd) error {
 func (s Shell) Dial(ctx context.Context, host, addr string) (net.Conn, error) {
 	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
-	var conn net.Conn
-	var err error
-	if s.Dialer != nil {
-		conn, err = s.Dialer(ctx, host, addr)
-	} else {
-		conn, err = new(net.Dialer).DialContext(ctx, "tcp", addr)
+	dial := s.Dialer
+	if dial == nil {
+		dial = func(ctx context.Context, _, addr string) (net.Conn, error) {
+			return new(net.Dialer).DialContext(ctx, "tcp", addr)
+		}
 	}
-	return conn, named(host, err)
+	// Whoever swaps second learns that the other has been here: a late connection is closed.
+	var settled atomic.Bool
+	var conn net.Conn
+	err := within(ctx, execGrace, func() (err error) {
+		conn, err = dial(ctx, host, addr)
+		if err == nil && settled.Swap(true) {
+			return conn.Close()
+		}
+		return err
+	})
+	if connected := settled.Swap(true); connected {
+		return conn, nil
+	}
+	return nil, named(host, err)
 }
 
 // exec runs a script, with payload after it on standard input. It returns the
@@ -85,7 +101,9 @@ func (s Shell) exec(ctx context.Context, host string, script *shell.Script, payl
 	errOut := script.Frame(io.MultiWriter(&last, cmp.Or(stderr, io.Discard)))
 
 	ctx, w := watch(ctx, cmp.Or(s.Timeout, defaultTimeout))
-	err = s.Exec(ctx, host, command, w.reader(stdin), w.writer(out), w.writer(errOut))
+	err = within(ctx, execGrace, func() error {
+		return s.Exec(ctx, host, command, w.reader(stdin), w.writer(out), w.writer(errOut))
+	})
 	interrupted := context.Cause(ctx)
 	sent, failed := w.stop()
 	failed = cmp.Or(failed, errOut.Flush())

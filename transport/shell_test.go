@@ -65,17 +65,22 @@ func (files) Run(ctx context.Context, _, command string) error {
 
 func TestConformance(t *testing.T) {
 	home, tmp := t.TempDir(), t.TempDir()
+	relay := transport.NewRelay(files{}, tmp)
 	for name, c := range map[string]struct {
 		tr  transport.Transport
 		dir string
 	}{
 		"local":       {transport.Local(func(string) string { return home }), "relative"},
 		"noisy login": {through(`umask 077; printf hello; echo oh >&2; trap 'echo bye' EXIT`, nil), t.TempDir()},
+		"relay":       {relay, t.TempDir()},
 		"staged":      {transport.Staged(files{}, tmp), t.TempDir()},
 	} {
 		t.Run(name, func(t *testing.T) {
 			transporttest.Conformance(t, c.tr, transporttest.Target{Host: "here", Dir: c.dir, Listen: loopback})
 		})
+	}
+	if err := relay.Close(); err != nil {
+		t.Error(err)
 	}
 	if left, _ := os.ReadDir(tmp); len(left) > 0 {
 		t.Errorf("staging left %v", left)

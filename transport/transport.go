@@ -7,7 +7,8 @@
 //   - [Local] is the machine that the program runs on.
 //   - [Shell] builds a Transport from one function that runs a command with
 //     standard input.
-//   - [Staged] builds one from a [Connector] that can only put, fetch and run.
+//   - [NewRelay] and [Staged] build one from a [Connector] that can only put,
+//     fetch and run.
 //   - [github.com/keelson/keelson/transport/transporttest] has hosts in
 //     memory, and a conformance suite for the others.
 //

@@ -75,3 +75,24 @@ type ioFunc func([]byte) (int, error)
 
 func (f ioFunc) Read(p []byte) (int, error)  { return f(p) }
 func (f ioFunc) Write(p []byte) (int, error) { return f(p) }
+
+// within returns when call does, but no later than grace after ctx is done. A call that
+// ignores its context is then left to itself.
+func within(ctx context.Context, grace time.Duration, call func() error) error {
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	done := make(chan error, 1)
+	go func() { done <- call() }()
+	select {
+	case err := <-done:
+		return err
+	case <-ctx.Done():
+	}
+	select {
+	case err := <-done:
+		return err
+	case <-time.After(grace):
+		return context.Cause(ctx)
+	}
+}

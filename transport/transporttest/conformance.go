@@ -42,6 +42,7 @@ func Conformance(t *testing.T, tr transport.Transport, target Target) {
 		{"facts", suite.facts},
 		{"programs", suite.programs},
 		{"cancelling", suite.cancelling},
+		{"cancelling midway", suite.cancellingMidway},
 		{"concurrency", suite.concurrency},
 		{"dialling", suite.dialling},
 	} {

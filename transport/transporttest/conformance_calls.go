@@ -66,6 +66,39 @@ func (s suite) cancelling() {
 	s.holds(".")
 }
 
+// cancellingMidway ends a program that would run on for long, and an upload that is half sent.
+func (s suite) cancellingMidway() {
+	const programSeconds = 45
+	ctx, cancel := context.WithTimeout(s.t.Context(), time.Second)
+	defer cancel()
+	began := time.Now()
+	err := s.tr.Run(ctx, s.Host, transport.Cmd{Args: []string{"sleep", fmt.Sprint(programSeconds)}})
+	s.require(errors.Is(err, context.DeadlineExceeded), "a call past its deadline gave: %v", err)
+	s.require(time.Since(began) < programSeconds*time.Second, "a call past its deadline waited for its program")
+
+	ctx, cancel = context.WithCancel(s.t.Context())
+	defer cancel()
+	half := strings.Repeat("h", 1<<20)
+	upload := s.file("upload", half+half)
+	upload.Content.Open = func() (io.ReadCloser, error) {
+		return io.NopCloser(io.MultiReader(strings.NewReader(half), canceller{ctx, cancel})), nil
+	}
+	err = s.tr.Write(ctx, s.Host, upload)
+	s.require(errors.Is(err, context.Canceled), "an upload that was cancelled midway gave: %v", err)
+	s.require(!s.read(transport.Stat, "upload").Exists, "an upload that was cancelled midway is in place")
+}
+
+// A canceller is content that cancels its own upload.
+type canceller struct {
+	ctx    context.Context
+	cancel func()
+}
+
+func (c canceller) Read([]byte) (int, error) {
+	c.cancel()
+	return 0, c.ctx.Err()
+}
+
 // concurrency holds one upload open while other calls come and go.
 func (s suite) concurrency() {
 	slow := s.file("slow", strings.Repeat("s", 200_000))

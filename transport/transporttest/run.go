@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/keelson/keelson/transport"
 )
@@ -49,7 +50,8 @@ func (inv Invocation) Getenv(name string) string {
 // bare name, or the path of an executable file with that base name.
 //
 // Hosts know these already: systemctl, journalctl, "cat FILE", "cp -a FROM... TO" (or -L),
-// "tail -n N FILE", "rm -rf PATH...", "chown -R USER PATH...", env, true and false, and Keelson's own
+// "tail -n N FILE", "rm -rf PATH...", "chown -R USER PATH...", "id -u USER", "useradd OPTION... USER",
+// "sleep N", env, true and false, and Keelson's own
 // script that reads free space. They reject any other program or usage.
 func (h *Host) SetProgram(name string, p Program) { h.locked(func() { h.programs[name] = p }) }
 
@@ -130,6 +132,10 @@ func builtin(name string) Program {
 		return fileTool
 	case "env":
 		return env
+	case "id", "useradd":
+		return userTool
+	case "sleep":
+		return sleep
 	case "true":
 		return func(context.Context, Invocation) error { return nil }
 	case "false":
@@ -144,6 +150,35 @@ func env(_ context.Context, inv Invocation) error {
 	}
 	_, err := fmt.Fprintln(inv.Stdout, strings.Join(inv.Env, "\n"))
 	return err
+}
+
+func userTool(_ context.Context, inv Invocation) error {
+	h, name := inv.Host, inv.Args[len(inv.Args)-1]
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	switch adds := inv.Args[0] == "useradd"; {
+	case len(inv.Args) < 3:
+		return unknownUsage(inv)
+	case adds && h.users[name]:
+		return &transport.ExitError{Code: 9, Stderr: "useradd: user '" + name + "' already exists"}
+	case adds:
+		h.users[name] = true
+	case !h.users[name]:
+		return fmt.Errorf("id: '%s': no such user", name)
+	}
+	return nil
+}
+
+func sleep(ctx context.Context, inv Invocation) error {
+	d, err := time.ParseDuration(strings.Join(inv.Args[1:], " ") + "s")
+	if err != nil {
+		return unknownUsage(inv)
+	}
+	select {
+	case <-time.After(d):
+	case <-ctx.Done():
+	}
+	return nil
 }
 
 func fileTool(_ context.Context, inv Invocation) error {

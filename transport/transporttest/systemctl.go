@@ -129,6 +129,8 @@ func (h *Host) awaitStart(ctx context.Context, name string) error {
 	for {
 		state := h.Unit(name)
 		switch {
+		case state.Type == "oneshot" && state.Active == "failed":
+			return errors.New("job for " + name + " failed")
 		case state.Active == "active", state.Type != "notify" && state.Restarts < startLimit:
 			return nil
 		case state.Main == nil:

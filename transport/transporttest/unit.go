@@ -7,6 +7,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/keelson/keelson/transport"
 )
@@ -36,7 +37,8 @@ type Daemon struct {
 //
 // The host's systemd reads unit files and drop-ins from the usual directories. It
 // honours Type, ExecStart, Environment, EnvironmentFile, Restart and the limit
-// on starts, and sees a changed unit file only after daemon-reload.
+// on starts, and sees a changed unit file only after daemon-reload. A unit with
+// Type=oneshot runs a [Program], and a timer honours OnActiveSec and OnUnitActiveSec.
 func (h *Host) SetDaemon(program string, start StartFunc) {
 	h.locked(func() { h.daemons[program] = start })
 }
@@ -58,6 +60,8 @@ type unit struct {
 	crashed  bool
 	restarts int
 	journal  []string
+	// due is when a timer starts its service next. It is zero while the timer is stopped.
+	due time.Time
 }
 
 type mainProcess struct {
@@ -76,7 +80,7 @@ func (u *unit) hitLimit() bool    { return u.crashed && u.config.limited && u.re
 func (u *unit) willRestart() bool { return u.crashed && u.config.restart && !u.hitLimit() }
 
 // RestartCrashed does what systemd would do in time: it starts again the
-// crashed units that have Restart set. Then it polls the daemons. Each call of the
+// crashed units that have Restart set, and the services whose timers are due. Then it polls the daemons. Each call of the
 // Transport does so first.
 func (h *Host) RestartCrashed() {
 	h.control.Lock()
@@ -85,6 +89,7 @@ func (h *Host) RestartCrashed() {
 		h.locked(func() { u.restarts++ })
 		h.start(u)
 	}
+	h.fireTimers()
 	for _, u := range h.unitsWhere(func(u *unit) bool { return u.main != nil && u.main.daemon.Poll != nil }) {
 		poll := func() {}
 		h.locked(func() {
@@ -123,6 +128,9 @@ func (h *Host) stopAll() {
 
 // start runs a unit that has no process. It needs the control lock.
 func (h *Host) start(u *unit) {
+	if h.startWithoutDaemon(u) {
+		return
+	}
 	h.mu.Lock()
 	inv, err := h.invocation(u.config)
 	main := new(mainProcess)
@@ -170,7 +178,7 @@ func (h *Host) start(u *unit) {
 func (h *Host) stop(u *unit) {
 	h.mu.Lock()
 	main := u.main
-	u.main, u.crashed = nil, u.crashed && !u.willRestart()
+	u.main, u.crashed, u.due = nil, u.crashed && !u.willRestart(), time.Time{}
 	h.mu.Unlock()
 	if main != nil && main.daemon.Stop != nil {
 		main.daemon.Stop()
@@ -224,6 +232,8 @@ func (h *Host) unitState(name string) transport.Unit {
 		if u.main.pending != "" {
 			state.Active, state.Sub = "deactivating", "stop-sigterm"
 		}
+	case !u.due.IsZero():
+		state.Active, state.Sub = "active", "waiting"
 	case u.willRestart():
 		state.Active, state.Sub = "activating", "auto-restart"
 	case u.crashed:

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/keelson/keelson/internal/envfile"
 	"github.com/keelson/keelson/transport"
@@ -23,17 +24,21 @@ type unitConfig struct {
 	execStart                     []string
 	environment, environmentFiles []string
 	restart, always, limited      bool
+	// first and period are a timer's.
+	first, period time.Duration
 }
 
 // load returns a unit, or nil if there is none. As with systemd, one that is
 // neither enabled nor in use is read anew each time.
 func (h *Host) load(name string) *unit {
-	name = strings.TrimSuffix(name, ".service") + ".service"
+	if !strings.HasSuffix(name, ".timer") {
+		name = strings.TrimSuffix(name, ".service") + ".service"
+	}
 	u := h.units[name]
 	if u == nil {
 		u = new(unit)
 	}
-	if !u.enabled && u.main == nil && !u.crashed {
+	if !u.enabled && u.main == nil && !u.crashed && u.due.IsZero() {
 		u.config = h.readUnit(name)
 	}
 	if u.config.file == "" && u.main == nil {
@@ -85,6 +90,10 @@ func (c *unitConfig) set(key, value string) {
 		c.environment = append(c.environment, unitWords(value)...)
 	case "EnvironmentFile":
 		c.environmentFiles = append(c.environmentFiles, value)
+	case "OnActiveSec":
+		c.first, _ = time.ParseDuration(value + "s")
+	case "OnUnitActiveSec":
+		c.period, _ = time.ParseDuration(value + "s")
 	case "Restart":
 		c.restart, c.always = value != "no", value == "always"
 	case "StartLimitInterval", "StartLimitIntervalSec":
