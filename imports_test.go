@@ -20,12 +20,14 @@ var mayImport = map[string]string{
 	"certs":                   ". transport inventory",
 	"certs/cfssl":             ". transport inventory certs",
 	"certs/controlplane":      ". transport inventory",
-	"etcd":                    ". transport inventory certs",
-	"etcd/etcdtest":           ". transport inventory certs etcd transport/transporttest",
+	"etcd":                    ". transport inventory certs etcd/backup",
+	"etcd/backup":             ". transport inventory",
+	"etcd/backup/s3":          ". transport inventory etcd/backup",
+	"etcd/etcdtest":           ". transport inventory certs etcd etcd/backup transport/transporttest",
 	"node":                    ". transport inventory",
 	"node/nodetest":           ". transport inventory node transport/transporttest",
 	"node/kube":               ". transport inventory node",
-	"node/doctor":             ". transport inventory certs certs/controlplane etcd node node/kube",
+	"node/doctor":             ". transport inventory certs certs/controlplane etcd etcd/backup node node/kube",
 }
 
 // heavy gives the only packages that may compile each heavy dependency.
@@ -34,6 +36,8 @@ var heavy = map[string]string{
 	"go.etcd.io/":            "etcd etcd/etcdtest node/doctor",
 	"k8s.io/":                "node/kube node/doctor",
 	"github.com/spf13/":      "node/kube node/doctor",
+	"github.com/minio/":      "etcd/backup/s3",
+	"filippo.io/age":         "etcd etcd/etcdtest node/doctor",
 	"github.com/prometheus/": "",
 	"testing":                "transport/transporttest etcd/etcdtest node/nodetest",
 }

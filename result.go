@@ -26,8 +26,10 @@ type Result struct {
 
 // A Snapshot is a verified snapshot of etcd's data that a job saved.
 type Snapshot struct {
-	// Path is where the file is on the control node.
-	Path string `json:"path"`
+	// Path is where the file is on the control node. For one in a store it is empty,
+	// and Backup is its name there.
+	Path   string `json:"path"`
+	Backup string `json:"backup,omitempty"`
 	// Size is in bytes.
 	Size int64 `json:"size"`
 	// SHA256 is the hash of the whole file, as sha256sum prints it.

@@ -59,10 +59,11 @@ func (h *Host) ownersIn(dir string) (owner, group string) {
 
 // etcdUser returns the user other than root, if any, as whom etcd reads a directory.
 func (h *Host) etcdUser(dir string) string {
-	if h.unit.User == "" || isRoot(h.unit.User) || dir != path.Dir(h.pairFor(Server).Key.Path) {
+	user := cmp.Or(h.plannedUser, h.unit.User)
+	if user == "" || isRoot(user) || dir != path.Dir(h.pairFor(Server).Key.Path) {
 		return ""
 	}
-	return h.unit.User
+	return user
 }
 
 // mayOwn reports whether a file's owners are right, given the mode it will have.

@@ -26,6 +26,12 @@ type cluster struct {
 	// replace the detected one's unless they are nil.
 	detect      bool
 	clientRoles []inventory.Role
+	// relocated reports that the layout was moved to the directory that the inventory declares.
+	// given is the one in the spec.
+	relocated bool
+	given     Layout
+	// exempt holds the hosts that get no client certificate, though their roles would.
+	exempt map[string]bool
 	// limit is nil when every host may be changed.
 	limit map[string]bool
 	// namesakes maps the CN that the layout gives a host to that host.
@@ -38,12 +44,13 @@ func newCluster(spec Spec) (*cluster, error) {
 	if err := spec.Inventory.Validate(); err != nil {
 		return nil, err
 	}
-	c := &cluster{Spec: spec, now: time.Now(), detect: spec.Layout.unnamed(), clientRoles: spec.Layout.ClientRoles}
+	c := &cluster{Spec: spec, now: time.Now(), detect: spec.Layout.unnamed(), clientRoles: spec.Layout.ClientRoles, given: spec.Layout}
 	if c.detect {
 		c.useBuiltIn(kubespray())
 	} else {
 		c.useLayout(spec.Layout)
 	}
+	c.useDeclaredDir()
 	// An etcd with no quorum accepts connections and says nothing, which must not hold an audit up.
 	c.handshakeTimeout = cmp.Or(c.Timeout, 5*time.Second)
 	c.Timeout = cmp.Or(c.Timeout, 30*time.Second)
@@ -116,7 +123,11 @@ func (c *cluster) useLayout(l Layout) {
 
 // getsFiles reports whether the layout gives the host any files.
 func (c *cluster) getsFiles(h inventory.Host) bool {
-	return h.Has(inventory.Etcd) || h.Has(c.Layout.ClientRoles...)
+	return h.Has(inventory.Etcd) || c.isClient(h)
+}
+
+func (c *cluster) isClient(h inventory.Host) bool {
+	return h.Has(c.Layout.ClientRoles...) && !c.exempt[h.Name]
 }
 
 // within reports whether the host is inside the limit.

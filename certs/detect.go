@@ -1,7 +1,6 @@
 package certs
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -30,7 +29,7 @@ func DetectLayout(ctx context.Context, tr transport.Transport, spec Spec) (Layou
 	if err != nil {
 		return Layout{}, err
 	}
-	if c.detect {
+	if c.detect || c.relocated {
 		_, err = c.detectLayout(ctx, tr)
 	}
 	return c.Layout, err
@@ -51,17 +50,25 @@ func (c *cluster) detectLayout(ctx context.Context, tr transport.Transport) (*St
 			break
 		}
 	}
-	found, err := LayoutNamed(s.prevailingLayout())
-	if err != nil || found.Name == c.Layout.Name {
-		return s, err
+	other := s.prevailingLayout()
+	switch {
+	case other != "" && c.detect:
+		found, err := LayoutNamed(other)
+		if err != nil {
+			return nil, err
+		}
+		c.useBuiltIn(found)
+	case other == c.Layout.Name:
+		c.useLayout(c.given)
+	default:
+		return s, nil
 	}
-	c.useBuiltIn(found)
 	// A host that is down is not waited for twice.
 	stale := s.Hosts
 	s = new(State)
 	for _, old := range stale {
 		if errors.Is(old.Err, transport.ErrUnreachable) {
-			h := newHost(old.host, c.Layout.For(old.Name))
+			h := c.newHost(old.host)
 			h.Err = old.Err
 			s.Hosts = append(s.Hosts, h)
 		}
@@ -137,7 +144,7 @@ func (h *Host) evidenceFor(q *hostread.Inquiry, layout Layout) evidence {
 }
 
 // prevailingLayout returns the name of the layout that most of the hosts are in,
-// or "" if none holds anything.
+// or "" if that is the one under which they were read, or none holds anything.
 func (s *State) prevailingLayout() string {
 	votes := map[string]int{}
 	best := ""
@@ -146,7 +153,7 @@ func (s *State) prevailingLayout() string {
 		if h.Err != nil || holdsNothing {
 			continue
 		}
-		name := cmp.Or(h.otherLayout, h.layout.Name)
+		name := h.otherLayout
 		votes[name]++
 		if votes[name] > votes[best] {
 			best = name

@@ -34,13 +34,15 @@ func Inspect(ctx context.Context, tr transport.Transport, spec Spec) (*State, er
 
 func (c *cluster) inspect(ctx context.Context, tr transport.Transport) (*State, error) {
 	known := new(State)
-	if c.detect {
+	if c.detect || c.relocated {
 		var err error
 		known, err = c.detectLayout(ctx, tr)
 		if err != nil {
 			return nil, err
 		}
 	}
+	c.exemptWorkers(ctx, tr)
+	known.Hosts = slices.DeleteFunc(known.Hosts, func(h *Host) bool { return c.exempt[h.Name] })
 	return c.readHosts(ctx, tr, known, func(h inventory.Host) bool {
 		return h.Has(inventory.Etcd) || c.getsFiles(h) && c.within(h.Name)
 	})
@@ -62,7 +64,7 @@ func (c *cluster) readHosts(ctx context.Context, tr transport.Transport, known *
 			s.Hosts = append(s.Hosts, known.Hosts[i])
 			continue
 		}
-		h := newHost(listed, c.Layout.For(listed.Name))
+		h := c.newHost(listed)
 		unread = append(unread, h)
 		s.Hosts = append(s.Hosts, h)
 	}
@@ -77,9 +79,10 @@ func (c *cluster) readHosts(ctx context.Context, tr transport.Transport, known *
 }
 
 // newHost lists the files that the layout gives a host.
-func newHost(host inventory.Host, l Layout) *Host {
+func (c *cluster) newHost(host inventory.Host) *Host {
+	l := c.Layout.For(host.Name)
 	host.Connection = inventory.Connection{} // in an unexported field, its secrets would print unmasked
-	h := &Host{Name: host.Name, Member: host.Has(inventory.Etcd), host: host, layout: l}
+	h := &Host{Name: host.Name, Member: host.Has(inventory.Etcd), host: host, layout: l, plannedUser: c.Users[host.Name]}
 	add := func(ca string, uses ...Use) {
 		if len(h.CAs) == 0 || h.caFile().Path != path.Clean(ca) {
 			h.CAs = append(h.CAs, File{Path: path.Clean(ca)})
@@ -97,7 +100,7 @@ func newHost(host inventory.Host, l Layout) *Host {
 	if h.Member {
 		add(l.MemberCA, Server, Peer, Admin)
 	}
-	if host.Has(l.ClientRoles...) {
+	if c.isClient(host) {
 		add(l.ClientCA, Client)
 	}
 	return h

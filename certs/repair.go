@@ -141,6 +141,9 @@ func (r *repair) repairDirs() {
 		} else if !h.dirs[dir].Exists {
 			file.Owner, file.Group = h.ownersIn(dir)
 			r.dirEdits = append(r.dirEdits, edit{"missing", "", fixed(file)})
+		} else if user := h.etcdUser(dir); user != "" && user != h.dirs[dir].Owner && h.dirs[dir].Mode&0o011 == 0 {
+			file.Mode, file.Owner = h.dirs[dir].Mode.Perm(), user
+			r.dirEdits = append(r.dirEdits, edit{"etcd's user cannot enter its directory", dir + ": set owner " + user, fixed(file)})
 		}
 	}
 }

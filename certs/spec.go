@@ -30,6 +30,14 @@ type Spec struct {
 	// that it is about to be given. Certificates must suit those, and also the
 	// flags that it has now, which are read from the host.
 	Flags map[string]map[string]string
+	// Users maps a member's inventory name to the user as whom its etcd is about to
+	// run, and who must then be able to read its files. Otherwise its unit tells.
+	Users map[string]string
+	// AllClients gives a certificate to every host of a built-in layout's client roles.
+	// Otherwise workers get none if [inventory.Declared.NetworkWithoutEtcd] is set for
+	// all, and none holds one. Roles that the caller chose always count in full.
+	AllClients bool
+
 	// KeyType is the type of new keys. Keys that exist are kept, unless etcd's
 	// cipher suites rule them out.
 	KeyType KeyType

@@ -56,7 +56,9 @@ type Host struct {
 	flagSets   []flagSet
 	namedFiles []namedFile
 	unit       transport.Unit
-	address    string // of the default route
+	// plannedUser, if set, takes the place of the unit's.
+	plannedUser string
+	address     string // of the default route
 }
 
 // A HeldPair is a certificate and its key as they are on a host.

@@ -24,13 +24,20 @@ func (in *inspector) assemble(ctx context.Context, b *planBuilder) (*keelson.Pla
 		syncCerts = b.addCerts(plan)
 	}
 	in.warnOfUnknownUnit(b)
+	in.planAPIServers(b, in.readAPIServersFor(ctx, b))
 	in.spareNeighbours(b, in.readSharedBinaries(ctx, b))
 	archives := in.openArchives(ctx, b.stagings)
+	release := func() {
+		archives.close()
+		if b.snapshot != nil {
+			b.snapshot.Close()
+		}
+	}
 	stage := b.planStaging(archives)
 	judgeSurveys(b.Builder, in.readDisks(ctx, in.surveysWithScratch(b.needed)))
 	judgeRoutes(b.Builder, b.routes, in.dialRoutes(ctx, b.routes))
 	if ctx.Err() != nil {
-		archives.close()
+		release()
 		return nil, context.Cause(ctx)
 	}
 
@@ -39,20 +46,34 @@ func (in *inspector) assemble(ctx context.Context, b *planBuilder) (*keelson.Pla
 	case b.Blocked():
 		ops = nil
 		b.Cleanup = in.planCleanup(b.Job)
-		archives.close()
+		release()
 	case !slices.ContainsFunc(ops, func(o op) bool { return len(o.steps) > 0 }):
 		ops = nil
 	default:
 		ops = b.identify(slices.Concat(in.planPreparation(b), ops))
 	}
 	return b.Build(hostNames(in.state.Hosts), func(ctx context.Context, run *job.Run) error {
-		defer archives.close()
+		defer release()
 		x := in.newExecutor(run, b)
 		defer x.close()
 		err := x.apply(ctx, b.Job, ops)
 		run.SetEndpoints(x.state.Endpoints())
 		return err
 	}), nil
+}
+
+// assembleReading is [inspector.assemble] for a job that changes no host, and so takes no lock.
+func (in *inspector) assembleReading(ctx context.Context, b *planBuilder) *keelson.Plan {
+	judgeSurveys(b.Builder, in.readDisks(ctx, in.surveysFor(b.needed)))
+	if b.Blocked() {
+		b.ops = nil
+	}
+	ops := b.identify(b.ops)
+	return b.Build(nil, func(ctx context.Context, run *job.Run) error {
+		x := in.newExecutor(run, b)
+		defer x.close()
+		return x.runOps(ctx, ops)
+	})
 }
 
 // planPreparation returns the ops that begin every run: deleting scratch data, in

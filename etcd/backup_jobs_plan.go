@@ -19,6 +19,8 @@ import (
 type backupJob struct {
 	// name is the timer's, or the path of the cron file.
 	name string
+	// timer is the path of the timer's file, or empty for a cron job.
+	timer string
 	// sources are its own file, then the scripts and environment files that this leads to.
 	sources []jobSource
 }
@@ -36,19 +38,19 @@ var (
 // findBackupJobs returns the scheduled jobs on a host that run etcd's tools.
 func findBackupJobs(s *hostread.Inquiry) []backupJob {
 	var jobs []backupJob
-	add := func(name, file, text string) {
+	add := func(name, timer, file, text string) {
 		sources := sourcesOf(s, file, text)
 		if slices.ContainsFunc(sources, func(src jobSource) bool { return namesTool.MatchString(src.text) }) {
-			jobs = append(jobs, backupJob{name, sources})
+			jobs = append(jobs, backupJob{name, timer, sources})
 		}
 	}
 	for _, timer := range driver.Timers(s) {
-		add(timer.Name, timer.File, s.Text(timer.File))
+		add(timer.Name, timer.Path, timer.File, s.Text(timer.File))
 	}
-	add("/etc/crontab", "/etc/crontab", s.Text("/etc/crontab"))
+	add("/etc/crontab", "", "/etc/crontab", s.Text("/etc/crontab"))
 	for _, dir := range []string{"/etc/cron.d", "/var/spool/cron", "/var/spool/cron/crontabs", "/etc/cron.hourly", "/etc/cron.daily", "/etc/cron.weekly"} {
 		for _, e := range s.About(transport.ListContents, dir).Entries {
-			add(e.Path, e.Path, string(e.Data))
+			add(e.Path, "", e.Path, string(e.Data))
 		}
 	}
 	return jobs

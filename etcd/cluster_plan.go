@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/keelson/keelson/etcd/internal/config"
+	"github.com/keelson/keelson/etcd/internal/driver"
 	"github.com/keelson/keelson/etcd/internal/journal"
 	"github.com/keelson/keelson/internal/code"
 	"github.com/keelson/keelson/internal/pki"
@@ -17,6 +18,7 @@ const jobApply = "etcd apply"
 // planCluster plans all that [PlanCluster] does to a cluster that exists, apart from its neighbours.
 func (v *view) planCluster(backups []hostBackupJobs) *planBuilder {
 	b := v.newPlanBuilder(jobApply)
+	b.clientURLs = urlsStay
 	newcomers := v.planChanges(b)
 	if !v.changeable() {
 		return b
@@ -56,7 +58,7 @@ func (v *view) planChanges(b *planBuilder) []newcomer {
 	v.planLeftovers(b, t.members)
 	joinedBefore := slices.ContainsFunc(t.members, func(h *Host) bool { return h.Unfinished == journal.Join })
 	if len(newcomers)+len(t.learners) > 0 || joinedBefore {
-		b.then(noteClientURLs)
+		b.clientURLs = urlsChange
 	}
 	if len(newcomers) > 0 {
 		v.data.refuseUnsoundVoters(b, nil)
@@ -151,6 +153,10 @@ func (v *view) warnOfDifferences(b *planBuilder, h *Host) {
 			b.Warn(code.MemberKeepsSetup, h.Name, fmt.Sprintf("the member keeps its %s in %s; %s is for new members only", p.what, p.has, p.given), "")
 		}
 	}
+	if !h.observed.Service.With(driver.Service(v.spec.Service)).Equal(h.observed.Service) {
+		b.Warn(code.MemberKeepsSetup, h.Name, "the member keeps its user and its unit options; the given ones are for new members only", "replace the member to change them")
+	}
+	v.warnOfDeclared(b, h)
 	if h.observed.NeedsEnabling() && h.Unfinished == "" {
 		b.Warn(code.NotEnabled, h.Name, "etcd will not start at boot", "enable "+v.unitLabel())
 	}

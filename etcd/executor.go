@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"path"
 	"strings"
 
@@ -13,7 +12,6 @@ import (
 	"github.com/keelson/keelson/etcd/internal/driver"
 	"github.com/keelson/keelson/etcd/internal/etcdapi"
 	"github.com/keelson/keelson/etcd/internal/journal"
-	"github.com/keelson/keelson/etcd/internal/release"
 	"github.com/keelson/keelson/internal/job"
 	"github.com/keelson/keelson/internal/lease"
 	"github.com/keelson/keelson/internal/option"
@@ -220,68 +218,6 @@ func errorOf(notes []keelson.Note) error {
 		errs = append(errs, err)
 	}
 	return errors.Join(errs...)
-}
-
-// stageArchive downloads a release if need be, and stages it on its hosts.
-func (x *executor) stageArchive(ctx context.Context, a *archive, stagings []staging) error {
-	if a.release == nil {
-		action := "fetch " + release.ArchiveName(a.version, a.arch)
-		err := x.run.Check("", action, func() (err error) {
-			a.release, err = release.Source(x.spec.Artifacts).Open(ctx, a.version, a.arch, func(total int64) io.Writer { return x.run.Meter("", action, total) })
-			return err
-		})
-		if err != nil {
-			return err
-		}
-	}
-	action := "stage etcd " + a.version
-	return eachHost(x.state.Hosts, func(h *Host) error {
-		for _, s := range filter(stagings, func(s staging) bool { return s.host.Name == h.Name }) {
-			err := x.run.Check(h.Name, action, func() error { return x.stageOn(ctx, x.of(s.unit).own(h), a, action) })
-			if err != nil {
-				return err
-			}
-		}
-		return nil
-	})
-}
-
-// stageOn sends a release, and makes sure that it runs and is what it is called.
-func (x *executor) stageOn(ctx context.Context, h *Host, a *archive, action string) error {
-	room := a.releaseNeed(h)
-	meter := x.run.Meter(h.Name, action, room.bytes)
-	files := []transport.File{privateDir(h.stagingDir())}
-	for _, name := range binariesOf(a.version) {
-		files = append(files, transport.File{Path: h.staged(a.version, name), Mode: 0o755, Content: metered(a.release.Binaries[name], meter)})
-	}
-	if err := x.ensure(ctx, room); err != nil {
-		return err
-	}
-	h.leftovers = true
-	if err := x.tr.Write(ctx, h.Name, files...); err != nil {
-		return err
-	}
-	got, err := x.binaryVersion(ctx, h, h.staged(a.version, "etcd"))
-	if err == nil && got != a.version {
-		err = fmt.Errorf("the etcd in %s reports version %s", release.ArchiveName(a.version, h.Arch), got)
-	}
-	return err
-}
-
-// metered returns content that is shown to meter as it is read.
-func metered(content transport.Content, meter io.Writer) transport.Content {
-	open := content.Open
-	content.Open = func() (io.ReadCloser, error) {
-		r, err := open()
-		if err != nil {
-			return nil, err
-		}
-		return struct {
-			io.Reader
-			io.Closer
-		}{io.TeeReader(r, meter), r}, nil
-	}
-	return content
 }
 
 // clearScratch deletes what interrupted runs left.

@@ -51,6 +51,8 @@ type hostFacts struct {
 	hasMember, hasWALDir, hasEtcdutl bool
 	nextWAL                          nextWAL
 	leftovers                        bool // it has scratch data
+	// canUnpack reports that it can be sent a release as an archive.
+	canUnpack bool
 	// restoreTool is the host's own binary for restoring, if a restore found one.
 	restoreTool string
 	// stagedTool is the binary that was last copied out of an image, if any.

@@ -7,6 +7,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"io/fs"
+	"maps"
 	"os"
 	"path"
 	"path/filepath"
@@ -134,18 +135,21 @@ func (in *inspector) followLayout(ctx context.Context, given Spec) error {
 	installed := filter(reached, (*Host).Installed)
 	differs := func(h *Host) bool { return h.observed.Settings()["ETCD_CERT_FILE"] != assumed.For(h.Name).Server.Cert }
 	confirmed := len(installed) > 0 && !slices.ContainsFunc(installed, differs)
-	if given.namesLayout() || len(reached) == 0 || confirmed {
+	declaresOther := func(h *Host) bool {
+		return h.listed.Declared.CertDir != "" && h.listed.Declared.CertDir != path.Dir(assumed.MemberCA)
+	}
+	if given.namesLayout() && !slices.ContainsFunc(reached, declaresOther) || len(reached) == 0 || confirmed {
 		return nil
 	}
 	// Hosts that did not answer are left out, so as not to wait for them twice.
-	spec := certs.Spec{Inventory: &inventory.Inventory{}, Layout: certs.Layout{ClientRoles: given.Certs.Layout.ClientRoles}}
+	spec := certs.Spec{Inventory: &inventory.Inventory{}, Layout: given.Certs.Layout}
 	for _, h := range reached {
 		member := h.listed
 		member.Roles = []inventory.Role{inventory.Etcd}
 		spec.Inventory.Hosts = append(spec.Inventory.Hosts, member)
 	}
 	found, err := certs.DetectLayout(ctx, in.tr, spec)
-	if err != nil || found.Name == assumed.Name {
+	if err != nil || found.Server == assumed.Server {
 		return err
 	}
 	in.spec.Certs.Layout = found
@@ -176,7 +180,7 @@ func (in *inspector) followPaths(ctx context.Context) {
 }
 
 // followPorts gives new members the ports that all installed members have, where
-// the caller chose none. given is the spec as the caller wrote it.
+// neither the caller nor the inventory chose. given is the spec as the caller wrote it.
 func (in *inspector) followPorts(given Spec) {
 	shared := func(variable string) int {
 		var ports []int
@@ -190,10 +194,11 @@ func (in *inspector) followPorts(given Spec) {
 		}
 		return ports[0]
 	}
-	client, peer := cmp.Or(given.ClientPort, shared(config.EnvClientURLs)), cmp.Or(given.PeerPort, shared(config.EnvPeerURLs))
+	client, peer := shared(config.EnvClientURLs), shared(config.EnvPeerURLs)
 	for name, spec := range in.spec.Hosts {
-		spec.ClientPort = cmp.Or(given.Hosts[name].ClientPort, client, spec.ClientPort)
-		spec.PeerPort = cmp.Or(given.Hosts[name].PeerPort, peer, spec.PeerPort)
+		declared := in.declared(in.state.host(name))
+		spec.ClientPort = cmp.Or(given.Hosts[name].ClientPort, given.ClientPort, declared.ClientPort, client, spec.ClientPort)
+		spec.PeerPort = cmp.Or(given.Hosts[name].PeerPort, given.PeerPort, declared.PeerPort, peer, spec.PeerPort)
 		in.spec.Hosts[name] = spec
 	}
 }
@@ -204,7 +209,7 @@ func (in *inspector) readNamedPaths(ctx context.Context) {
 	hosts := filter(in.reachable(), func(h *Host) bool { return h.observed.ReadOnlyReason == "" })
 	var shared []config.NamedPath
 	for _, h := range hosts {
-		for _, env := range []map[string]string{h.observed.Stored(), h.observed.Settings(), in.hostSpec(h).Settings} {
+		for _, env := range []map[string]string{h.observed.Stored(), h.observed.Settings(), in.hostSpec(h).Settings, in.declaredSettings(h), in.backedUp(h).Settings} {
 			shared = append(shared, config.Paths(env, config.File)...)
 		}
 	}
@@ -238,7 +243,14 @@ func (v *view) plannedFlags() map[string]map[string]string {
 	planned := map[string]map[string]string{}
 	for _, h := range v.state.Hosts {
 		flags := map[string]string{}
-		for name, value := range v.hostSpec(h).Settings {
+		settings := v.hostSpec(h).Settings
+		if !h.Installed() {
+			settings = config.Overlay(v.declaredSettings(h), v.backedUp(h).Settings, settings)
+			maps.DeleteFunc(settings, func(name, _ string) bool {
+				return v.hostSpec(h).Settings[name] == "" && config.MeaningOf(name) != config.Constraint
+			})
+		}
+		for name, value := range settings {
 			flags[config.FlagName(name)] = value
 		}
 		if lacksTLS13(h.DiskVersion) || lacksTLS13(v.spec.Version) {

@@ -24,10 +24,10 @@ func (in *inspector) driver(h *Host) driver.Driver { return driver.New(in.tr, in
 // pod returns the static pod that a host's member is, or would be.
 func (in *inspector) pod(h *Host) staticpod.Pod { return in.site(h).Pod(in.tr) }
 
-func (in *inspector) site(h *Host) driver.Site {
+func (v *view) site(h *Host) driver.Site {
 	return driver.Site{
-		Host: h.Name, Access: h.access(), Addresses: h.addresses, ClientPort: in.hostSpec(h).ClientPort,
-		Unit: in.spec.unit(), Processes: in.spec.Processes, StateDir: in.spec.Paths.StateDir, Manifest: in.spec.layoutFor(h.Name).Manifest,
+		Host: h.Name, Access: h.access(), Addresses: h.addresses, ClientPort: v.hostSpec(h).ClientPort,
+		Unit: v.spec.unit(), Processes: v.spec.Processes, StateDir: v.spec.Paths.StateDir, Manifest: v.spec.layoutFor(h.Name).Manifest,
 	}
 }
 
@@ -48,8 +48,9 @@ func (in *inspector) logs(ctx context.Context, h *Host) string {
 // inspectHost fills in a host. It takes one command where etcd is absent or lies
 // where the spec says, and one more for the version on disk.
 func (in *inspector) inspectHost(ctx context.Context, h *Host) error {
-	h.observed.Binary = path.Join(in.spec.Paths.BinDir, "etcd")
-	h.observed.DataDir = in.spec.Paths.DataDir
+	paths := in.pathsFor(h)
+	h.observed.Binary = path.Join(paths.BinDir, "etcd")
+	h.observed.DataDir = paths.DataDir
 	h.observed.EnvFile = in.spec.layoutFor(h.Name).EnvFile
 	h.publish()
 	h.fileTag = in.spec.fileTag()
@@ -117,6 +118,7 @@ func (in *inspector) questions(h *Host) []transport.Query {
 	}
 	qs = appendNew(qs, slices.Concat(in.driver(h).Queries(h.observed), in.stampQuestions(h))...)
 	qs = hostread.Add(qs, transport.Stat, append(in.scratchDirs(h), h.tool("etcdutl"))...)
+	qs = hostread.Add(qs, transport.Stat, slices.Concat(unpackers()...)...)
 	qs = hostread.Add(qs, transport.List, path.Join(h.DataDir, "member"), h.walPath(), h.snapPath(), in.givenWALDir(h))
 	if h.Unfinished == journal.Restart {
 		qs = hostread.Add(qs, transport.Contents, h.previousEnv())
@@ -148,6 +150,8 @@ func (in *inspector) learn(h *Host, a hostread.Answers) error {
 	network := a.About(transport.Addresses, "")
 	h.addresses, h.routed = network.Addresses, network.DefaultAddress
 	h.listeners = a.About(transport.Listeners, "").Listeners
+	exists := func(name string) bool { return a.About(transport.Stat, name).Exists }
+	h.canUnpack = !slices.ContainsFunc(unpackers(), func(places []string) bool { return !slices.ContainsFunc(places, exists) })
 	if info := a.About(transport.Contents, in.spec.recordPath()); info.Exists {
 		rec, err := journal.Parse(info.Data)
 		if err != nil {
@@ -251,4 +255,9 @@ type limitedText []byte
 func (t *limitedText) Write(p []byte) (int, error) {
 	*t = append(*t, p[:min(len(p), 8<<10-len(*t))]...)
 	return len(p), nil
+}
+
+// unpackers lists, for each program that unpacking a release takes, where a host may have it.
+func unpackers() [][]string {
+	return [][]string{{"/bin/tar", "/usr/bin/tar"}, {"/bin/gzip", "/usr/bin/gzip"}}
 }

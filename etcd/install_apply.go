@@ -82,16 +82,16 @@ func (x *executor) writeMemberFiles(ctx context.Context, n newcomer, rec journal
 	}
 	files := []transport.File{rec.File(x.spec.recordPath())}
 	data := privateDir(h.DataDir)
-	if h.observed.KeepsDefinition() {
-		data.Owner = h.observed.User()
-	}
+	data.Owner = n.user()
 	files = append(append(files, data), h.putInPlace(n.version)...)
 	if h.observed.FileInfo.Exists && !strings.HasPrefix(h.observed.File.Text, envHeader) {
 		files = append(files, moved(h.EnvFile, h.EnvFile+h.aside))
 	}
 	file := config.SettingsFile{Text: envHeader}.With(config.Overlay(n.env, peers))
 	files = append(files, transport.File{Path: h.EnvFile, Mode: 0o600, Content: transport.Bytes([]byte(file.Text))})
-	if !h.observed.KeepsDefinition() {
+	files = append(files, x.adoptSchedule(n)...)
+	if n.service != nil {
+		h.observed.Service = *n.service
 		files = append(files, x.driver(h).Prepare(h.observed))
 		h.observed.Pinned = nil
 	}

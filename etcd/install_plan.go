@@ -50,6 +50,7 @@ func (v *view) planInstall() *planBuilder {
 	if interrupted != nil {
 		version = cmp.Or(version, interrupted.DiskVersion)
 	}
+	version = cmp.Or(version, v.declaredVersion())
 	switch {
 	case begun != nil && version != begun.DiskVersion && begun.DiskVersion != "":
 		b.Block(code.InstallInterrupted, begun.Name, fmt.Sprintf("an install of etcd %s was interrupted here", begun.DiskVersion), "finish it with that version, then change to "+version)
@@ -98,7 +99,7 @@ func (v *view) planInstall() *planBuilder {
 	for _, n := range newcomers {
 		steps = append(steps, keelson.Step{
 			ID: "install", Host: n.host.Name, Action: fmt.Sprintf("install etcd %s as member %s", version, n.name()), Reason: reason,
-			Details: append(n.details(), config.Describe(nil, v.hostSpec(n.host).Settings, nil)...),
+			Details: append(n.details(), config.Describe(nil, config.Overlay(v.declaredSettings(n.host), v.hostSpec(n.host).Settings), nil)...),
 			// What was begun may be serving already, and may be about to get other settings.
 			Pause: n.host.running() && !n.runsAsWanted(),
 		})

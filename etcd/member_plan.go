@@ -2,6 +2,7 @@ package etcd
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"maps"
 	"net/netip"
@@ -10,7 +11,9 @@ import (
 	"strings"
 	"unicode"
 
+	"github.com/keelson/keelson"
 	"github.com/keelson/keelson/etcd/internal/config"
+	"github.com/keelson/keelson/etcd/internal/driver"
 	"github.com/keelson/keelson/internal/code"
 )
 
@@ -21,6 +24,17 @@ type newcomer struct {
 	host    *Host
 	version string
 	env     map[string]string // all but the settings for finding its peers
+	// service is that of its new unit, or nil if it runs under the definition that is there.
+	service  *driver.Service
+	schedule driver.Schedule
+}
+
+// user returns the user as whom it will run, or "" for the default.
+func (n newcomer) user() string {
+	if n.service != nil {
+		return n.service.User
+	}
+	return n.host.observed.User()
 }
 
 func (n newcomer) name() string { return n.env[config.EnvName] }
@@ -34,10 +48,21 @@ func (n newcomer) details() []string {
 	if n.host.inPod() {
 		files = "manifest " + n.host.EnvFile
 	}
-	return []string{
+	lines := []string{
 		fmt.Sprintf("clients %s, peers %s", n.env[config.EnvClientURLs], n.env[config.EnvPeerURLs]),
 		files + ", data " + n.host.DataDir,
 	}
+	if s := n.service; s != nil && (s.User != "" || len(s.Options) > 0) {
+		words := []string{"user " + cmp.Or(s.User, "root")}
+		for _, name := range slices.Sorted(maps.Keys(s.Options)) {
+			words = append(words, name+"="+s.Options[name])
+		}
+		lines = append(lines, strings.Join(words, ", "))
+	}
+	if n.schedule.On() {
+		lines = append(lines, describeSchedule(n.schedule))
+	}
+	return lines
 }
 
 // A memberRequest says what a new member is to be.
@@ -47,6 +72,8 @@ type memberRequest struct {
 	// the donor's environment file will set by then.
 	donor    *Host
 	donorEnv map[string]string
+	// fromBackup says that the donor is a member of a backup, whose settings suit its data.
+	fromBackup bool
 	// peerURLs and clientURLs are those of the member that it replaces, if any.
 	peerURLs, clientURLs []string
 }
@@ -62,6 +89,9 @@ func (v *view) newMember(b *planBuilder, h *Host, r memberRequest) newcomer {
 	env := defaultEnv(site)
 	if r.donor != nil {
 		env = config.Overlay(env, v.inheritedFlags(b, r.donor, r.donorEnv, h, site))
+	}
+	if !r.fromBackup {
+		env = v.withDeclared(b, h, env, r.version, r.donor != nil)
 	}
 	h.keepURLs(env, r.peerURLs, r.clientURLs)
 	l := v.spec.Certs.Layout.For(h.Name)
@@ -83,7 +113,26 @@ func (v *view) newMember(b *planBuilder, h *Host, r memberRequest) newcomer {
 		env[config.EnvWALDir] = h.observed.WALDir
 	}
 	env, _ = v.configure(h, env, r.version)
-	return newcomer{h, r.version, env}
+	n := newcomer{host: h, version: r.version, env: env, service: v.serviceFor(h, r.donor), schedule: v.scheduleFor(h, r.donor)}
+	if user := n.user(); n.service != nil && user != "" {
+		action := "make sure that the user " + user + " exists"
+		b.addCheck(func(ctx context.Context, x *executor) error {
+			return x.run.Change(h.Name, action, func() error { return driver.EnsureUser(ctx, x.tr, h.Name, user) })
+		}, keelson.Step{ID: "user", Host: h.Name, Action: action, Reason: "etcd will run as it"})
+	}
+	return n
+}
+
+// serviceFor returns the service of a new member, or nil if the host's definition will do.
+func (v *view) serviceFor(h, donor *Host) *driver.Service {
+	given, own := driver.Service(v.spec.Service), h.observed.Service
+	switch {
+	case h.inPod(), h.observed.KeepsDefinition() && own.With(given).Equal(own):
+		return nil
+	case h.observed.KeepsDefinition() || donor == nil:
+		return new(own.With(given))
+	}
+	return new(donor.observed.Service.With(given))
 }
 
 // defaultEnv returns the settings of a member that has no peer to follow.
@@ -241,6 +290,7 @@ func (v *view) refuseUnstartableNewcomers(b *planBuilder, newcomers []newcomer) 
 		case !ip.IsLoopback() && len(h.addresses) > 0 && !slices.Contains(h.addresses, ip):
 			b.Block(code.AddressUnusable, h.Name, fmt.Sprintf("etcd cannot listen on %s, which is none of the host's addresses", ip), "correct the inventory; an address behind NAT is the access address")
 		}
+		v.refuseDeclaredRuntime(b, h)
 		v.refuseUnstartable(b, h, n.env)
 		refuseForeignWALDir(b, h)
 		refuseLastingDiscovery(b, h)

@@ -6,12 +6,10 @@ import (
 	"fmt"
 	"path"
 	"slices"
-	"strings"
 
 	"github.com/keelson/keelson/etcd/internal/config"
 	"github.com/keelson/keelson/etcd/internal/etcdapi"
 	"github.com/keelson/keelson/etcd/internal/journal"
-	"github.com/keelson/keelson/internal/code"
 	"github.com/keelson/keelson/internal/hostread"
 	"github.com/keelson/keelson/internal/job"
 	"github.com/keelson/keelson/transport"
@@ -58,18 +56,6 @@ func (x *executor) join(ctx context.Context, n newcomer, rec journal.Record) err
 		return err
 	}
 	return x.run.Change(h.Name, "promote the learner", func() error { return x.promote(ctx, h, id) })
-}
-
-// noteClientURLs is the work of telling the caller that the endpoints have changed.
-// kubeadm's API servers each use their own host's member, and need no telling.
-func noteClientURLs(_ context.Context, x *executor) error {
-	stacked := func(h *Host) bool { return h.observed.Pod.StackedAPIServer || len(h.observed.Pod.MissingSiblings) > 0 }
-	if slices.ContainsFunc(x.state.Hosts, stacked) {
-		return nil
-	}
-	x.run.Note(code.Note(code.ClientURLsChanged, "", "the client URLs are now "+strings.Join(x.state.Endpoints(), ","),
-		"give them to etcd's clients, such as kube-apiserver's --etcd-servers, which do not find out by themselves"))
-	return nil
 }
 
 // errAskAgain follows a request that etcd accepted.

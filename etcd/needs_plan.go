@@ -140,6 +140,9 @@ func (a *archive) releaseNeed(h *Host) need {
 		for _, content := range a.release.Binaries {
 			size += content.Size
 		}
+		if h.canUnpack {
+			size += a.release.Archive.Size
+		}
 	}
 	return h.space(h.stagingDir(), size, "etcd "+a.version)
 }

@@ -63,6 +63,8 @@ func (in *inspector) openNeighbour(ctx context.Context, n driver.Neighbour) (*in
 	spec.Unit = n.Unit
 	spec.Settings = nil
 	spec.Hosts = nil
+	spec.Service = Service{}
+	spec.backedUp = nil
 	spec.Paths = Paths{StateDir: spec.Paths.StateDir}
 	spec.ClientPort = config.PortOf(firstOf(config.List(n.Settings[config.EnvClientURLs])))
 	spec.PeerPort = config.PortOf(firstOf(config.List(n.Settings[config.EnvPeerURLs])))

@@ -9,6 +9,7 @@ import (
 	"github.com/keelson/keelson/certs"
 	"github.com/keelson/keelson/etcd/internal/config"
 	"github.com/keelson/keelson/etcd/internal/etcdapi"
+	"github.com/keelson/keelson/etcd/internal/snapfile"
 	"github.com/keelson/keelson/internal/job"
 )
 
@@ -34,6 +35,10 @@ type planBuilder struct {
 	routes []etcdapi.Endpoint
 	// carried holds the units of the neighbours' clusters that the job changes too.
 	carried []string
+	// clientURLs says what the job means for the API servers' lists of members.
+	clientURLs urlChange
+	// snapshot is the one that the job restores. It is closed with the plan's archives.
+	snapshot *snapfile.Info
 }
 
 // An op is a part of Apply, with the steps that describe it. Until the plan is
@@ -110,6 +115,7 @@ func (v *view) needCerts(b *planBuilder, hosts []*Host, newcomers []newcomer) {
 	spec := v.spec.Certs
 	spec.Limit = nil
 	spec.SANs = map[string][]string{}
+	spec.Users = map[string]string{}
 	for _, h := range hosts {
 		keptByKubeadm := h.inPod() && !v.hasCA
 		if h.Err != nil || !v.spec.mayChange(h.Name) || keptByKubeadm {
@@ -119,6 +125,7 @@ func (v *view) needCerts(b *planBuilder, hosts []*Host, newcomers []newcomer) {
 		for _, n := range newcomers {
 			if n.host.Name == h.Name {
 				names = slices.Concat(names, n.peerURLs(), n.clientURLs())
+				spec.Users[h.Name] = n.user()
 			}
 		}
 		if m := h.Member; m != nil {

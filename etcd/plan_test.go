@@ -281,7 +281,7 @@ func TestPlanningARestore(t *testing.T) {
 	const whole = "restore-scratch stop swap-data/h1 swap-data/h2 swap-data/h3 start"
 	snapshot := &snapfile.Info{Path: "s.db", SHA256: "abc", Version: "3.6", Revision: 5}
 	planner := func(gone ...string) func(*view) *planBuilder {
-		return func(v *view) *planBuilder { return v.planRestore(RestoreOptions{Gone: gone}, snapshot) }
+		return func(v *view) *planBuilder { return v.plannedRestore(RestoreOptions{Gone: gone}, snapshot) }
 	}
 	otherRestore := recorded(journal.Record{Job: journal.Restore, Stage: journal.StageSwapped, Snapshot: "other", From: "3.6.17"})
 	testPlanner(t, planner(), []planCase{
@@ -310,4 +310,10 @@ func TestAnExecutorChangesOnlyItsOwnCopy(t *testing.T) {
 	if h.Member != x.state.member(2) || h.Installed() {
 		t.Errorf("the executor's host %+v is not tied to its own state", h)
 	}
+}
+
+func (v *view) plannedRestore(opts RestoreOptions, snapshot *snapfile.Info) *planBuilder {
+	b := v.newPlanBuilder(jobRestoreName)
+	v.planRestore(b, opts, snapshot)
+	return b
 }

@@ -102,7 +102,7 @@ func (x *executor) copyBinaries(ctx context.Context, h *Host, s imageStaging, p 
 func (x *executor) writeManifest(ctx context.Context, n newcomer, rec journal.Record, peers map[string]string) error {
 	h := n.host
 	file := h.observed.File.With(config.Overlay(n.env, peers)).WithImage(x.imageFor(h, n.version))
-	err := x.tr.Write(ctx, h.Name, rec.File(x.spec.recordPath()), h.observed.EnvUpdate(file))
+	err := x.tr.Write(ctx, h.Name, append([]transport.File{rec.File(x.spec.recordPath()), h.observed.EnvUpdate(file)}, x.adoptSchedule(n)...)...)
 	if err != nil {
 		return err
 	}

@@ -237,5 +237,5 @@ func (v *view) keptMember(b *planBuilder, h *Host, version string) newcomer {
 	v.refuseUnstartable(b, h, env)
 	refuseForeignWALDir(b, h)
 	refuseFatalManifest(b, h, h.observed.File.With(env), version)
-	return newcomer{h, version, env}
+	return newcomer{host: h, version: version, env: env}
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/keelson/keelson/etcd/internal/journal"
 	"github.com/keelson/keelson/etcd/internal/versions"
 	"github.com/keelson/keelson/internal/code"
+	"github.com/keelson/keelson/inventory"
 	"github.com/keelson/keelson/transport"
 )
 
@@ -47,6 +48,8 @@ func (v *view) refuseIncoherent(b *planBuilder) {
 			refuseSameMember(b, h)
 		case h.Unfinished == journal.Restore && !v.outlivesRestore(h):
 			b.Block(code.JobInterrupted, h.Name, "a restore was interrupted here", "run the same restore again")
+		case h.Unfinished == journal.Uninstall && h.listed.Has(inventory.Etcd):
+			b.Block(code.JobInterrupted, h.Name, "an uninstall was interrupted here", "run it again")
 		}
 	}
 	v.refuseLegacy(b, v.reachable())

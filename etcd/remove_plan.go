@@ -17,6 +17,7 @@ import (
 // planRemove plans [PlanRemove].
 func (v *view) planRemove(name string) *planBuilder {
 	b := v.newPlanBuilder("etcd remove")
+	b.clientURLs = urlsStay
 	v.refuseIncoherent(b)
 	if b.Blocked() || v.refuseLeaderless(b) {
 		return b
@@ -53,7 +54,7 @@ func (v *view) planLeaving(b *planBuilder, h *Host, m *Member) {
 	}
 	switch {
 	case h != nil && h.Err == nil && !h.readOnly(true):
-		v.planUninstall(b, h)
+		v.planVacating(b, h)
 	case m == nil:
 	case h != nil && h.Err == nil:
 		v.planRemoval(b, m, "asked for")
@@ -65,7 +66,7 @@ func (v *view) planLeaving(b *planBuilder, h *Host, m *Member) {
 	if h != nil && h.listed.Has(inventory.Etcd) {
 		b.Warn(code.StillInInventory, h.Name, "the inventory still lists it as an etcd host, so later plans expect a member there", "take it out of the etcd group")
 	}
-	b.then(noteClientURLs)
+	b.clientURLs = urlsChange
 }
 
 // membersCalled returns the members with a name, an ID or a peer URL.
@@ -115,8 +116,8 @@ func planRecord(b *planBuilder, h *Host, rec *journal.Record) {
 	})
 }
 
-// planUninstall plans to remove a host's member and leave the host vacant.
-func (v *view) planUninstall(b *planBuilder, h *Host) {
+// planVacating plans to remove a host's member and leave the host vacant.
+func (v *view) planVacating(b *planBuilder, h *Host) {
 	refuseRival(b, h)
 	v.warnOfNeighbours(b, h, true)
 	rec := journal.Record{Job: journal.Remove}
@@ -125,6 +126,12 @@ func (v *view) planUninstall(b *planBuilder, h *Host) {
 	}
 	planRecord(b, h, &rec)
 	v.planDecommission(b, h, "asked for")
+	v.planServiceRemoval(b, h)
+}
+
+// planServiceRemoval plans to put a stopped member's definition, its settings and some
+// further files out of the way, and to close its host's record.
+func (v *view) planServiceRemoval(b *planBuilder, h *Host, further ...string) {
 	b.needs(slices.Concat(v.recordNeeds(h), v.unitNeeds(h), writes(h.Name, h.EnvFile))...)
 	step := keelson.Step{ID: "remove-service", Host: h.Name, Action: "remove etcd's service", Reason: "it must not start again"}
 	var files []transport.File
@@ -138,8 +145,14 @@ func (v *view) planUninstall(b *planBuilder, h *Host) {
 		files = append(files, moved(h.EnvFile, h.EnvFile+h.aside))
 		step.Details = []string{fmt.Sprintf("%s moves to %s", h.EnvFile, files[0].Path)}
 	}
+	for _, name := range further {
+		files = append(files, moved(name, name+h.aside))
+	}
 	b.change(step, func(ctx context.Context, x *executor) error {
 		own := x.own(h)
+		if err := x.unschedule(ctx, own); err != nil {
+			return err
+		}
 		if err := x.driver(own).Remove(ctx, own.observed, own.aside); err != nil {
 			return err
 		}

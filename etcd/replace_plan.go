@@ -15,6 +15,7 @@ import (
 // planReplace plans [PlanReplace] for the view's subject.
 func (v *view) planReplace(opts ReplaceOptions) *planBuilder {
 	b := v.newPlanBuilder("etcd replace")
+	b.clientURLs = urlsStay
 	v.refuseUnchangeable(b)
 	if b.Blocked() || v.refuseLeaderless(b) {
 		return b
@@ -117,6 +118,7 @@ func (v *view) planRebuild(b *planBuilder, h *Host) []newcomer {
 	var n newcomer
 	if h.inPod() && h.Installed() {
 		n = v.keptMember(b, h, version)
+		n.schedule = v.scheduleFor(h, donor)
 	} else {
 		n = v.newMember(b, h, want)
 		v.refuseUnstartableNewcomers(b, []newcomer{n})
@@ -128,7 +130,7 @@ func (v *view) planRebuild(b *planBuilder, h *Host) []newcomer {
 	b.add(func(ctx context.Context, x *executor) error { return x.join(ctx, n, next) }, n.joinStep("it takes the old member's place"))
 	b.then(finishReplace(h))
 	if m == nil || !slices.Equal(m.ClientURLs, next.ClientURLs) {
-		b.then(noteClientURLs)
+		b.clientURLs = urlsChange
 	}
 	return []newcomer{n}
 }

@@ -8,16 +8,31 @@ import (
 	"slices"
 	"strings"
 
+	"filippo.io/age"
+
+	"github.com/keelson/keelson/etcd/backup"
+
 	"github.com/keelson/keelson"
-	"github.com/keelson/keelson/etcd/internal/snapfile"
-	"github.com/keelson/keelson/internal/code"
 	"github.com/keelson/keelson/transport"
 )
 
-// RestoreOptions say what [PlanRestore] restores.
+// RestoreOptions say what [PlanRestore] restores: one of File, Store and Survivor.
 type RestoreOptions struct {
-	// File is the snapshot on the control node.
+	// File is a snapshot on the control node, or a backup's archive. It may be compressed
+	// with gzip, zstd or bzip2, in a tar or zip archive, and encrypted with age.
 	File string
+	// AllowCopiedDatabase lets File be a member/snap/db from a data directory. Such a copy
+	// has no hash, and lacks the writes that its member had only in its WAL.
+	AllowCopiedDatabase bool
+	// Store holds backups, and Backup names one. If that is empty, it is the latest of these hosts.
+	Store  backup.Store
+	Backup string
+	// Identities open what is encrypted.
+	Identities []age.Identity
+	// Survivor names the host whose data a cluster that has lost its quorum goes on with.
+	// A copy of that is first kept in [Spec.BackupDir].
+	Survivor string
+
 	// Gone names old members that have no part in the new cluster, by host name,
 	// member name, ID or peer URL. For one that cannot be reached, it is the
 	// caller's word that it will never run again with its old data.
@@ -43,11 +58,17 @@ type RestoreOptions struct {
 // is interrupted, the same plan finishes it.
 //
 // Without a [Spec.Version], the hosts keep theirs; if none has etcd, they get a
-// release of the snapshot's minor version.
+// backup's own, or else a release of the snapshot's minor version. If no host has its
+// settings either, a backup's are used. A backup that has the PKI directory fills
+// one that holds no CA.
+//
+// What is not a plain file is fetched and unpacked by this call, into the temporary directory.
 func PlanRestore(ctx context.Context, tr transport.Transport, spec Spec, opts RestoreOptions) (*keelson.Plan, error) {
-	switch {
-	case opts.File == "":
-		return nil, errors.New("no snapshot file was named")
+	switch sources := filter([]bool{opts.File != "", opts.Store != nil, opts.Survivor != ""}, func(given bool) bool { return given }); {
+	case len(sources) != 1:
+		return nil, errors.New("name one thing to restore: a snapshot file, a store or a survivor")
+	case opts.Backup != "" && opts.Store == nil:
+		return nil, errors.New("a backup is named, but no store")
 	case opts.RevisionBump < 0 || opts.RevisionBump > 1<<50:
 		return nil, fmt.Errorf("the revision bump %d is not between 0 and 2^50", opts.RevisionBump)
 	}
@@ -56,16 +77,25 @@ func PlanRestore(ctx context.Context, tr transport.Transport, spec Spec, opts Re
 		return nil, err
 	}
 	defer in.close()
-	snapshot, err := snapfile.Verify(ctx, opts.File)
-	if err != nil {
-		b := in.newPlanBuilder(jobRestoreName)
-		b.Block(code.SnapshotInvalid, "", err.Error(), "")
-		return in.assemble(ctx, b)
+	b := in.newPlanBuilder(jobRestoreName)
+	source := in.readSource(ctx, b, opts)
+	if source != nil && source.Description != nil {
+		in.close()
+		in, err = open(ctx, tr, in.specForBackup(b, spec, source))
+		if err != nil {
+			source.Snapshot.Close()
+			return nil, err
+		}
+		defer in.close()
 	}
-	in.findOldMembers(ctx, snapshot.PeerURLs)
-	in.readReleases()
-	in.findRestoreTools(ctx)
-	return in.assemble(ctx, in.classified().planRestore(opts, snapshot))
+	if source != nil {
+		b.snapshot = source.Snapshot
+		in.findOldMembers(ctx, source.Snapshot.PeerURLs)
+		in.readReleases()
+		in.findRestoreTools(ctx)
+		in.classified().planRestore(b, opts, source.Snapshot)
+	}
+	return in.assemble(ctx, b)
 }
 
 // findOldMembers adds to the state the hosts that run an old member but have lost

@@ -111,7 +111,7 @@ func (r *restoreExecutor) prepareMember(ctx context.Context, m *restoredMember, 
 	if err := r.tr.Run(ctx, h.Name, transport.Cmd{Args: args, Env: []string{"ETCDCTL_API=3"}, Timeout: r.spec.Timeouts.Start}); err != nil {
 		return err
 	}
-	if user := h.observed.User(); user != "" && (m.kept || h.observed.KeepsDefinition()) {
+	if user := m.user(); user != "" {
 		return r.tr.Run(ctx, h.Name, transport.Cmd{Args: append([]string{"chown", "-R", user}, dirs...)})
 	}
 	return nil
@@ -154,6 +154,9 @@ func (r *restoreExecutor) stopControlPlanes(ctx context.Context) error {
 func (r *restoreExecutor) dismiss(ctx context.Context) error {
 	return interruptedRestore(stopLeaderLast(r.leaving, func(h *Host) error {
 		return r.run.Change(h.Name, "stop etcd for good and move its data aside", func() error {
+			if err := r.unschedule(ctx, h); err != nil {
+				return err
+			}
 			if err := r.setAside(ctx, h); err != nil {
 				return err
 			}
@@ -266,7 +269,7 @@ func (r *restoreExecutor) finish(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("etcd is restored, but %w", err)
 	}
-	return noteClientURLs(ctx, r.executor)
+	return nil
 }
 
 // interruptedRestore adds to an error what to do about a restore that is half done.

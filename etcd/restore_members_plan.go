@@ -128,7 +128,15 @@ func (r *restorePlanner) chooseVersion(b *planBuilder) bool {
 	if i := slices.IndexFunc(table, func(m Minor) bool { return m.Name == from }); i >= 0 {
 		via = table[i].Via
 	}
-	fitting := cmp.Or(latestOf(r.releasesFor(r.hosts()), from), via)
+	atHand := r.releasesFor(r.hosts())
+	var earlier []string
+	if d := r.spec.backedUp; d != nil {
+		earlier = append(earlier, d.Version)
+	}
+	earlier = filter(append(earlier, r.declaredVersion()), func(version string) bool {
+		return from != "" && versions.Minor(version) == from && (r.spec.Artifacts.Dir == "" || slices.Contains(atHand, version))
+	})
+	fitting := cmp.Or(firstOf(earlier), latestOf(atHand, from), via)
 	r.version = cmp.Or(r.spec.Version, latestOf(installed, from), latestOf(installed, ""), fitting)
 	v, err := versions.Parse(r.version)
 	if err != nil {
@@ -175,21 +183,29 @@ func (r *restorePlanner) describeMembers(b *planBuilder) {
 	}
 	var nameless []*Host
 	for _, m := range filter(r.members, func(m *restoredMember) bool { return !m.kept }) {
-		old := m.host.Member
-		keepsName := old != nil && old.Name != "" && m.host.listed.MemberName == "" && !slices.Contains(taken, old.Name)
-		if keepsName {
-			names[m.host] = old.Name
-			taken = append(taken, old.Name)
+		var old string
+		if m.host.Member != nil {
+			old = m.host.Member.Name
+		} else if backedUp := r.backedUp(m.host); backedUp.Host == m.host.Name {
+			old = backedUp.Name
+		}
+		if old != "" && m.host.listed.MemberName == "" && !slices.Contains(taken, old) {
+			names[m.host] = old
+			taken = append(taken, old)
 		} else {
 			nameless = append(nameless, m.host)
 		}
 	}
 	given := r.nameMembers(b, nameless, taken)
 	for _, m := range filter(r.members, func(m *restoredMember) bool { return !m.kept }) {
-		want := memberRequest{name: cmp.Or(names[m.host], given[m.host]), version: r.version}
+		var want memberRequest
+		if r.backedUp(m.host).Host != "" {
+			want = r.backedUpRequest(m.host)
+		}
 		if donor != nil {
 			want.donor, want.donorEnv = donor.host, donor.env
 		}
+		want.name, want.version = cmp.Or(names[m.host], given[m.host]), r.version
 		if old := m.host.Member; old != nil {
 			want.peerURLs, want.clientURLs = old.PeerURLs, old.ClientURLs
 		}

@@ -6,6 +6,7 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -53,16 +54,15 @@ type restorePlanner struct {
 }
 
 // planRestore plans [PlanRestore].
-func (v *view) planRestore(opts RestoreOptions, snapshot *snapfile.Info) *planBuilder {
-	b := v.newPlanBuilder(jobRestoreName)
+func (v *view) planRestore(b *planBuilder, opts RestoreOptions, snapshot *snapfile.Info) {
 	r := &restorePlanner{v, restoration{opts: opts, snapshot: snapshot}}
 	if r.refuseNeighboursSnapshot(b) {
-		return b
+		return
 	}
 	r.sortHosts(b)
 	r.refuseLegacy(b, r.hosts())
 	if !r.chooseVersion(b) {
-		return b
+		return
 	}
 	r.describeMembers(b)
 	begun, finished := r.progress()
@@ -70,16 +70,17 @@ func (v *view) planRestore(opts RestoreOptions, snapshot *snapfile.Info) *planBu
 	case begun && !finished && (!opts.Again || v.state.leader() != nil):
 		r.planFinish(b)
 	case finished && !opts.Again && r.justRestored():
+		b.clientURLs = urlsStay
 		r.planRepeat(b)
-		return b
+		return
 	case !finished && !opts.Again && r.startedBefore():
 		r.refuseToStartOver(b)
-		return b
+		return
 	default:
 		r.planWholeRestore(b)
 	}
+	b.clientURLs = urlsChange
 	v.needCerts(b, r.hosts(), r.newcomers())
-	return b
 }
 
 func (r *restoration) hosts() []*Host {
@@ -362,6 +363,10 @@ func (r *restorePlanner) judgeSnapshot(b *planBuilder) {
 		b.Warn(code.SnapshotOfOtherMembers, "", "the snapshot's cluster had members that are on none of these hosts, and are not stopped: "+list, "make sure that no client still uses them")
 	case len(unknown) == len(snap.PeerURLs):
 		b.Warn(code.SnapshotOfOtherMembers, "", "the snapshot may be another cluster's: none of its members is in this one ("+list+")", "check the file")
+	}
+	if snap.Copied {
+		b.Warn(code.SnapshotCopied, "", "the data is a copy of a member's database, which has no hash, and lacks what that member had only in its WAL or had not yet received",
+			"it holds revision "+strconv.FormatInt(snap.Revision, 10)+"; if a snapshot has a higher one, restore that")
 	}
 	if len(snap.Alarms) > 0 {
 		b.Warn(code.SnapshotUnderAlarm, "", "the snapshot was taken under the alarm "+strings.Join(snap.Alarms, " and ")+", which is not carried over", "")

@@ -7,12 +7,10 @@ import (
 	"io"
 	"io/fs"
 	"os"
-	"path/filepath"
 
 	"github.com/keelson/keelson"
 	"github.com/keelson/keelson/etcd/internal/snapfile"
 	"github.com/keelson/keelson/internal/code"
-	"github.com/keelson/keelson/internal/job"
 	"github.com/keelson/keelson/transport"
 )
 
@@ -83,14 +81,7 @@ func PlanSnapshot(ctx context.Context, tr transport.Transport, spec Spec, opts S
 	}
 	defer in.close()
 	in.compareIfCorrupt(ctx)
-	b := in.classified().planSnapshot(opts, opts.check())
-	judgeSurveys(b.Builder, in.readDisks(ctx, in.surveysFor(b.needed)))
-	ops := b.identify(b.ops)
-	return b.Build(nil, func(ctx context.Context, run *job.Run) error {
-		x := in.newExecutor(run, b)
-		defer x.close()
-		return x.runOps(ctx, ops)
-	}), nil
+	return in.assembleReading(ctx, in.classified().planSnapshot(opts, opts.check())), nil
 }
 
 // compareIfCorrupt hashes the members' keys under the alarm CORRUPT. Hashing holds
@@ -128,10 +119,7 @@ func (x *executor) takeSnapshot(ctx context.Context, opts SnapshotOptions) error
 	if err := opts.check(); err != nil {
 		return err
 	}
-	// Time has passed since the plan, and another member may be ahead by now.
-	if x.issueClientCert(ctx) == nil {
-		x.ask(ctx)
-	}
+	x.askAgain(ctx)
 	info, err := x.saveSnapshot(ctx, opts.File)
 	if err == nil {
 		x.run.Note(code.Note(code.SnapshotSaved, "", fmt.Sprintf("saved %s; SHA-256 %s", publicInfo(info), info.SHA256), ""))
@@ -139,20 +127,32 @@ func (x *executor) takeSnapshot(ctx context.Context, opts SnapshotOptions) error
 	return err
 }
 
-// saveSnapshot writes a verified snapshot to a file, replacing any that is
-// there. If a member fails to send one it tries the next.
+// askAgain brings the state up to date, as another member may be ahead since the plan was made.
+func (x *executor) askAgain(ctx context.Context) {
+	if x.issueClientCert(ctx) == nil {
+		x.ask(ctx)
+	}
+}
+
+// saveSnapshot writes a verified snapshot to a file, replacing any that is there.
 func (x *executor) saveSnapshot(ctx context.Context, file string) (*snapfile.Info, error) {
+	info, err := x.receiveSnapshot(ctx, func(fill func(io.Writer) error) (*snapfile.Info, error) { return snapfile.Save(file, fill) })
+	if err == nil {
+		x.run.Saved(keelson.Snapshot{Path: info.Path, SHA256: info.SHA256, Revision: info.Revision, Size: info.Size})
+	}
+	return info, err
+}
+
+// receiveSnapshot has keep store what a member sends. If one fails to, it tries the next.
+func (x *executor) receiveSnapshot(ctx context.Context, keep func(fill func(io.Writer) error) (*snapfile.Info, error)) (*snapfile.Info, error) {
 	const action = "save a snapshot"
 	var info *snapfile.Info
 	err := x.run.Check("", action, func() error {
-		if err := os.MkdirAll(filepath.Dir(file), 0o700); err != nil {
-			return err
-		}
 		errs := []error{errors.New("no member sent one")}
 		x.compareIfCorrupt(ctx)
 		for _, m := range x.soundSnapshotSources() {
 			var err error
-			info, err = snapfile.Save(ctx, file, func(w io.Writer) error {
+			info, err = keep(func(w io.Writer) error {
 				return x.api.Snapshot(ctx, m.at, w, func(total int64) io.Writer { return x.run.Meter("", action, total) })
 			})
 			_, local := errors.AsType[*fs.PathError](err)
@@ -163,9 +163,5 @@ func (x *executor) saveSnapshot(ctx context.Context, file string) (*snapfile.Inf
 		}
 		return errors.Join(errs...)
 	})
-	if err != nil {
-		return nil, err
-	}
-	x.run.Saved(keelson.Snapshot{Path: info.Path, SHA256: info.SHA256, Revision: info.Revision, Size: info.Size})
-	return info, nil
+	return info, err
 }

@@ -201,7 +201,8 @@ func TestBadSnapshotsAreRefused(t *testing.T) {
 		}{
 			{"it is empty", nil},
 			{"not an etcd snapshot", []byte("hello")},
-			{"unpack it first", []byte{0x1f, 0x8b, 8, 0}},
+			{"cut short", []byte{0x1f, 0x8b, 8, 0}},
+			{"xz", []byte("\xfd7zXZ")},
 			{"it is cut short", good[:len(good)-1]},
 			{"cut short or damaged", good[:len(good)-512]},
 			{"cut short or damaged", flipped},

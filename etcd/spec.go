@@ -14,6 +14,7 @@ import (
 	"unicode"
 
 	"github.com/keelson/keelson/certs"
+	"github.com/keelson/keelson/etcd/internal/backupfile"
 	"github.com/keelson/keelson/etcd/internal/config"
 	"github.com/keelson/keelson/etcd/internal/driver"
 	"github.com/keelson/keelson/etcd/internal/versions"
@@ -41,7 +42,7 @@ type Spec struct {
 	Unit string
 
 	// Version is the release to run, such as "3.6.17". If it is empty, a running
-	// cluster keeps its version.
+	// cluster keeps its version, and a new one gets the one that the inventory declares.
 	Version string
 	// Artifacts says where releases come from.
 	Artifacts Artifacts
@@ -73,6 +74,11 @@ type Spec struct {
 	ClientPort, PeerPort int
 	// Paths says where a new member's files go.
 	Paths Paths
+	// Service says how a new member's unit runs etcd. What it leaves out follows the other members.
+	Service Service
+	// UpdateAPIServers gives the members' client URLs to the API servers that are static
+	// pods and have a stale list, one at a time. Otherwise those are only named.
+	UpdateAPIServers bool
 	// Hosts holds what differs on single hosts, by inventory name.
 	Hosts map[string]HostSpec
 	// Processes runs etcd as plain processes of the user who runs commands, in
@@ -85,6 +91,18 @@ type Spec struct {
 	User string
 	// Timeouts bound the waits.
 	Timeouts Timeouts
+
+	// backedUp describes the backup that is being restored, if any.
+	backedUp *backupfile.Description
+}
+
+// A Service says how a unit runs etcd.
+type Service struct {
+	// User is the user that etcd runs as. A host that lacks it gets it as a system user.
+	User string
+	// Options are directives of the unit's section [Service], such as "Nice" and
+	// "OOMScoreAdjust". An empty value leaves out one that the other members have.
+	Options map[string]string
 }
 
 // A HostSpec overrides the fields of the same name in a [Spec] for one host.
@@ -96,8 +114,8 @@ type HostSpec struct {
 }
 
 // Paths are places on a host. A member that exists keeps the binary and the
-// data that its unit and its settings name, and where all running members agree,
-// those are the defaults for a new one. The paths of certificates and of
+// data that its unit and its settings name. The defaults for a new one are what the
+// inventory declares, or else those on which all running members agree. The paths of certificates and of
 // the environment file, and the unit's name, belong to the [certs.Layout].
 type Paths struct {
 	// BinDir holds etcd, etcdctl and etcdutl: /usr/local/bin if empty.
@@ -134,6 +152,7 @@ func (s Spec) complete() (Spec, error) {
 	}
 	s.Certs.Inventory, s.Certs.Limit = s.Inventory, s.Limit
 	if !s.namesLayout() {
+		s.Certs.AllClients = s.Certs.AllClients || s.Certs.Layout.ClientRoles != nil
 		s.Certs.Layout = defaultLayout(s.Certs.Layout.ClientRoles)
 	}
 	if s.BackupDir == "" && s.Certs.PKI != "" {
@@ -151,7 +170,7 @@ func (s Spec) complete() (Spec, error) {
 		Start:   cmp.Or(s.Timeouts.Start, 5*time.Minute),
 	}
 
-	errs := []error{s.checkNames(), s.unit().Check(s.Processes), s.checkPaths(), checkPorts(s.ClientPort, s.PeerPort)}
+	errs := []error{s.checkNames(), s.unit().Check(s.Processes), driver.Service(s.Service).Check(s.Processes), s.checkPaths(), checkPorts(s.ClientPort, s.PeerPort)}
 	if min(s.Timeouts.Request, s.Timeouts.Start) < 0 {
 		errs = append(errs, errors.New("a time-out is negative"))
 	}

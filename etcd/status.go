@@ -70,6 +70,8 @@ type MemberStatus struct {
 	// CertExpiry is the end of the certificate that it serves to clients, or if
 	// it does not answer, of the one on its disk.
 	CertExpiry time.Time `json:"certExpiry,omitzero"`
+	// LastSnapshot is when its host last took one by itself; see [PlanSchedule].
+	LastSnapshot time.Time `json:"lastSnapshot,omitzero"`
 }
 
 // Status reports on the cluster's health. It changes nothing and needs no
@@ -100,6 +102,7 @@ func Status(ctx context.Context, tr transport.Transport, spec Spec) (*Report, er
 func (in *inspector) status(ctx context.Context) *Report {
 	in.settle(ctx)
 	in.compareIfCorrupt(ctx)
+	in.readSchedules(ctx)
 	installed := filter(in.state.Hosts, (*Host).Installed)
 	disks := make([]*survey, len(installed))
 	stored := map[string][]*x509.Certificate{}

@@ -39,6 +39,10 @@ func (v *view) judgeStatus(stored map[string][]*x509.Certificate, disks []*surve
 			chain = m.certs
 		}
 		v.judgeCertificate(b, row, chain)
+		if h := v.state.host(row.Host); h != nil {
+			v.judgeSchedule(b, h, row)
+			v.warnOfDeclared(b, h)
+		}
 	}
 	for _, s := range disks {
 		s.reportFullDisks(b.Builder)
@@ -57,7 +61,7 @@ func (v *view) judgeCluster(b *planBuilder, r *Report) {
 		b.Block(code.CorruptAlarm, "", "the alarm CORRUPT is raised, so the cluster takes no writes", "")
 		b.refuse(v.data.problems()...)
 	case !r.Quorum && slices.ContainsFunc(s.Hosts, func(h *Host) bool { return !h.vacant() }):
-		b.refuse(s.quorumNote("restore a snapshot, taken from a member that answers if there is one"))
+		b.refuse(s.quorumNote("restore the cluster from a survivor's data, or else from a snapshot"))
 	}
 	if slices.Contains(s.Alarms, etcdapi.AlarmNoSpace) {
 		b.Block(code.NoSpaceAlarm, "", "the alarm NOSPACE is raised, so the cluster takes no writes", s.defragRemedy())

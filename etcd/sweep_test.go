@@ -3,6 +3,7 @@ package etcd_test
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -48,6 +49,18 @@ func (w *world) scenario(plan func(context.Context) (*keelson.Plan, error)) tran
 	})
 }
 
+// discardingScenario is [world.scenario] for a job that ends the cluster. h1's data must stay on its disk.
+func (w *world) discardingScenario(plan func(context.Context) (*keelson.Plan, error), state func() string) transporttest.Scenario {
+	data := w.database("h1")
+	safe := func() error {
+		if !w.holds("h1", data) {
+			return errors.New("h1 lost its data")
+		}
+		return nil
+	}
+	return w.withDamage(transporttest.Scenario{Hosts: w.hosts, Run: planAndApply(plan), Check: safe, State: state, Only: worthAFault}, safe)
+}
+
 // worthAFault chooses the calls that leave a mark on a host or the cluster. With
 // KEELSON_SWEEP=all it chooses every call, which takes several minutes.
 func worthAFault(c transporttest.Call) bool {
@@ -87,7 +100,7 @@ func (w *world) describe() string {
 		unit, env := h.Unit("etcd.service"), w.env(h.Name())
 		delete(env, "ETCD_INITIAL_CLUSTER_TOKEN")
 		delete(env, "ETCD_INITIAL_CLUSTER")
-		lines = append(lines, fmt.Sprintln(h.Name(), unit.Load, unit.Active, unit.Enabled, env, h.Stat(ca).SHA256 == w.host("h1").Stat(ca).SHA256))
+		lines = append(lines, fmt.Sprintln(h.Name(), unit.Load, unit.Active, unit.Enabled, h.Unit(snapshotTimer).Enabled, h.Unit(snapshotTimer).Active, env, h.Stat(ca).SHA256 == w.host("h1").Stat(ca).SHA256))
 		for _, dir := range []string{"/usr/local/bin", "/var/lib/keelson", "/etc/ssl"} {
 			for name, f := range h.Files(dir) {
 				if dir != "/usr/local/bin" {
@@ -125,6 +138,8 @@ func clusterScenarios(t *testing.T) map[string]func(testing.TB) transporttest.Sc
 		},
 		"grow": func(t testing.TB) transporttest.Scenario {
 			w := newWorldWith(t, 1, archives).installed(v36)
+			w.apply(w.planSchedule(etcd.ScheduleOptions{}))
+			w.spec.Service.User = "etcd"
 			w.grow(2)
 			return apply(w)
 		},
@@ -132,6 +147,49 @@ func clusterScenarios(t *testing.T) map[string]func(testing.TB) transporttest.Sc
 			w := newWorldWith(t, 3, archives).installed(v36)
 			must(t, w.sim.SetLeader("h2"))
 			return w.scenario(func(ctx context.Context) (*keelson.Plan, error) { return etcd.PlanRemove(ctx, w.hosts, w.spec, "h2") })
+		},
+		"schedule": func(t testing.TB) transporttest.Scenario {
+			w := newWorldWith(t, 2, archives).installed(v36)
+			return w.scenario(func(ctx context.Context) (*keelson.Plan, error) {
+				return etcd.PlanSchedule(ctx, w.hosts, w.spec, etcd.ScheduleOptions{Keep: 1})
+			})
+		},
+		"unschedule": func(t testing.TB) transporttest.Scenario {
+			w := newWorldWith(t, 2, archives).installed(v36)
+			w.apply(w.planSchedule(etcd.ScheduleOptions{}))
+			return w.scenario(func(ctx context.Context) (*keelson.Plan, error) {
+				return etcd.PlanSchedule(ctx, w.hosts, w.spec, etcd.ScheduleOptions{Off: true})
+			})
+		},
+		"uninstall": func(t testing.TB) transporttest.Scenario {
+			w := newWorldWith(t, 2, archives).installed(v36).withClient()
+			w.apply(w.planSchedule(etcd.ScheduleOptions{}))
+			return w.discardingScenario(func(ctx context.Context) (*keelson.Plan, error) {
+				return etcd.PlanUninstall(ctx, w.hosts, w.spec, etcd.UninstallOptions{})
+			}, func() string { return fmt.Sprint(w.leftOn("h1"), w.leftOn("h2"), w.leftOn("cp")) })
+		},
+		"survivor": func(t testing.TB) transporttest.Scenario {
+			w := newWorldWith(t, 2, archives).installed(v36)
+			w.host("h2").Wipe()
+			return w.discardingScenario(func(ctx context.Context) (*keelson.Plan, error) {
+				return etcd.PlanRestore(ctx, w.hosts, w.spec, etcd.RestoreOptions{Survivor: "h1"})
+			}, func() string { return fmt.Sprint(w.sim.Cluster().Data, len(w.sim.Cluster().Members), w.status().OK()) })
+		},
+		"api servers": func(t testing.TB) transporttest.Scenario {
+			w := newListingKubeadm(t)
+			w.apply(w.remove("h3")())
+			w.unlist("h3")
+			w.spec.UpdateAPIServers = true
+			s := apply(w)
+			s.State = func() string { return w.serversOf("h1") + " " + w.serversOf("h2") }
+			s.CheckDamaged, s.Reserve = nil, 0
+			s.Check = func() error {
+				if !w.sim.APIServer("h1").Ready && !w.sim.APIServer("h2").Ready {
+					return errors.New("no API server is ready")
+				}
+				return nil
+			}
+			return s
 		},
 		"replace": func(t testing.TB) transporttest.Scenario {
 			w := newWorldWith(t, 3, archives).installed(v36)
@@ -149,6 +207,8 @@ func TestSweepSample(t *testing.T) {
 	calls := map[string]string{
 		"install": "h2: run systemctl start", "upgrade": "h2: write /usr/local/bin/.keelson-previous", "downgrade": "etcd MoveLeader",
 		"grow": "etcd MemberAdd", "remove": "etcd MemberRemove", "replace": "etcd MemberPromote",
+		"schedule": "h2: run systemctl enable", "unschedule": "h2: run systemctl disable", "uninstall": "h2: write /etc/ssl", "survivor": "h2: run systemctl start",
+		"api servers": "h1: write /etc/kubernetes/manifests",
 	}
 	for name, setup := range clusterScenarios(t) {
 		t.Run(name, func(t *testing.T) {

@@ -184,7 +184,7 @@ func (v *view) planHop(b *planBuilder, projected []*projectedState, hop Hop, fir
 	if hop.NeedsNoV2Data {
 		v.planV2Check(b, moving, firstHop)
 	}
-	v.planBackup(b, hop)
+	v.planHopSnapshot(b, hop)
 	if hop.Kind == DowngradeHop {
 		v.planDowngrade(b, hop)
 	}
@@ -350,9 +350,9 @@ func (v *view) planRestart(b *planBuilder, k *projectedState, version string, co
 	return r, true
 }
 
-// planBackup plans the snapshot before a hop. It also waits for the hop before
+// planHopSnapshot plans the snapshot before a hop. It also waits for the hop before
 // to have ended, which an interrupted run may not have seen.
-func (v *view) planBackup(b *planBuilder, hop Hop) {
+func (v *view) planHopSnapshot(b *planBuilder, hop Hop) {
 	if v.spec.BackupDir == "" {
 		b.Block(code.NoBackupDir, "", "a change of version takes a snapshot first, and there is no PKI directory to keep it in", "set BackupDir")
 	}

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/keelson/keelson/etcd/internal/config"
+	"github.com/keelson/keelson/etcd/internal/driver"
 	"github.com/keelson/keelson/etcd/internal/journal"
 )
 
@@ -16,6 +17,8 @@ type view struct {
 	state *State
 	// given is the paths as the caller gave them.
 	given Paths
+	// schedules holds the state of the hosts' own snapshots, by name, for the jobs that need it.
+	schedules map[string]driver.ScheduleState
 	// subject names the host that is being removed or replaced, if any. Where
 	// hosts disagree on what the cluster is, it has no say.
 	subject string

@@ -232,6 +232,7 @@ func TestRenewCAWithExternalEtcd(t *testing.T) {
 	members := l.Boot(t, lab.Specs("etcd", 3, inventory.Etcd)...)
 	c.Kubeadm = l.BootKubeadm(t, lab.KubeadmOptions{ExternalEtcd: func() (urls []string) {
 		c.keelson(t, 0, "etcd", "apply", "--version", lab.Etcd36, "--artifacts", lab.EtcdArtifacts(t), "--yes")
+		c.keelson(t, 0, "certs", "sync", "--yes")
 		for _, h := range members {
 			urls = append(urls, "https://"+h.HostPort(2379))
 		}

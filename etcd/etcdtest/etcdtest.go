@@ -46,6 +46,7 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/keelson/keelson/etcd/internal/driver"
 	"github.com/keelson/keelson/transport"
 	"github.com/keelson/keelson/transport/transporttest"
 )
@@ -99,6 +100,8 @@ func (s *Simulator) Teach(h *transporttest.Host) {
 		h.SetProgram(name, s.run)
 	}
 	h.SetDaemon("etcd", s.start)
+	h.SetProgram(driver.SnapshotScript, s.takeScheduledSnapshot)
+	h.SetProgram("dd", s.copyDatabase)
 }
 
 // StartProcess runs a server that belongs to no unit, such as a static pod's.

@@ -35,6 +35,7 @@ func (c *certFlags) registerReading(cmd *cobra.Command) {
 	c.cmd = cmd
 	fileFlag(cmd, &c.passphrase, "ca-passphrase-file", "read the CA key's passphrase from `FILE`")
 	cmd.Flags().Func("client-roles", "`ROLES` that get a client certificate: control-plane,\nworker, route-reflector or none (default: the\nlayout's)", c.setClientRoles)
+	remember(cmd.Flags(), plainChoice, "client-roles")
 }
 
 func (c *certFlags) registerWindow(cmd *cobra.Command) {
@@ -62,6 +63,8 @@ func (c *certFlags) register(cmd *cobra.Command) {
 	f.StringVar(&c.server, "cfssl-server", "", "have the cfssl server at `URL` sign")
 	fileFlag(cmd, &c.authKey, "cfssl-auth-key-file", "read that server's auth key from `FILE`")
 	fileFlag(cmd, &c.serverCA, "cfssl-server-ca", "check that server against the CAs in `FILE`")
+	remember(f, plainChoice, "key-type", "validity", "cfssl-profile", "cfssl-server")
+	remember(f, pathChoice, "pairs", "cfssl-config", "cfssl-csr", "cfssl-auth-key-file", "cfssl-server-ca")
 }
 
 func (c *certFlags) setClientRoles(text string) error {
@@ -93,7 +96,7 @@ func (c *certFlags) spec(t *target) (certs.Spec, error) {
 		spec.Layout = layout
 	}
 	if c.clientRoles != nil {
-		spec.Layout.ClientRoles = c.clientRoles
+		spec.Layout.ClientRoles, spec.AllClients = c.clientRoles, true
 	}
 	if c.pairs != "" {
 		if _, err := os.ReadDir(c.pairs); err != nil {

@@ -151,7 +151,7 @@ func TestCertsFromACFSSLServer(t *testing.T) {
 		_ = os.WriteFile(filepath.Join(pairs, filepath.Base(path)), f.Data, 0o600)
 	}
 	o.hosts.Host("w1").Remove(certsDir)
-	o.says(exitFailed, "no key for the CA", "certs", "sync", "-y")
+	o.says(exitFailed, "no key for the CA", "certs", "sync", "-y", "--cfssl-server=")
 	o.says(exitDone, "as supplied", "certs", "sync", "-y", "--pairs", pairs)
 }
 

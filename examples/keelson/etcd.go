@@ -15,10 +15,11 @@ import (
 
 // etcdFlags fill in an etcd.Spec. A command calls register or registerInstall.
 type etcdFlags struct {
-	given     etcd.Spec
-	certs     certFlags
-	checksums []string
-	settings  []string
+	given       etcd.Spec
+	certs       certFlags
+	checksums   []string
+	settings    []string
+	unitOptions []string
 	// changed reports whether a flag was given.
 	changed func(flag string) bool
 }
@@ -52,7 +53,14 @@ func (e *etcdFlags) registerInstall(cmd *cobra.Command) {
 	f.StringVar(&a.Mirror, "mirror", "", "download releases from `URL`/vX.Y.Z/")
 	f.StringArrayVar(&e.checksums, "checksum", nil, "an archive's hash, as `FILENAME=SHA256`; repeatable")
 	f.StringArrayVar(&e.settings, "set", nil, "an etcd setting, as `NAME=VALUE`; repeatable;\nan empty value removes it")
+	f.StringVar(&e.given.Service.User, "unit-user", "", "run a new member as the user `NAME` (default: as its peers)")
+	f.StringArrayVar(&e.unitOptions, "unit-option", nil, "an option of a new member's unit, as `NAME=VALUE`, such as Nice=-10; repeatable")
 	cmd.MarkFlagsMutuallyExclusive("artifacts", "mirror")
+	e.registerAPIServers(cmd)
+}
+
+func (e *etcdFlags) registerAPIServers(cmd *cobra.Command) {
+	cmd.Flags().BoolVar(&e.given.UpdateAPIServers, "update-api-servers", false, "give static-pod API servers the members' client URLs, one at a time")
 }
 
 // registerVersion adds the flags that choose a release.
@@ -85,6 +93,9 @@ func (e *etcdFlags) spec(t *target) (etcd.Spec, error) {
 		return spec, err
 	}
 	if spec.Settings, err = assignments("--set", e.settings); err != nil {
+		return spec, err
+	}
+	if spec.Service.Options, err = assignments("--unit-option", e.unitOptions); err != nil {
 		return spec, err
 	}
 	spec.Artifacts.Checksums, err = assignments("--checksum", e.checksums)
@@ -140,7 +151,7 @@ that does not come back is rolled back. Members are never removed.`,
 	f, s := cmd.Flags(), &flags.given
 	f.BoolVar(&s.MultiHop, "multi-hop", false, "go through every minor version on the way")
 	f.BoolVar(&s.Downgrade, "downgrade", false, "allow a version lower than the running one")
-	f.StringVar(&s.BackupDir, "backup-dir", "", "`DIR` for snapshots (default: PKI/snapshots)")
+	flags.registerBackupDir(cmd)
 	return cmd
 }
 
@@ -159,7 +170,36 @@ data is moved aside.`,
 		return etcd.PlanRemove(ctx, tr, spec, args[0])
 	}))
 	flags.register(cmd)
+	flags.registerAPIServers(cmd)
 	return cmd
+}
+
+func (a *app) etcdUninstallCommand() *cobra.Command {
+	var flags etcdFlags
+	var opts etcd.UninstallOptions
+	cmd := a.planned(&cobra.Command{
+		Use:   "uninstall [HOST]",
+		Short: "Take etcd off all its hosts, or off a removed one",
+		Long: `Take the whole cluster off its hosts, after a last snapshot. With HOST, clear
+only that host, which must no longer be a member.
+
+Units, timers, binaries, certificates and keys go. The data is moved aside.`,
+		Args: cobra.MaximumNArgs(1),
+	}, flags.planner(func(ctx context.Context, tr transport.Transport, spec etcd.Spec, args []string) (*keelson.Plan, error) {
+		// An empty name, as from an unset variable, must not come to mean every host.
+		if opts.Host = strings.Join(args, ""); len(args) > 0 && opts.Host == "" {
+			return nil, usageError(errors.New("the host's name is empty"))
+		}
+		return etcd.PlanUninstall(ctx, tr, spec, opts)
+	}))
+	flags.register(cmd)
+	cmd.Flags().BoolVar(&opts.NoSnapshot, "no-snapshot", false, "go without the last snapshot")
+	flags.registerBackupDir(cmd)
+	return cmd
+}
+
+func (e *etcdFlags) registerBackupDir(cmd *cobra.Command) {
+	cmd.Flags().StringVar(&e.given.BackupDir, "backup-dir", "", "`DIR` for snapshots (default: PKI/snapshots)")
 }
 
 func (a *app) etcdReplaceCommand() *cobra.Command {

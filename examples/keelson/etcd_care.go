@@ -52,34 +52,6 @@ does not ask.`,
 	return cmd
 }
 
-func (a *app) etcdRestoreCommand() *cobra.Command {
-	var flags etcdFlags
-	var opts etcd.RestoreOptions
-	cmd := a.planned(&cobra.Command{
-		Use:   "restore FILE",
-		Short: "Make the etcd hosts a new cluster from a snapshot",
-		Long: `Make the inventory's etcd hosts a new cluster that holds the snapshot in FILE.
-
-The snapshot is restored beside each host's data before anything stops. Then
-every old member stops and its data is moved aside. It needs no quorum, and
-installs etcd where there is none. An old member that cannot be reached must be
-named with --gone.`,
-		Example: `  keelson etcd restore backup.db -i hosts.ini
-  keelson etcd restore backup.db -i hosts.ini --gone node2,node3`,
-		Args: cobra.ExactArgs(1),
-	}, flags.planner(func(ctx context.Context, tr transport.Transport, spec etcd.Spec, args []string) (*keelson.Plan, error) {
-		opts.File = args[0]
-		return etcd.PlanRestore(ctx, tr, spec, opts)
-	}))
-	flags.registerInstall(cmd)
-	flags.registerVersion(cmd, "what the hosts have, else a release that fits the snapshot")
-	f := cmd.Flags()
-	f.StringSliceVar(&opts.Gone, "gone", nil, "`NAMES` of old members that will never run again")
-	f.BoolVar(&opts.Again, "again", false, "repeat a restore, though that discards what its cluster has taken")
-	f.Int64Var(&opts.RevisionBump, "revision-bump", 0, "start `N` revisions ahead (default 1000000000)")
-	return cmd
-}
-
 func (a *app) etcdDefragCommand() *cobra.Command {
 	var flags etcdFlags
 	var opts etcd.DefragOptions

@@ -29,6 +29,8 @@ type app struct {
 	running *cobra.Command
 	// args is the command line.
 	args []string
+	// newChoices are those that the command line changes. An empty value forgets one.
+	newChoices map[string]string
 }
 
 // run runs a command line and returns the exit status.
@@ -45,7 +47,7 @@ func (a *app) run(ctx context.Context, args []string) int {
 			return err
 		}
 		status, a.running = exitFailed, cmd
-		return nil
+		return a.recallChoices(cmd)
 	}
 	cmd, err := root.ExecuteContextC(ctx)
 	if err == nil {
@@ -65,7 +67,7 @@ func (a *app) run(ctx context.Context, args []string) int {
 
 func (a *app) root() *cobra.Command {
 	root := group("keelson", "Keep etcd, its certificates and the kubelets' credentials alive",
-		a.inventoryCommand(), a.doctorCommand(), a.recoverCommand(),
+		a.inventoryCommand(), a.doctorCommand(), a.recoverCommand(), a.versionCommand(),
 
 		group("certs", "Issue, audit, adopt and rotate etcd's certificates",
 			a.certsSyncCommand(), a.certsAuditCommand(), a.certsAdoptCommand(), a.certsRotateCommand()),
@@ -73,9 +75,10 @@ func (a *app) root() *cobra.Command {
 		group("controlplane", "Audit and renew Kubernetes' own certificates",
 			a.controlPlaneAuditCommand(), a.controlPlaneRenewCommand(), a.controlPlaneRenewCACommand()),
 
-		group("etcd", "Install, grow, upgrade and recover etcd",
+		group("etcd", "Install, grow, upgrade, back up and recover etcd",
 			a.etcdApplyCommand(), a.etcdRemoveCommand(), a.etcdReplaceCommand(),
-			a.etcdStatusCommand(), a.etcdSnapshotCommand(), a.etcdRestoreCommand(), a.etcdDefragCommand()),
+			a.etcdStatusCommand(), a.etcdSnapshotCommand(), a.etcdRestoreCommand(), a.etcdDefragCommand(),
+			a.etcdBackupCommand(), a.etcdBackupsCommand(), a.etcdScheduleCommand(), a.etcdUninstallCommand()),
 
 		group("node", "Bring back kubelets whose credentials are dead",
 			a.nodeDiagnoseCommand(), a.nodeRebootstrapCommand(), a.nodeApproveCommand()),

@@ -12,7 +12,7 @@ func TestWrongArgumentsAreNamed(t *testing.T) {
 	o := newOperator(t, nil, "")
 	for line, want := range map[string]string{
 		"etcd remove":      "remove takes HOST, but got none",
-		"etcd restore a b": `restore takes FILE, but got ["a" "b"]`,
+		"etcd restore a b": `restore takes FILE|STORE, but got ["a" "b"]`,
 		"certs sync a":     `sync takes no arguments, but got ["a"]`,
 	} {
 		if _, stderr := o.run(exitUsage, strings.Fields(line)...); !strings.Contains(stderr, want) {

@@ -28,6 +28,7 @@ type commonFlags struct {
 func (c *commonFlags) register(root *cobra.Command) {
 	f := root.PersistentFlags()
 	f.StringVarP(&c.inventory, "inventory", "i", "", "Ansible or KubeKey inventory `FILE` or directory")
+	f.StringVar(&c.login.KubeKeyConfig, "kubekey-config", "", "take etcd's settings from KubeKey 4's Config `FILE`")
 	// An empty pattern, as from an unset variable, must not come to mean every host.
 	f.Func("limit", "change only the hosts that match `PATTERN`", func(pattern string) error {
 		if c.limit = pattern; strings.TrimSpace(pattern) == "" {
@@ -37,6 +38,7 @@ func (c *commonFlags) register(root *cobra.Command) {
 	})
 	f.StringVar(&c.pki, "pki", "pki", "`DIR` that holds ca.pem and ca-key.pem")
 	f.StringVar(&c.layout, "layout", "", "`NAME` of the file layout: "+layoutHelp())
+	remember(f, plainChoice, "layout")
 	f.BoolVar(&c.json, "json", false, "print JSON")
 	f.BoolVar(&c.plan, "plan", false, "print the plan and stop")
 	f.BoolVarP(&c.yes, "yes", "y", false, "apply the plan without asking")

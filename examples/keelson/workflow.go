@@ -99,6 +99,12 @@ func (a *app) carryOut(ctx context.Context, plan *keelson.Plan) error {
 	case err != nil:
 	case !a.flags.plan:
 		out.Result, err = a.apply(ctx, plan)
+		// Hosts that were changed have the choices, even if others failed. A snapshot makes none.
+		if out.Result.Changed || err == nil && len(out.Result.Snapshots) == 0 {
+			if err := a.storeChoices(); err != nil {
+				fmt.Fprintln(a.stderr, "warning: the choices are not remembered:", err)
+			}
+		}
 	case len(plan.Skipped) > 0:
 		err = errors.New("the plan skips hosts")
 	}

@@ -59,6 +59,16 @@ func OptionOf(c keelson.Code) string {
 		return "etcd.RestoreOptions.Again"
 	case OldMemberNotStopped:
 		return "etcd.RestoreOptions.Gone"
+	case BackupNotFound, BackupAmbiguous, BackupDamaged:
+		return "etcd.RestoreOptions.Backup"
+	case BackupEncrypted:
+		return "etcd.RestoreOptions.Identities"
+	case SnapshotUnhashed:
+		return "etcd.RestoreOptions.AllowCopiedDatabase"
+	case APIServerStale:
+		return "etcd.Spec.UpdateAPIServers"
+	case NoLastSnapshot:
+		return "etcd.UninstallOptions.NoSnapshot"
 	case ReplacedRecently:
 		return "etcd.ReplaceOptions.Again"
 	case SnapshotExists:

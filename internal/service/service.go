@@ -44,6 +44,9 @@ type Manager interface {
 // and tells systemd when it is ready.
 type Definition struct {
 	Description, Program, EnvFile string
+	// User is empty for root, and Options are further directives of a unit's [Service].
+	User    string
+	Options map[string]string
 }
 
 // Read returns the state of a service with a Read of its own.

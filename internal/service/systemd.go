@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -39,6 +41,14 @@ func (s systemd) File(d Definition) transport.File {
 	if strings.ContainsAny(program, ` "';`) {
 		program = strconv.Quote(program)
 	}
+	options := map[string]string{"LimitNOFILE": "65536", "User": d.User}
+	maps.Copy(options, d.Options)
+	var directives string
+	for _, name := range slices.Sorted(maps.Keys(options)) {
+		if options[name] != "" {
+			directives += name + "=" + options[name] + "\n"
+		}
+	}
 	text := `# Written by Keelson, format 1.
 [Unit]
 Description=` + escape(d.Description) + `
@@ -52,8 +62,7 @@ Restart=always
 RestartSec=2
 StartLimitInterval=0
 TimeoutStartSec=0
-LimitNOFILE=65536
-
+` + directives + `
 [Install]
 WantedBy=multi-user.target
 `
@@ -93,7 +102,7 @@ func (s systemd) Start(ctx context.Context, tr transport.Transport, host string)
 // resetFailed lifts the limit on starts that a crash loop may have reached. It
 // exits non-zero for a unit that is not loaded, which has reached no limit.
 func (s systemd) resetFailed(ctx context.Context, tr transport.Transport, host string) error {
-	return unlessExit(run(ctx, tr, host, "systemctl", "reset-failed", string(s)))
+	return UnlessExit(run(ctx, tr, host, "systemctl", "reset-failed", string(s)))
 }
 
 func (s systemd) Stop(ctx context.Context, tr transport.Transport, host string, grace time.Duration) error {
@@ -130,7 +139,7 @@ func (s systemd) awaitEnd(ctx context.Context, tr transport.Transport, host stri
 		}
 		// Only a process that was just seen alive is killed, never its successor on a guess.
 		if !killed && time.Now().After(deadline) {
-			if err := unlessExit(run(ctx, tr, host, "systemctl", "kill", "--signal=KILL", string(s))); err != nil {
+			if err := UnlessExit(run(ctx, tr, host, "systemctl", "kill", "--signal=KILL", string(s))); err != nil {
 				return err
 			}
 			killed = true
@@ -143,7 +152,8 @@ func (s systemd) Logs(ctx context.Context, tr transport.Transport, host string, 
 	return logs(ctx, tr, host, "journalctl", "--unit="+string(s), "--lines="+strconv.Itoa(lines), "--output=cat", "--no-pager", "--quiet")
 }
 
-func unlessExit(err error) error {
+// UnlessExit returns an error unless it only says that a program ran and failed.
+func UnlessExit(err error) error {
 	if _, exited := errors.AsType[*transport.ExitError](err); exited {
 		return nil
 	}

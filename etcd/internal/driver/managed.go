@@ -76,7 +76,7 @@ func (d managed) Refresh(ctx context.Context, o *Observed) error {
 }
 
 func (d managed) Prepare(o Observed) transport.File {
-	return d.manager.File(service.Definition{Description: "etcd", Program: o.Binary, EnvFile: o.EnvFile})
+	return d.manager.File(service.Definition{Description: "etcd", Program: o.Binary, EnvFile: o.EnvFile, User: o.Service.User, Options: o.Service.Options})
 }
 
 func (d managed) Activate(ctx context.Context, o Observed) error {
@@ -85,6 +85,9 @@ func (d managed) Activate(ctx context.Context, o Observed) error {
 		return err
 	}
 	err = d.manager.Enable(ctx, d.tr, d.Host)
+	if err == nil && o.Schedule.On() {
+		err = d.Scheduler(d.tr).start(ctx)
+	}
 	if err != nil {
 		return err
 	}

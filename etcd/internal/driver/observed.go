@@ -55,6 +55,10 @@ type Observed struct {
 
 	// Pod is the zero value unless the runtime is [StaticPod].
 	Pod Pod
+	// Service is how a unit runs the member, or is about to.
+	Service Service
+	// Schedule is that of the host's own snapshots, or the zero value.
+	Schedule Schedule
 	// Rival names a second definition of etcd that asks for the same ports, or is empty.
 	Rival string
 
@@ -94,6 +98,14 @@ func (o Observed) InheritsEnv() bool { return o.Runtime == Process }
 
 // User returns the user that the definition runs etcd as, or "" for the default.
 func (o Observed) User() string { return cmp.Or(o.unit.User, o.Pod.Container.User) }
+
+// Packaged reports whether a package owns the definition, so that [Driver.Remove] leaves it.
+func (o Observed) Packaged() bool { return o.unit.File != "" && o.unit.File != o.Definition }
+
+// Overrides returns the paths of the files that amend the definition, apart from a package's.
+func (o Observed) Overrides() []string {
+	return slices.DeleteFunc(slices.Clone(o.unit.DropIns), func(name string) bool { return path.Dir(name) != o.Definition+".d" })
+}
 
 // HasOverrides reports whether files amend the definition, and stay when that is replaced.
 func (o Observed) HasOverrides() bool { return len(o.unit.DropIns) > 0 }

@@ -34,7 +34,14 @@ func (d staticPod) Logs(ctx context.Context, _ Observed) string {
 
 func (d staticPod) Prepare(o Observed) transport.File { return o.EnvUpdate(o.File) }
 
-func (d staticPod) Activate(ctx context.Context, _ Observed) error { return d.Restart(ctx) }
+func (d staticPod) Activate(ctx context.Context, o Observed) error {
+	if o.Schedule.On() {
+		if err := d.Scheduler(d.tr).Enable(ctx); err != nil {
+			return err
+		}
+	}
+	return d.Restart(ctx)
+}
 
 // Enable has nothing to do: a pod that runs also starts at boot.
 func (staticPod) Enable(context.Context, Observed) error { return nil }

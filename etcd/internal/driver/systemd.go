@@ -1,6 +1,7 @@
 package driver
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -68,7 +69,7 @@ type systemd struct{ managed }
 
 func (d systemd) Queries(known Observed) []transport.Query {
 	queries := hostread.Add(d.managed.Queries(known), transport.Processes, "etcd")
-	files := []string{d.Prepare(known).Path, known.unit.File}
+	files := []string{d.Prepare(known).Path, known.unit.File, d.snapshotUnit(".service")}
 	queries = append(queries, d.podQueries(known)...)
 	return hostread.Add(queries, transport.Contents, slices.Concat(files, known.unit.DropIns, known.unit.EnvironmentFiles)...)
 }
@@ -77,7 +78,8 @@ func (d systemd) Observe(o Observed, a hostread.Answers) (Observed, error) {
 	err := d.learnState(&o, a)
 	o.learnFile(a.About)
 	o.Pinned, o.ReadOnlyReason = nil, ""
-	o.Pod, o.Rival = Pod{}, ""
+	o.Pod, o.Rival, o.Service = Pod{}, "", Service{}
+	o.Schedule = parseSchedule(a.About(transport.Contents, d.snapshotUnit(".service")).Data)
 	if o.State != Absent {
 		o.learnUnit(a.About)
 	}
@@ -98,8 +100,13 @@ func (o *Observed) learnUnit(about lookup) {
 	o.learnFile(about)
 	o.Pinned = map[string]string{}
 	own := o.File.Values()
+	var texts []string
 	for _, name := range append([]string{o.unit.File}, o.unit.DropIns...) {
-		for line := range strings.Lines(string(about(transport.Contents, name).Data)) {
+		texts = append(texts, string(about(transport.Contents, name).Data))
+	}
+	o.Service = serviceOf(o.unit.User, texts)
+	for _, text := range texts {
+		for line := range strings.Lines(text) {
 			if list, ok := strings.CutPrefix(strings.TrimSpace(line), "Environment="); ok {
 				for name, value := range config.FromEntries(strings.Fields(list)) {
 					if _, overridden := own[name]; !overridden {
@@ -132,8 +139,8 @@ const unitDir = "/etc/systemd/system"
 
 // A Timer is a scheduled job of the host's service manager.
 type Timer struct {
-	// Name is the timer's, and File the path of the file that says what it runs.
-	Name, File string
+	// Name is the timer's, Path that of its own file, and File that of the file that says what it runs.
+	Name, Path, File string
 }
 
 // Timers returns the timers that were set up on a host by hand or by an installer.
@@ -141,14 +148,14 @@ func Timers(s *hostread.Inquiry) []Timer {
 	var timers []Timer
 	for _, e := range s.About(transport.ListContents, unitDir).Entries {
 		stem, isTimer := strings.CutSuffix(path.Base(e.Path), ".timer")
-		if !isTimer || len(e.Data) == 0 {
+		if !isTimer || len(e.Data) == 0 || bytes.HasPrefix(e.Data, []byte(unitHeader)) {
 			continue
 		}
 		runs := stem + ".service"
 		if match := timerUnit.FindSubmatch(e.Data); match != nil {
 			runs = string(match[1])
 		}
-		timers = append(timers, Timer{path.Base(e.Path), path.Join(unitDir, runs)})
+		timers = append(timers, Timer{path.Base(e.Path), e.Path, path.Join(unitDir, runs)})
 	}
 	return timers
 }

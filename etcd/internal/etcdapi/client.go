@@ -53,6 +53,9 @@ func New(tr transport.Transport, timeout time.Duration, tlsErr error) *Client {
 	return &Client{TLSErr: tlsErr, tr: tr, timeout: timeout, conns: map[Endpoint]*connection{}}
 }
 
+// window is how much a member may send ahead of what has been read.
+const window = 8 << 20
+
 // A connection never reconnects; the client makes a new one.
 type connection struct {
 	*grpc.ClientConn
@@ -125,6 +128,8 @@ func (c *Client) connect(ctx context.Context, at Endpoint) (*connection, error) 
 	conn.ClientConn, err = grpc.NewClient("passthrough:///etcd",
 		grpc.WithTransportCredentials(insecure.NewCredentials()),
 		grpc.WithDisableRetry(),
+		// A snapshot would otherwise spend its first round trips finding out how much may be in flight.
+		grpc.WithStaticStreamWindowSize(window), grpc.WithStaticConnWindowSize(window),
 		grpc.WithContextDialer(func(context.Context, string) (net.Conn, error) {
 			select {
 			case first := <-unused:

@@ -45,13 +45,14 @@ type Record struct {
 
 // The jobs that leave a record.
 const (
-	Install = "install" // forming a new cluster
-	Join    = "join"
-	Restart = "restart" // with another binary or other settings
-	Repair  = "repair"  // of a member that is down with a wrong binary
-	Remove  = "remove"
-	Replace = "replace"
-	Restore = "restore"
+	Install   = "install" // forming a new cluster
+	Join      = "join"
+	Restart   = "restart" // with another binary or other settings
+	Repair    = "repair"  // of a member that is down with a wrong binary
+	Remove    = "remove"
+	Replace   = "replace"
+	Restore   = "restore"
+	Uninstall = "uninstall"
 )
 
 // The stages of a restore.

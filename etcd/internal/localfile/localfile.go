@@ -2,6 +2,7 @@
 package localfile
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -43,6 +44,37 @@ func NewPart(dir string) (*os.File, error) {
 		}
 	}
 	return part, nil
+}
+
+// Replace has fill write a private file, and once that is on the disk puts it at path.
+// Missing directories are made, with mode 0700.
+func Replace(path string, fill func(*os.File) error) error {
+	dir := filepath.Dir(path)
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return err
+	}
+	part, err := NewPart(dir)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = os.Remove(part.Name()) }()
+	err = fill(part)
+	if err == nil {
+		err = part.Sync()
+	}
+	err = cmp.Or(err, part.Close())
+	if err == nil {
+		err = os.Rename(part.Name(), path)
+	}
+	if err != nil {
+		return err
+	}
+	// Not every system can sync a directory.
+	d, err := os.Open(dir)
+	if err == nil {
+		_, _ = d.Sync(), d.Close()
+	}
+	return nil
 }
 
 // Nameless returns a temporary file that vanishes when it is closed.

@@ -3,7 +3,7 @@ package release
 import (
 	"archive/tar"
 	"bufio"
-	"compress/gzip"
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
@@ -16,6 +16,7 @@ import (
 	"strings"
 
 	"github.com/Masterminds/semver/v3"
+	"github.com/klauspost/compress/gzip"
 
 	"github.com/keelson/keelson/etcd/internal/localfile"
 	"github.com/keelson/keelson/etcd/internal/versions"
@@ -36,11 +37,15 @@ var errChecksum = errors.New("does not match its checksum")
 type Release struct {
 	// Binaries holds "etcd", "etcdctl" and, from 3.5, "etcdutl".
 	Binaries map[string]transport.Content
-	spool    *os.File
+	// Archive is the archive itself, and Entries maps each binary to its path in that.
+	Archive transport.Content
+	Entries map[string]string
+
+	spool, packed *os.File
 }
 
 // Close frees the temporary file now, where the garbage collector would later.
-func (r *Release) Close() { _ = r.spool.Close() }
+func (r *Release) Close() { _, _ = r.spool.Close(), r.packed.Close() }
 
 // BinaryNames lists the binaries in a release of v.
 func BinaryNames(v *semver.Version) []string {
@@ -57,13 +62,16 @@ func unpackRelease(ctx context.Context, archive, sum string, v *semver.Version) 
 		return nil, err
 	}
 	defer func() { _ = f.Close() }()
-	spool, err := localfile.Nameless()
-	if err != nil {
+	spool, spoolErr := localfile.Nameless()
+	packed, packedErr := localfile.Nameless()
+	r := &Release{Binaries: map[string]transport.Content{}, Entries: map[string]string{}, spool: spool, packed: packed}
+	if err := cmp.Or(spoolErr, packedErr); err != nil {
+		r.Close()
 		return nil, fmt.Errorf("make room to unpack %s: %w", archive, err)
 	}
-	r := &Release{Binaries: map[string]transport.Content{}, spool: spool}
+
 	hash := sha256.New()
-	in := bufio.NewReaderSize(io.TeeReader(localfile.Reader(ctx, f), hash), 128<<10)
+	in := bufio.NewReaderSize(io.TeeReader(localfile.Reader(ctx, f), io.MultiWriter(hash, packed)), 128<<10)
 	unpackErr := r.unpack(in, BinaryNames(v))
 	_, err = io.Copy(io.Discard, in)
 	got := hex.EncodeToString(hash.Sum(nil))
@@ -79,7 +87,9 @@ func unpackRelease(ctx context.Context, archive, sum string, v *semver.Version) 
 	case unpackErr != nil:
 		err = fmt.Errorf("unpack %s: %w", archive, unpackErr)
 	default:
-		return r, nil
+		size, err := packed.Seek(0, io.SeekCurrent)
+		r.Archive = section(packed, 0, size, sum)
+		return r, err
 	}
 	r.Close()
 	return nil, err
@@ -139,14 +149,14 @@ func (r *Release) takeBinaries(entries *tar.Reader, names []string) error {
 		if err != nil {
 			return err
 		}
-		start := end
+		r.Binaries[name], r.Entries[name] = section(r.spool, end, size, hex.EncodeToString(hash.Sum(nil))), h.Name
 		end += size
-		r.Binaries[name] = transport.Content{
-			Open:   func() (io.ReadCloser, error) { return io.NopCloser(io.NewSectionReader(r.spool, start, size)), nil },
-			Size:   size,
-			SHA256: hex.EncodeToString(hash.Sum(nil)),
-		}
 	}
+}
+
+func section(f *os.File, start, size int64, sum string) transport.Content {
+	open := func() (io.ReadCloser, error) { return io.NopCloser(io.NewSectionReader(f, start, size)), nil }
+	return transport.Content{Open: open, Size: size, SHA256: sum}
 }
 
 // entryEscapes reports whether tar would write or link outside its directory. No

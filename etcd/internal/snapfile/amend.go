@@ -62,7 +62,7 @@ func (s *Info) Amended(ctx context.Context, revision int64) (_ transport.Content
 // copyDatabase writes the snapshot less its trailing hash, if it is still the
 // file that was verified.
 func (s *Info) copyDatabase(ctx context.Context, to *os.File) error {
-	from, err := os.Open(s.Path)
+	from, err := s.Open()
 	if err != nil {
 		return err
 	}

@@ -7,9 +7,12 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"os"
 	"runtime/debug"
 	"slices"
 	"time"
+
+	"go.etcd.io/etcd/api/v3/mvccpb"
 
 	"go.etcd.io/bbolt"
 	"go.etcd.io/etcd/api/v3/authpb"
@@ -18,9 +21,17 @@ import (
 	"github.com/keelson/keelson/etcd/internal/versions"
 )
 
-// readDatabase fills in what the snapshot says of itself. It touches a few
-// pages, however large the file is.
-func (s *Info) readDatabase(file string) (err error) {
+// readDatabaseAt is [Info.readDatabase] for a file, which it closes again.
+func (s *Info) readDatabaseAt(file string) error {
+	err := s.readDatabase(func(_ string, flag int, mode os.FileMode) (*os.File, error) { return os.OpenFile(file, flag, mode) })
+	s.Close()
+	s.db = nil
+	return err
+}
+
+// readDatabase opens s.db, and fills in what the snapshot says of itself. It touches a
+// few pages, however large the file is, unless that is a copy.
+func (s *Info) readDatabase(open func(string, int, os.FileMode) (*os.File, error)) (err error) {
 	// The hash shows only that the file is what the member sent. If the member's
 	// own database was damaged, bbolt panics or reads outside its mapping.
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
@@ -29,12 +40,34 @@ func (s *Info) readDatabase(file string) (err error) {
 			err = fmt.Errorf("its database is damaged: %v", cause)
 		}
 	}()
-	db, err := bbolt.Open(file, 0, &bbolt.Options{ReadOnly: true, Timeout: 5 * time.Second})
+	s.db, err = bbolt.Open("", 0, &bbolt.Options{ReadOnly: true, Timeout: 5 * time.Second, OpenFile: open})
 	if err != nil {
 		return fmt.Errorf("its database cannot be read: %w", err)
 	}
-	defer func() { _ = db.Close() }()
-	return db.View(s.readBuckets)
+	if s.Copied {
+		if err := s.db.View(s.walk); err != nil {
+			return err
+		}
+	}
+	return s.db.View(s.readBuckets)
+}
+
+// walk visits every entry, which stands in for the hash that a copy lacks.
+func (s *Info) walk(tx *bbolt.Tx) error {
+	if tx.Size() > s.Size {
+		return errors.New("it is cut short")
+	}
+	return tx.ForEach(func(name []byte, b *bbolt.Bucket) error {
+		var last []byte
+		return b.ForEach(func(key, value []byte) error {
+			inOrder := bytes.Compare(last, key) < 0
+			last = key
+			if !inOrder || string(name) == "key" && new(mvccpb.KeyValue).Unmarshal(value) != nil {
+				return errors.New("its database is damaged, or was written to while it was copied")
+			}
+			return nil
+		})
+	})
 }
 
 func (s *Info) readBuckets(tx *bbolt.Tx) error {

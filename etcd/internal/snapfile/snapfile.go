@@ -3,16 +3,15 @@ package snapfile
 
 import (
 	"bytes"
-	"cmp"
 	"context"
-	"crypto/sha256"
-	"encoding/binary"
 	"encoding/hex"
 	"errors"
 	"fmt"
 	"io"
 	"os"
-	"path/filepath"
+	"runtime"
+
+	"go.etcd.io/bbolt"
 
 	"github.com/keelson/keelson/etcd/internal/localfile"
 	"github.com/keelson/keelson/transport"
@@ -33,116 +32,147 @@ type Info struct {
 	// LastStored is the last revision that has an entry, from which etcd's tools
 	// count a bump. It is below Revision with no writes, or a compacted deletion.
 	LastStored int64
+	// Copied reports a database from a data directory, which had no hash of its own.
+	Copied bool
+
+	// spool holds the snapshot if Path is only what it is called, and db keeps that open.
+	spool *os.File
+	db    *bbolt.DB
 }
 
 // Content returns the file for sending. The host checks the hash, so a file that
 // changed since it was verified is not used.
 func (s *Info) Content() transport.Content {
-	return transport.Content{Open: func() (io.ReadCloser, error) { return os.Open(s.Path) }, Size: s.Size, SHA256: s.SHA256}
+	return transport.Content{Open: s.Open, Size: s.Size, SHA256: s.SHA256}
+}
+
+// Open returns the snapshot from its start.
+func (s *Info) Open() (io.ReadCloser, error) {
+	if s.spool == nil {
+		return os.Open(s.Path)
+	}
+	return io.NopCloser(io.NewSectionReader(s, 0, s.Size)), nil
+}
+
+// ReadAt reads the temporary file, and keeps it from the garbage collector meanwhile.
+func (s *Info) ReadAt(p []byte, offset int64) (int, error) {
+	defer runtime.KeepAlive(s)
+	return s.spool.ReadAt(p, offset)
+}
+
+// Close frees a temporary file now, where the garbage collector would later.
+func (s *Info) Close() {
+	if s.db != nil {
+		_ = s.db.Close()
+	}
 }
 
 // Verify checks that a file is a whole, undamaged snapshot, and describes it.
 func Verify(ctx context.Context, path string) (*Info, error) {
 	s := &Info{Path: path}
-	err := s.verify(ctx, path)
+	err := s.verify(ctx)
 	if err != nil {
 		return nil, fmt.Errorf("snapshot %s: %w", path, err)
 	}
 	return s, nil
 }
 
-// verify fills s from a file, which is a database followed by its SHA-256.
-func (s *Info) verify(ctx context.Context, file string) error {
-	stat, err := os.Stat(file)
-	if e, ok := errors.AsType[*os.PathError](err); ok {
-		return e.Err
-	} else if err != nil {
-		return err
-	}
-	if !stat.Mode().IsRegular() {
-		return errors.New("it is not a regular file")
-	}
-	f, err := os.Open(file)
+func (s *Info) verify(ctx context.Context) error {
+	f, err := openRegular(s.Path)
 	if err != nil {
 		return err
 	}
 	defer func() { _ = f.Close() }()
-	s.Size = stat.Size()
-	err = checkShape(f, s.Size)
-	if err != nil {
+	d := newDigest()
+	if _, err := io.CopyBuffer(d, localfile.Reader(ctx, f), make([]byte, 256<<10)); err != nil {
 		return err
 	}
-	hash := sha256.New()
-	_, err = io.CopyN(hash, localfile.Reader(ctx, f), s.Size-sha256.Size)
-	if err != nil {
+	if err := s.check(d); err != nil {
 		return err
 	}
-	trailer := make([]byte, sha256.Size)
-	_, err = io.ReadFull(f, trailer)
-	if err != nil {
-		return err
-	}
-	if !bytes.Equal(trailer, hash.Sum(nil)) {
-		return errors.New("it is cut short or damaged: its content does not match the hash at its end")
-	}
-	hash.Write(trailer)
-	s.SHA256 = hex.EncodeToString(hash.Sum(nil))
-	return s.readDatabase(file)
+	return s.readDatabaseAt(s.Path)
 }
 
-// checkShape tells apart the usual wrong files, to say what each is.
-func checkShape(f io.ReaderAt, size int64) error {
-	const (
-		sector    = 512 // a database is a whole number of these
-		boltMagic = 0xED0CDAED
-	)
-	var head [20]byte
-	_, _ = f.ReadAt(head[:], 0) // What a short file lacks stays zero.
-	magic := head[16:]
-	switch {
-	case size == 0:
-		return errors.New("it is empty")
-	case head[0] == 0x1f && head[1] == 0x8b:
-		return errors.New("it is compressed; unpack it first")
-	case binary.LittleEndian.Uint32(magic) != boltMagic && binary.BigEndian.Uint32(magic) != boltMagic:
-		return errors.New("it is not an etcd snapshot")
-	case size%sector == 0:
-		return errors.New("it has no hash at its end: it is cut short, or is a database copied from a data directory, which cannot be verified")
-	case size%sector != sha256.Size:
-		return errors.New("it is cut short")
+// openRegular opens a file, unless it is of a kind whose reading may never end. Its errors do not name it.
+func openRegular(path string) (*os.File, error) {
+	stat, err := os.Stat(path)
+	if e, ok := errors.AsType[*os.PathError](err); ok {
+		return nil, e.Err
 	}
-	return nil
+	if err == nil && !stat.Mode().IsRegular() {
+		return nil, errors.New("it is not a regular file")
+	}
+	return os.Open(path)
 }
 
 // Save has fill write a private file, verifies it, and only then puts it at path.
-func Save(ctx context.Context, path string, fill func(io.Writer) error) (*Info, error) {
-	dir := filepath.Dir(path)
-	part, err := localfile.NewPart(dir)
-	if err != nil {
-		return nil, err
-	}
-	defer func() { _ = os.Remove(part.Name()) }()
-	err = fill(part)
-	if err == nil {
-		err = part.Sync()
-	}
-	err = cmp.Or(err, part.Close())
-	if err != nil {
-		return nil, err
-	}
+func Save(path string, fill func(io.Writer) error) (*Info, error) {
 	s := &Info{Path: path}
-	err = s.verify(ctx, part.Name())
-	if err != nil {
-		return nil, fmt.Errorf("the snapshot that it sent is unusable: %w", err)
-	}
-	err = os.Rename(part.Name(), path)
+	err := localfile.Replace(path, func(part *os.File) error {
+		d := newDigest()
+		if err := fill(io.MultiWriter(part, d)); err != nil {
+			return err
+		}
+		err := s.check(d)
+		if err == nil {
+			err = s.readDatabaseAt(part.Name())
+		}
+		if err != nil {
+			return fmt.Errorf("the snapshot that it sent is unusable: %w", err)
+		}
+		return nil
+	})
 	if err != nil {
 		return nil, err
-	}
-	// Not every system can sync a directory.
-	d, err := os.Open(dir)
-	if err == nil {
-		_, _ = d.Sync(), d.Close()
 	}
 	return s, nil
+}
+
+// Spool has fill write a temporary file that has no name, and verifies that. With
+// allowCopied, it may be a database from a data directory. The caller should close it.
+func Spool(label string, allowCopied bool, fill func(io.Writer) error) (_ *Info, err error) {
+	s := &Info{Path: label}
+	s.spool, err = localfile.Nameless()
+	if err != nil {
+		return nil, err
+	}
+	defer func() {
+		if err != nil {
+			s.Close()
+			_ = s.spool.Close()
+		}
+	}()
+	d := newDigest()
+	both := io.MultiWriter(s.spool, d)
+	if err := fill(both); err != nil {
+		return nil, err
+	}
+	s.Copied = allowCopied && errors.Is(d.checkShape(), ErrNoHash)
+	if s.Copied {
+		if _, err := both.Write(d.sum()); err != nil {
+			return nil, err
+		}
+	}
+	if err := s.check(d); err != nil {
+		return nil, err
+	}
+	// bbolt closes the file with the database, so that stays open too.
+	err = s.readDatabase(func(string, int, os.FileMode) (*os.File, error) { return s.spool, nil })
+	if err != nil {
+		return nil, err
+	}
+	runtime.AddCleanup(s, func(db *bbolt.DB) { _ = db.Close() }, s.db)
+	return s, nil
+}
+
+// check takes the size and the hash of a snapshot that has gone through d, if it is whole.
+func (s *Info) check(d *digest) error {
+	if err := d.checkShape(); err != nil {
+		return err
+	}
+	if !bytes.Equal(d.tail, d.body.Sum(nil)) {
+		return errors.New("it is cut short or damaged: its content does not match the hash at its end")
+	}
+	s.Size, s.SHA256 = d.size, hex.EncodeToString(d.sum())
+	return nil
 }

@@ -46,7 +46,7 @@ func must(t *testing.T, err error) {
 }
 
 func save(t *testing.T, dir string, from io.Reader) (*Info, error) {
-	return Save(t.Context(), filepath.Join(dir, "snapshot.db"), func(w io.Writer) error {
+	return Save(filepath.Join(dir, "snapshot.db"), func(w io.Writer) error {
 		_, err := io.Copy(w, from)
 		return err
 	})
