@@ -71,6 +71,25 @@ func TestOnlyControlPlaneIsStartedFromTheCAKey(t *testing.T) {
 	}
 }
 
+func TestControlPlanesOfADeadClusterStartOneAfterAnother(t *testing.T) {
+	subtest(t, "two", func(t *testing.T, w *world) {
+		kubelets := []*nodetest.Kubelet{w.joinControl(nodetest.Options{SelfSigned: true}), w.joinSecondControl()}
+		for _, k := range kubelets {
+			k.Expire()
+		}
+		w.spec.Cluster = nil
+		var started []time.Time
+		_, err := must(node.PlanRebootstrap(t.Context(), w.hosts, w.spec)).Apply(t.Context(), keelson.ApplyOptions{OnEvent: func(e keelson.Event) {
+			if e.Kind == keelson.Finished && strings.HasPrefix(e.Step, "restart-kubelet") && strings.Contains(e.Action, "restart") {
+				started = append(started, e.Time)
+			}
+		}})
+		if err != nil || len(started) != 2 || started[1].Sub(started[0]) < 400*time.Millisecond {
+			t.Errorf("the kubelets started at %v; error %v", started, err)
+		}
+	})
+}
+
 func TestControlPlaneAmongHealthyOnes(t *testing.T) {
 	for name, c := range map[string]struct {
 		keyOn  string

@@ -60,6 +60,10 @@ func chooseOffline(a *assessment, spec Spec) *nodePlan {
 	return chooseRebootstrap(a, ClusterInfo{}, spec)
 }
 
+// coldStartGap is the time between two control planes' kubelets. Members of etcd that start
+// together ask each other for a hash before either answers, and wait seven seconds for each.
+const coldStartGap = 450 * time.Millisecond
+
 // settleTime is how long a kubelet must run to show that it has accepted its kubeconfig.
 const settleTime = 1500 * time.Millisecond
 

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"github.com/keelson/keelson"
 	"github.com/keelson/keelson/internal/code"
 	"github.com/keelson/keelson/internal/job"
@@ -64,7 +66,8 @@ func plan(ctx context.Context, tr transport.Transport, spec Spec, name string) (
 		names[i] = h.Name
 	}
 	return b.Build(names, func(ctx context.Context, run *job.Run) error {
-		return (&session{tr: tr, spec: spec, run: run, csrs: listing{cluster: spec.Cluster}}).apply(ctx, b)
+		s := &session{tr: tr, spec: spec, run: run, csrs: listing{cluster: spec.Cluster}, coldStarts: rate.NewLimiter(rate.Every(coldStartGap), 1)}
+		return s.apply(ctx, b)
 	}), nil
 }
 

@@ -273,6 +273,11 @@ func (r *repair) restart(ctx context.Context) error {
 	if err := r.tr.Write(ctx, r.Name, changes...); err != nil {
 		return err
 	}
+	if r.controlPlane && !r.asked {
+		if err := r.coldStarts.Wait(ctx); err != nil {
+			return err
+		}
+	}
 	return r.start(ctx)
 }
 

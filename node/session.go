@@ -5,6 +5,8 @@ import (
 	"errors"
 	"sync/atomic"
 
+	"golang.org/x/time/rate"
+
 	"github.com/keelson/keelson/internal/code"
 	"github.com/keelson/keelson/internal/job"
 	"github.com/keelson/keelson/transport"
@@ -17,6 +19,8 @@ type session struct {
 	run    *job.Run
 	csrs   listing
 	failed atomic.Bool
+	// coldStarts spaces the starts of kubelets that bring a control plane back.
+	coldStarts *rate.Limiter
 }
 
 // apply repairs the nodes that are out of service first, since each gives the

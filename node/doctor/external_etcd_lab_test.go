@@ -23,13 +23,17 @@ func bootWithExternalEtcd(t *testing.T, l *lab.Lab) *lab.Kubeadm {
 	install := func() (urls []string) {
 		spec := etcd.Spec{Inventory: l.Inventory(), Version: lab.Etcd36, Artifacts: etcd.Artifacts{Dir: lab.EtcdArtifacts(t)}}
 		spec.Certs = certs.Spec{PKI: t.TempDir(), KeyType: certs.RSA2048, Layout: certs.Layout{ClientRoles: []inventory.Role{inventory.ControlPlane}}}
-		plan, err := etcd.PlanCluster(t.Context(), l.Transport(t), spec)
-		if err == nil {
-			_, err = plan.Apply(t.Context(), keelson.ApplyOptions{})
+		spec.Certs.Inventory = spec.Inventory
+		apply := func(plan *keelson.Plan, err error) {
+			if err == nil {
+				_, err = plan.Apply(t.Context(), keelson.ApplyOptions{})
+			}
+			if err != nil {
+				t.Fatal(err)
+			}
 		}
-		if err != nil {
-			t.Fatal(err)
-		}
+		apply(etcd.PlanCluster(t.Context(), l.Transport(t), spec))
+		apply(certs.PlanSync(t.Context(), l.Transport(t), spec.Certs))
 		files := []string{filepath.Join(spec.Certs.PKI, "ca-key.pem")}
 		for _, h := range spec.Inventory.With(inventory.Etcd, inventory.ControlPlane) {
 			own, _ := filepath.Glob(l.Host(h.Name).Path(dir + "*-" + h.Name + "*.pem")) // the pattern is well-formed

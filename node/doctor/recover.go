@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/keelson/keelson"
+	"github.com/keelson/keelson/etcd"
 	"github.com/keelson/keelson/internal/code"
 	"github.com/keelson/keelson/internal/job"
 	"github.com/keelson/keelson/inventory"
@@ -73,7 +74,11 @@ type recovery struct {
 	spec    Spec
 	timeout time.Duration
 	found   *survey
+	// etcdSpec is the spec's, with the layout that the survey found.
+	etcdSpec etcd.Spec
 
+	// membersServe reports that every member has been seen to serve, and none was restarted since.
+	membersServe bool
 	// admin is the connection to the API server, once a stage has made it.
 	admin *adminLogin
 	// unserved holds the hosts that the run has carried on without.

@@ -39,7 +39,7 @@ func (r *recovery) planEtcdCertificates(ctx context.Context) (*keelson.Plan, err
 		return nothingToDo(), nil
 	}
 	if spec.Signer == nil && spec.Issue == nil && spec.Supply == nil {
-		if cert, key := r.findEtcdCA(ctx, report.Layout); key != nil {
+		if cert, key := r.findEtcdCA(ctx); key != nil {
 			spec.PKI, spec.CACert, spec.Signer = "", cert, key
 		}
 	}
@@ -47,10 +47,10 @@ func (r *recovery) planEtcdCertificates(ctx context.Context) (*keelson.Plan, err
 }
 
 // findEtcdCA returns the first CA that a member holds together with its key, or nil.
-func (r *recovery) findEtcdCA(ctx context.Context, layoutName string) ([]byte, crypto.Signer) {
-	layout, err := certs.LayoutNamed(layoutName)
+func (r *recovery) findEtcdCA(ctx context.Context) ([]byte, crypto.Signer) {
+	layout, err := certs.DetectLayout(ctx, r.tr, r.spec.Etcd.Certs)
 	if err != nil {
-		layout = r.spec.Etcd.Certs.Layout
+		return nil, nil // the sync that follows gives the cause
 	}
 	for _, host := range r.hosts(inventory.Etcd) {
 		for _, pair := range layout.CAPairs {

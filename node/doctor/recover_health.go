@@ -24,7 +24,7 @@ func (r *recovery) stageHealth(ctx context.Context) (*keelson.Plan, error) {
 			return run.For(step).Check(host, action, func() error { return r.poll(ctx, r.timeout, check) })
 		})
 	}
-	if r.found.etcd != nil {
+	if r.found.etcd != nil && !r.membersServe {
 		add("", "see that every member serves", r.checkMembers)
 	}
 	if len(r.found.apiServers) > 0 {

@@ -53,6 +53,7 @@ func (r *recovery) checkQuorum(ctx context.Context) error {
 	if reasons := r.found.beyondRecovery(report); len(reasons) > 0 {
 		return job.Final(&keelson.BlockedError{Job: recoverJob, Blockers: reasons})
 	}
+	r.membersServe = len(r.found.absentMembers(report)) == 0
 	// Members may serve their API servers, and not the control node.
 	if report.Quorum || len(readyAmong(r.probeAPIServers(ctx))) > 0 {
 		return nil
@@ -98,6 +99,8 @@ func (r *recovery) stageNodes(ctx context.Context) (plan *keelson.Plan, err erro
 	if waitErr != nil {
 		return nil, waitErr
 	}
+	touchesMember := func(s keelson.Step) bool { return slices.Contains(r.found.members, s.Host) }
+	r.membersServe = r.membersServe && !slices.ContainsFunc(plan.Steps, touchesMember)
 	return r.carryOn(plan, tolerance{passing: passingOfNodes()}), nil
 }
 
@@ -106,6 +109,7 @@ func (r *recovery) stageCACopies(ctx context.Context) (*keelson.Plan, error) {
 	if err != nil {
 		return nil, err
 	}
+	r.membersServe = r.membersServe && plan.Empty()
 	return r.carryOn(plan, tolerance{}), nil
 }
 
@@ -119,7 +123,7 @@ func waiting(action string, wait func(context.Context) error) *keelson.Plan {
 }
 
 // Bounds on the pause between two checks that read hosts.
-const minPause, maxPause = 300 * time.Millisecond, 2 * time.Second
+const minPause, maxPause = 200 * time.Millisecond, 600 * time.Millisecond
 
 // poll is [job.Wait] for such a check. It pauses for twice as long as the check took, so
 // as not to slow down the pods that it waits for on a host that is busy with them.

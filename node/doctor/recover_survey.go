@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/keelson/keelson"
+	"github.com/keelson/keelson/certs"
 	"github.com/keelson/keelson/certs/controlplane"
 	"github.com/keelson/keelson/etcd"
 	"github.com/keelson/keelson/internal/code"
@@ -49,6 +50,7 @@ func (r *recovery) survey(ctx context.Context) (*survey, error) {
 			return err
 		},
 		func() (err error) {
+			r.etcdSpec = r.withLayout(ctx, r.spec.Etcd)
 			s.etcd, err = r.etcdStatus(ctx)
 			return err
 		},
@@ -134,6 +136,17 @@ func (r *recovery) planNodes(ctx context.Context, cluster node.Cluster) (*keelso
 	return node.PlanRebootstrap(ctx, r.tr, spec)
 }
 
+// withLayout names the members' layout, which each status would otherwise read them twice to find.
+func (r *recovery) withLayout(ctx context.Context, spec etcd.Spec) etcd.Spec {
+	members := spec.Certs
+	members.Inventory = &inventory.Inventory{Hosts: r.spec.Inventory.With(inventory.Etcd)}
+	found, err := certs.DetectLayout(ctx, r.tr, members)
+	if err == nil && found.Name == "kubeadm" {
+		spec.Certs.Layout = found
+	}
+	return spec
+}
+
 // statusBound bounds a call to a member, which hangs while there is no leader.
 const statusBound = 3 * time.Second
 
@@ -141,7 +154,7 @@ func (r *recovery) etcdStatus(ctx context.Context) (*etcd.Report, error) {
 	if len(r.hosts(inventory.Etcd)) == 0 {
 		return nil, nil
 	}
-	spec := r.spec.Etcd
+	spec := r.etcdSpec
 	spec.Timeouts.Request = cmp.Or(spec.Timeouts.Request, statusBound)
 	return etcd.Status(ctx, r.tr, spec)
 }

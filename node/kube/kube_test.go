@@ -14,6 +14,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -111,6 +112,32 @@ func TestApproveOnlyTheObjectThatWasChecked(t *testing.T) {
 	err := c.Approve(t.Context(), node.CSR{Name: "a", UID: "u", Version: "7"})
 	if err != nil || len(s.writes) != 1 || !strings.Contains(s.writes[0], `"uid":"u","resourceVersion":"7"`) {
 		t.Errorf("got %v, with writes %q", err, s.writes)
+	}
+}
+
+func TestHealthzOutlastsTheReloadOfAClientCertificate(t *testing.T) {
+	const closed = "error trying to reach service: write tcp 127.0.0.1:1->127.0.0.1:2: use of closed network connection"
+	for failure, passes := range map[string]bool{closed: true, "error trying to reach service: connection refused": false} {
+		var calls atomic.Int32
+		server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+			if calls.Add(1) > 1 {
+				fmt.Fprint(w, "ok")
+				return
+			}
+			w.Header().Set("Content-Type", "application/json")
+			w.WriteHeader(http.StatusServiceUnavailable)
+			fmt.Fprintf(w, `{"kind":"Status","apiVersion":"v1","status":"Failure","code":503,"message":%q}`, failure)
+		}))
+		defer server.Close()
+		c, err := kube.New(&rest.Config{Host: server.URL})
+		if err != nil {
+			t.Fatal(err)
+		}
+		answer, err := c.Healthz(t.Context(), "worker")
+		_ = c.Close()
+		if (answer == "ok" && err == nil) != passes {
+			t.Errorf("after %q: got %q, %v", failure, answer, err)
+		}
 	}
 }
 

@@ -5,8 +5,10 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"net"
 	"net/netip"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -51,7 +53,13 @@ func (c *Cluster) Node(ctx context.Context, name string) (node.Status, error) {
 
 // Healthz implements [node.Cluster].
 func (c *Cluster) Healthz(ctx context.Context, name string) (string, error) {
-	result := c.client.CoreV1().RESTClient().Get().Resource("nodes").Name(name).SubResource("proxy").Suffix("healthz").MaxRetries(0).Do(ctx)
+	request := c.client.CoreV1().RESTClient().Get().Resource("nodes").Name(name).SubResource("proxy").Suffix("healthz").MaxRetries(0)
+	result := request.Do(ctx)
+	// An API server notices its renewed client certificate during a handshake, and then
+	// closes its connections to the kubelets, that one included.
+	if err := result.Error(); err != nil && strings.Contains(err.Error(), net.ErrClosed.Error()) {
+		result = request.Do(ctx)
+	}
 	body, _ := result.Raw()
 	return string(body), result.Error()
 }
