@@ -251,7 +251,9 @@ func TestLabKubeadmUpgradeAndRestore(t *testing.T) {
 		kubeadmStage{"no false alarm", kubeadmCluster.raisesNoFalseAlarm},
 		kubeadmStage{"missing image", kubeadmCluster.refusesAMissingImage},
 		kubeadmStage{"crashing image", kubeadmCluster.rollsACrashBack},
+		kubeadmStage{"timer", kubeadmCluster.schedulesSnapshots},
 		kubeadmStage{"killed upgrade", kubeadmCluster.finishesAKilledUpgrade},
+		kubeadmStage{"timer after the upgrade", kubeadmCluster.takesATimedSnapshot},
 		kubeadmStage{"restore without quorum", kubeadmCluster.restoresWithoutQuorum},
 	)
 }

@@ -6,7 +6,7 @@ import (
 )
 
 // connectors is all the glue that Keelson needs: it is a transport.Connector,
-// from which transport.Staged makes a Transport.
+// from which transport.NewRelay makes a Transport.
 type connectors map[string]connector
 
 func connectorsOf(cfg config) connectors {

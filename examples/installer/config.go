@@ -26,6 +26,7 @@ type config struct {
 	Etcd       struct {
 		Version   string `yaml:"version"`
 		Artifacts string `yaml:"artifacts"`
+		Backups   string `yaml:"backups"`
 	} `yaml:"etcd"`
 }
 
@@ -49,7 +50,8 @@ func readConfig(name string) (config, error) {
 		return cfg, fmt.Errorf("%s: %w", name, err)
 	}
 	cfg.PKI = cmp.Or(cfg.PKI, "pki")
-	for _, p := range []*string{&cfg.PKI, &cfg.Etcd.Artifacts} {
+	cfg.Etcd.Backups = cmp.Or(cfg.Etcd.Backups, "backups")
+	for _, p := range []*string{&cfg.PKI, &cfg.Etcd.Artifacts, &cfg.Etcd.Backups} {
 		if *p != "" && !filepath.IsAbs(*p) {
 			*p = filepath.Join(filepath.Dir(name), *p)
 		}

@@ -13,6 +13,7 @@ import (
 
 	"go.uber.org/goleak"
 
+	"github.com/keelson/keelson/etcd/backup"
 	"github.com/keelson/keelson/etcd/etcdtest"
 	"github.com/keelson/keelson/node/nodetest"
 	"github.com/keelson/keelson/transport"
@@ -32,19 +33,21 @@ func onFakes(t testing.TB) (installer, *transporttest.Hosts) {
 	for i, h := range cfg.Hosts {
 		cfg.Hosts[i].Address = hosts.Add(h.Name).Addresses()[0].String()
 	}
-	cfg.PKI = t.TempDir()
+	cfg.PKI, cfg.Etcd.Backups = t.TempDir(), t.TempDir()
 	return installer{config: cfg, transport: hosts, out: io.Discard}, hosts
 }
 
 func TestConnectorConforms(t *testing.T) {
-	tr := transport.Staged(connectors{"here": {login: []string{"sh", "-c"}}}, t.TempDir())
+	// As with ssh, what the program leaves running holds none of its pipes.
+	tr := transport.NewRelay(connectors{"here": {login: []string{"sh", "-c", `exec sh -c "$0" 2>/dev/null`}}}, t.TempDir())
+	t.Cleanup(func() { _ = tr.Close() })
 	transporttest.Conformance(t, tr, transporttest.Target{
 		Host: "here", Dir: t.TempDir(),
 		Listen: func() (net.Listener, error) { return net.Listen("tcp", "127.0.0.1:0") },
 	})
 }
 
-func TestInstallAndUpgrade(t *testing.T) {
+func TestLifeOfACluster(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		in, hosts := onFakes(t)
 		sim := etcdtest.New(t, hosts)
@@ -61,6 +64,15 @@ func TestInstallAndUpgrade(t *testing.T) {
 		}
 		if !strings.Contains(out.String(), "finished") {
 			t.Errorf("no progress in:\n%s", &out)
+		}
+		for _, job := range []string{"backup", "uninstall"} {
+			if err := in.do(t.Context(), job, nil); err != nil {
+				t.Fatal(err)
+			}
+		}
+		stored, err := backup.List(t.Context(), backup.Dir(in.config.Etcd.Backups))
+		if err != nil || len(stored) != 1 || hosts.Host("node1").Stat("/usr/local/bin/etcd").Exists {
+			t.Errorf("the backups are %+v, %v, or etcd is still installed", stored, err)
 		}
 	})
 }

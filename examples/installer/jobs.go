@@ -9,6 +9,7 @@ import (
 	"github.com/keelson/keelson"
 	"github.com/keelson/keelson/certs"
 	"github.com/keelson/keelson/etcd"
+	"github.com/keelson/keelson/etcd/backup"
 	"github.com/keelson/keelson/node"
 	"github.com/keelson/keelson/transport"
 )
@@ -45,17 +46,21 @@ func (in installer) plan(ctx context.Context, job string, cluster node.Cluster) 
 		return nil, err
 	}
 	pki := certs.Spec{Inventory: inv, PKI: in.config.PKI, Layout: layout}
+	members := etcd.Spec{Inventory: inv, Certs: pki, BackupDir: in.config.Etcd.Backups}
 	switch job {
 	case "certs":
 		return certs.PlanSync(ctx, in.transport, pki)
 	case "etcd":
-		return etcd.PlanCluster(ctx, in.transport, etcd.Spec{
-			Inventory: inv, Certs: pki, Version: in.config.Etcd.Version, Artifacts: etcd.Artifacts{Dir: in.config.Etcd.Artifacts},
-		})
+		members.Version, members.Artifacts.Dir = in.config.Etcd.Version, in.config.Etcd.Artifacts
+		return etcd.PlanCluster(ctx, in.transport, members)
+	case "backup":
+		return etcd.PlanBackup(ctx, in.transport, members, etcd.BackupOptions{Store: backup.Dir(in.config.Etcd.Backups), Keep: 5})
+	case "uninstall":
+		return etcd.PlanUninstall(ctx, in.transport, members, etcd.UninstallOptions{})
 	case "repair":
 		return node.PlanRebootstrap(ctx, in.transport, node.Spec{Inventory: inv, Cluster: cluster})
 	}
-	return nil, fmt.Errorf("there is no job %q; the jobs are certs, etcd and repair", job)
+	return nil, fmt.Errorf("there is no job %q; the jobs are certs, etcd, backup, uninstall and repair", job)
 }
 
 // display returns a callback that prints a line for each task, with its time.

@@ -2,9 +2,11 @@
 // another tool. It has its own configuration, its own connector and its own
 // progress display, and its unit tests run on Keelson's fakes.
 //
-//	installer certs  cluster.yaml   give each host its etcd certificates
-//	installer etcd   cluster.yaml   install, grow or upgrade etcd
-//	installer repair cluster.yaml   bring back kubelets whose credentials are dead
+//	installer certs     cluster.yaml   give each host its etcd certificates
+//	installer etcd      cluster.yaml   install, grow or upgrade etcd
+//	installer backup    cluster.yaml   put a backup of etcd in a directory
+//	installer uninstall cluster.yaml   take etcd off the hosts, after a last snapshot
+//	installer repair    cluster.yaml   bring back kubelets whose credentials are dead
 //
 // Each prints its plan and applies it. See cluster.yaml for the configuration.
 package main
@@ -23,7 +25,7 @@ import (
 
 func main() {
 	if len(os.Args) != 3 {
-		fmt.Fprintln(os.Stderr, "usage: installer certs|etcd|repair CONFIG")
+		fmt.Fprintln(os.Stderr, "usage: installer certs|etcd|backup|uninstall|repair CONFIG")
 		os.Exit(2)
 	}
 	if err := run(os.Args[1], os.Args[2]); err != nil {
@@ -40,7 +42,9 @@ func run(job, configFile string) error {
 	if err != nil {
 		return err
 	}
-	in := installer{config: cfg, transport: transport.Staged(connectorsOf(cfg), ""), out: os.Stdout}
+	relay := transport.NewRelay(connectorsOf(cfg), "")
+	defer func() { _ = relay.Close() }()
+	in := installer{config: cfg, transport: relay, out: os.Stdout}
 	var cluster node.Cluster
 	if job == "repair" {
 		api, err := kube.FromHosts(ctx, in.transport, kube.Remote{Hosts: cfg.RoleGroups.ControlPlane})
