@@ -153,7 +153,7 @@ func (s *stage) send(ctx context.Context, stem string, input io.Reader) (compres
 		return false, s.put(ctx, stem+".in", first)
 	}
 	compressed = s.run(ctx, shell.HasGzip) == nil
-	pieces := &pieceWriter{stage: s, stem: stem}
+	pieces := &pieceWriter{stage: s, stem: stem, free: make(chan []byte, piecesAtOnce+1)}
 	pieces.puts, pieces.ctx = errgroup.WithContext(ctx)
 	pieces.puts.SetLimit(piecesAtOnce)
 	input = io.MultiReader(bytes.NewReader(first), input)
@@ -177,6 +177,8 @@ type pieceWriter struct {
 	ctx   context.Context
 	piece []byte
 	count int
+	// free holds the buffers of the pieces that have been put.
+	free chan []byte
 }
 
 func (w *pieceWriter) Write(p []byte) (int, error) {
@@ -184,7 +186,11 @@ func (w *pieceWriter) Write(p []byte) (int, error) {
 		w.flush()
 	}
 	if w.piece == nil {
-		w.piece = make([]byte, 0, pieceSize)
+		select {
+		case w.piece = <-w.free:
+		default:
+			w.piece = make([]byte, 0, pieceSize)
+		}
 	}
 	w.piece = append(w.piece, p...)
 	return len(p), context.Cause(w.ctx)
@@ -197,7 +203,13 @@ func (w *pieceWriter) flush() {
 	name, data := fmt.Sprintf("%s.in%06d", w.stem, w.count), w.piece
 	w.piece = nil
 	w.count++
-	w.puts.Go(func() error { return w.stage.put(w.ctx, name, data) })
+	w.puts.Go(func() error {
+		err := w.stage.put(w.ctx, name, data)
+		if err == nil { // an abandoned put may still read it
+			w.free <- data[:0]
+		}
+		return err
+	})
 }
 
 // fetchReply splits the file that [shell.RunStage] left into the two streams.

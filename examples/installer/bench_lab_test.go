@@ -4,15 +4,19 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os"
+	"os/exec"
+	"path"
 	"path/filepath"
 	"runtime"
 	"slices"
-	"strings"
 	"testing"
 	"time"
+
+	"github.com/pkg/sftp"
 
 	"github.com/keelson/keelson/internal/job"
 	"github.com/keelson/keelson/internal/lab"
@@ -21,14 +25,9 @@ import (
 
 const farAway = 80 * time.Millisecond
 
-// lockStep is a connector that moves files as KubeKey's does: in a new SFTP session each,
-// with one request of 32 KiB under way at a time.
-type lockStep struct {
-	connectors
-	t   testing.TB
-	lab *lab.Lab
-	cfg config
-}
+// overSFTP is a connector that moves files as KubeKey's does, with the same library: in a new
+// session each, and writing one request of 32 KiB at a time.
+type overSFTP struct{ connectors }
 
 // inside returns connectors that work from this process, which is outside the lab's network.
 func inside(t testing.TB, l *lab.Lab, cfg config) connectors {
@@ -40,40 +39,48 @@ func inside(t testing.TB, l *lab.Lab, cfg config) connectors {
 	return all
 }
 
-func (c lockStep) sftp(host string, command func(local string) string, before, after func(*os.File) error) error {
-	local, err := os.CreateTemp(c.lab.Dir, "piece")
+func (c overSFTP) session(ctx context.Context, host string, use func(*sftp.Client) error) error {
+	login := c.connectors[host].login
+	args := slices.Insert(slices.Clone(login[1:]), len(login)-3, "-s")
+	cmd := exec.CommandContext(ctx, login[0], append(args, "sftp")...)
+	in, inErr := cmd.StdinPipe()
+	out, outErr := cmd.StdoutPipe()
+	if err := errors.Join(inErr, outErr, cmd.Start()); err != nil {
+		return err
+	}
+	client, err := sftp.NewClientPipe(out, in)
+	if err == nil {
+		err = errors.Join(use(client), client.Close())
+	}
+	return errors.Join(err, cmd.Wait())
+}
+
+func (c overSFTP) Put(ctx context.Context, host, name string, content io.Reader) error {
+	data, err := io.ReadAll(content)
 	if err != nil {
 		return err
 	}
-	defer func() { _, _ = local.Close(), os.Remove(local.Name()) }()
-	if err := before(local); err != nil {
-		return err
-	}
-	args := []string{"-b", "-", "-R", "1", "-B", "32768"}
-	for _, option := range c.cfg.SSHOptions {
-		args = append(args, "-o", option)
-	}
-	cmd := c.lab.Command(c.t, "sftp", append(args, "admin@"+c.lab.Host(host).Address)...)
-	cmd.Stdin = strings.NewReader(command(local.Name()))
-	if out, err := cmd.CombinedOutput(); err != nil {
-		return fmt.Errorf("%w: %s", err, out)
-	}
-	return after(local)
+	return c.session(ctx, host, func(client *sftp.Client) error {
+		if _, err := client.Stat(path.Dir(name)); err != nil {
+			return err
+		}
+		f, err := client.Create(name)
+		if err != nil {
+			return err
+		}
+		_, err = f.Write(data)
+		return errors.Join(err, f.Chmod(0o600), f.Close())
+	})
 }
 
-func nothing(*os.File) error { return nil }
-
-func (c lockStep) Put(_ context.Context, host, path string, content io.Reader) error {
-	return c.sftp(host, func(local string) string { return "put " + local + " " + path }, func(f *os.File) error {
-		_, err := io.Copy(f, content)
-		return err
-	}, nothing)
-}
-
-func (c lockStep) Fetch(_ context.Context, host, path string, w io.Writer) error {
-	return c.sftp(host, func(local string) string { return "get " + path + " " + local }, nothing, func(f *os.File) error {
-		_, err := io.Copy(w, f)
-		return err
+func (c overSFTP) Fetch(ctx context.Context, host, name string, w io.Writer) error {
+	return c.session(ctx, host, func(client *sftp.Client) error {
+		f, err := client.Open(name)
+		if err != nil {
+			return err
+		}
+		_, err = f.WriteTo(w)
+		return errors.Join(err, f.Close())
 	})
 }
 
@@ -82,10 +89,10 @@ func (c lockStep) Fetch(_ context.Context, host, path string, w io.Writer) error
 func BenchmarkFarInstall(b *testing.B) {
 	b.Run("connector=sftp", func(b *testing.B) {
 		l, cfg := bootFarMembers(b, farAway)
-		c := lockStep{inside(b, l, cfg), b, l, cfg}
+		c := overSFTP{inside(b, l, cfg)}
 		put := putArchive(b, c, cfg)
 		relay := transport.NewRelay(c, "")
-		in := installer{config: cfg, transport: relay, out: b.Output()}
+		in := installer{config: cfg, transport: relay, out: io.Discard}
 		began := time.Now()
 		err := in.do(b.Context(), "etcd", nil)
 		if _ = relay.Close(); err != nil {
@@ -99,6 +106,7 @@ func BenchmarkFarInstall(b *testing.B) {
 		cost := lab.Measure(b, l.Command(b, build(b, l), "etcd", writeConfig(b, l, cfg)))
 		reportInstall(b, cost.Elapsed, put)
 		b.ReportMetric(cost.PeakMiB, "peak-MiB")
+		b.ReportMetric(cost.OwnMiB, "own-MiB")
 	})
 }
 

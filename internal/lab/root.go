@@ -66,7 +66,7 @@ func (h *Host) links() map[string]string {
 		"systemd-binfmt.service", "systemd-firstboot.service", "systemd-journal-catalog-update.service",
 		"systemd-logind.service", "systemd-modules-load.service", "systemd-sysctl.service",
 		"systemd-sysusers.service", "systemd-update-utmp.service", "systemd-update-utmp-runlevel.service",
-		"timers.target",
+		"systemd-tmpfiles-clean.timer",
 	} {
 		links["etc/systemd/system/"+unit] = "/dev/null"
 	}
