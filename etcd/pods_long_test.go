@@ -5,9 +5,8 @@
 package etcd_test
 
 import (
-	"path/filepath"
+	"errors"
 	"slices"
-	"strings"
 	"testing"
 
 	"github.com/keelson/keelson/etcd"
@@ -75,16 +74,15 @@ func (c kubeadmCluster) restoresFromALoneSurvivor() {
 	survivor.PowerOn(c.t)
 	survivor.Run(c.t, "systemctl", "start", "kubelet")
 	c.ControlPlanes = c.hosts[:1]
-	forced := strings.Replace(survivor.ReadFile(c.t, etcdManifest), "    - etcd\n", "    - etcd\n    - --force-new-cluster\n", 1)
-	survivor.WriteFile(c.t, etcdManifest, forced)
-	c.WaitReady(c.t)
+	c.eventually(func() error {
+		if len(survivor.PIDs("etcd")) == 0 {
+			return errors.New("the survivor has not started")
+		}
+		return nil
+	})
 
-	file := filepath.Join(c.lab.Dir, "survivor.db")
-	c.finish("etcd", "snapshot", file)
-	c.finish("etcd", "restore", file, "--gone", "cp2,cp3", "--yes")
+	c.finish("etcd", "restore", "--from-survivor", "cp1", "--gone", "cp2,cp3", "--backup-dir", c.t.TempDir(), "--yes")
 	c.WaitReady(c.t)
 	c.Kubectl(c.t, "get", "configmap", "survivor")
-	if strings.Contains(survivor.ReadFile(c.t, etcdManifest), "--force-new-cluster") {
-		c.t.Error("the manifest still forces a new cluster")
-	}
+
 }

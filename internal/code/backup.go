@@ -16,7 +16,7 @@ const (
 	BackupNotFound keelson.Code = "backup-not-found"
 	// BackupAmbiguous means that it cannot be told which of the store's backups are these hosts'.
 	BackupAmbiguous keelson.Code = "backup-ambiguous"
-	// BackupDamaged means that the backup's archive is missing or has the wrong size, or that its manifest cannot be read.
+	// BackupDamaged means that the backup's archive is missing or has the wrong size, or its manifest cannot be read.
 	BackupDamaged keelson.Code = "backup-damaged"
 	// BackupEncrypted means that no given identity opens the backup.
 	BackupEncrypted keelson.Code = "backup-encrypted"

@@ -12,7 +12,7 @@ const (
 	DeclaredRuntime keelson.Code = "declared-runtime"
 	// APIServerStale means that the API server's list of etcd's members lacks one, or has one that is gone.
 	APIServerStale keelson.Code = "api-server-stale"
-	// APIServerNotUpdated means that the API server needs a new list of members, and that the job cannot give it that.
+	// APIServerNotUpdated means that the API server needs a new list of members, which the job cannot give it.
 	APIServerNotUpdated keelson.Code = "api-server-not-updated"
 	// StillAMember means that the host to uninstall is in the member list.
 	StillAMember keelson.Code = "still-a-member"
