@@ -2,11 +2,15 @@ package main
 
 import (
 	"encoding/json"
+	"errors"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
 	"testing/synctest"
+	"time"
+
+	"filippo.io/age"
 
 	"github.com/keelson/keelson/etcd"
 	"github.com/keelson/keelson/etcd/etcdtest"
@@ -72,5 +76,48 @@ func TestEtcdCareCommands(t *testing.T) {
 		put("later")
 		run(exitFailed, "restore --yes --gone b,c "+file, "(--again)")
 		run(exitDone, "restore --yes --gone b,c --again "+file, "1 changed")
+	})
+}
+
+func TestBackupScheduleAndUninstallCommands(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		hosts := transporttest.New("a")
+		sim, o := etcdtest.New(t, hosts), newOperator(t, hosts, "[etcd]\na ansible_host=10.0.0.1\n")
+		store, archives, key := filepath.Join(t.TempDir(), "store"), etcdtest.Archives(t, "3.6.17"), filepath.Join(t.TempDir(), "key.txt")
+		identity, err := age.GenerateX25519Identity()
+		if err == nil {
+			err = os.WriteFile(key, []byte("# a comment\n"+identity.String()+"\n"), 0o600)
+		}
+		o.run(exitDone, "etcd", "apply", "--yes", "--version", "3.6.17", "--artifacts", archives)
+		if err = errors.Join(err, sim.Put("k", "saved")); err != nil {
+			t.Fatal(err)
+		}
+
+		o.run(exitFailed, "etcd", "backups", store)
+		o.run(exitUsage, "etcd", "backup", "ftp://store")
+		o.run(exitUsage, "etcd", "backup", store, "--keep", "0")
+		o.run(exitFailed, "etcd", "backup", store, "--with-pki")
+		for range 2 {
+			time.Sleep(time.Minute)
+			o.run(exitDone, "etcd", "backup", store, "--keep", "1", "--with-pki", "--recipient", identity.Recipient().String())
+		}
+		var list backupList
+		out, _ := o.run(exitDone, "etcd", "backups", store, "--json")
+		if err := json.Unmarshal([]byte(out), &list); err != nil || len(list.Backups) != 1 || !list.Backups[0].PKI {
+			t.Errorf("the backups are %s: %v", out, err)
+		}
+
+		const timer = "/etc/systemd/system/keelson-etcd-snapshot.timer"
+		o.run(exitDone, "etcd", "schedule", "--every", "6h", "--yes")
+		scheduled := hosts.Host("a").Stat(timer).Exists
+		o.run(exitDone, "etcd", "uninstall", "--yes")
+		if !scheduled || hosts.Host("a").Stat(timer).Exists {
+			t.Error("the timer was not installed, or not removed")
+		}
+		o.run(exitFailed, "etcd", "restore", store, "--artifacts", archives, "--yes")
+		o.run(exitDone, "etcd", "restore", store, "--artifacts", archives, "--identity", key, "--yes")
+		if got := sim.Cluster().Data["k"]; got != "saved" {
+			t.Errorf("after the restore, k is %q", got)
+		}
 	})
 }

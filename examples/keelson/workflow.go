@@ -20,7 +20,9 @@ type planFunc func(ctx context.Context, t *target, args []string) (*keelson.Plan
 // takes no arguments.
 func (a *app) planned(cmd *cobra.Command, plan planFunc) *cobra.Command {
 	return a.action(cmd, func(ctx context.Context, t *target, args []string) error {
+		stop := whileReading(a.stderr)
 		p, err := plan(ctx, t, args)
+		stop()
 		if err = cmp.Or(context.Cause(ctx), err); err != nil {
 			return err
 		}
@@ -37,7 +39,9 @@ type report interface {
 // reported makes cmd print a report, and exit with 3 if that is not OK.
 func (a *app) reported(cmd *cobra.Command, inspect func(ctx context.Context, t *target, args []string) (report, error)) *cobra.Command {
 	return a.action(cmd, func(ctx context.Context, t *target, args []string) error {
+		stop := whileReading(a.stderr)
 		r, err := inspect(ctx, t, args)
+		stop()
 		if err = cmp.Or(context.Cause(ctx), err); err != nil {
 			return err
 		}

@@ -86,7 +86,7 @@ func (b *Builder) Build(hosts []string, do func(context.Context, *Run) error) *k
 	skipped := slices.Clone(b.Skipped)
 	return keelson.NewPlan(b.Plan, func(ctx context.Context, opts keelson.ApplyOptions) (*keelson.Result, error) {
 		r := newRun(ctx, opts, hosts).For(steps...)
-		err := do(ctx, r)
+		err := do(withWaitReports(ctx, r), r)
 		if err != nil {
 			r.markNotTried(steps)
 		}

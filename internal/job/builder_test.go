@@ -6,7 +6,10 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/keelson/keelson"
 	"github.com/keelson/keelson/internal/code"
@@ -74,3 +77,21 @@ func TestAHookKeepsAStepFromBeingTaken(t *testing.T) {
 }
 
 func succeed() error { return nil }
+
+func TestALongWaitSaysWhy(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := job.NewBuilder("test")
+		b.Add("wait", keelson.Step{Action: "wait"})
+		reason := errors.New("no leader")
+		plan := b.Build(nil, func(ctx context.Context, _ *job.Run) error {
+			return job.Each(20, 0, func(int) error {
+				return job.Wait(ctx, 30*time.Second, func(context.Context) error { return reason })
+			})
+		})
+		var reports []string
+		_, err := plan.Apply(t.Context(), keelson.ApplyOptions{OnEvent: func(e keelson.Event) { reports = append(reports, e.Action) }})
+		if !errors.Is(err, reason) || len(reports) != 3 || !strings.Contains(reports[0], reason.Error()) {
+			t.Errorf("twenty waits ended with %v, and said %q", err, reports)
+		}
+	})
+}

@@ -1,9 +1,16 @@
 package job
 
 import (
+	"fmt"
+	"strings"
+
+	"golang.org/x/time/rate"
+
 	"context"
 	"errors"
 	"time"
+
+	"github.com/keelson/keelson"
 )
 
 // WaitWhileProgressing is [Wait] for work whose length is not known. It waits for
@@ -31,4 +38,31 @@ func WaitWhileProgressing(ctx context.Context, bound time.Duration, measure func
 			return err
 		}
 	}
+}
+
+// reportInterval is how long a wait lasts before it says why, and the least time between two such reports of a run.
+const reportInterval = 8 * time.Second
+
+type waitReportsKey struct{}
+
+type waitReports struct {
+	run   *Run
+	every rate.Sometimes
+}
+
+// withWaitReports has each [Wait] under the context tell the run why it goes on.
+func withWaitReports(ctx context.Context, r *Run) context.Context {
+	return context.WithValue(ctx, waitReportsKey{}, &waitReports{run: r, every: rate.Sometimes{Interval: reportInterval}})
+}
+
+func reportWait(ctx context.Context, began time.Time, reason error) {
+	reports, wanted := ctx.Value(waitReportsKey{}).(*waitReports)
+	waited := time.Since(began)
+	if !wanted || waited < reportInterval || ctx.Err() != nil {
+		return
+	}
+	reports.every.Do(func() {
+		why, _, _ := strings.Cut(reason.Error(), "\n")
+		reports.run.emit(keelson.Info, keelson.Event{Action: fmt.Sprintf("waiting for %v: %s", waited.Round(time.Second), why)})
+	})
 }

@@ -41,6 +41,7 @@ func Wait(ctx context.Context, bound time.Duration, try func(context.Context) er
 	bounded, cancel := context.WithTimeout(ctx, bound)
 	defer cancel()
 	var last error
+	began := time.Now()
 	for pause := 10 * time.Millisecond; ; pause = min(pause*3/2, 250*time.Millisecond) {
 		err := try(bounded)
 		if err == nil {
@@ -53,6 +54,7 @@ func Wait(ctx context.Context, bound time.Duration, try func(context.Context) er
 		if last == nil || bounded.Err() == nil {
 			last = err
 		}
+		reportWait(ctx, began, last)
 		select {
 		case <-time.After(pause):
 		case <-bounded.Done():

@@ -211,6 +211,13 @@ func TestCheckFindsTheRootCause(t *testing.T) {
 			func(p *patient) { p.must(p.sim.RaiseAlarm("e1", "NOSPACE")) },
 			verdict{Problems: []string{"no-space-alarm"}, Next: doctor.JobDefrag},
 		},
+		"a host's own snapshots have stopped": {
+			func(p *patient) {
+				p.apply(etcd.PlanSchedule(p.t.Context(), p.hosts, p.installed, etcd.ScheduleOptions{}))
+				p.stop("e2", "keelson-etcd-snapshot.timer")
+			},
+			verdict{Problems: []string{"backup-overdue e2"}},
+		},
 		"a kubelet has expired": {
 			func(p *patient) { p.kubelets["w1"].Expire() },
 			verdict{Problems: []string{"kubelet-cert-expired w1"}, Next: doctor.JobRebootstrap},
