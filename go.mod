@@ -5,6 +5,7 @@ go 1.26.0
 require (
 	filippo.io/age v1.4.0
 	github.com/Masterminds/semver/v3 v3.5.0
+	github.com/anishathalye/porcupine v1.3.1
 	github.com/cloudflare/cfssl v1.6.5
 	github.com/gofrs/flock v0.13.2
 	github.com/google/go-cmp v0.7.0

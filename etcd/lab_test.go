@@ -161,12 +161,13 @@ func (c *labCluster) etcdctl(host, args string) string {
 // client returns etcd's own client for some hosts, which it dials from inside them.
 func (c *labCluster) client(hosts ...*lab.Host) *clientv3.Client {
 	c.t.Helper()
-	certSpec := c.spec.Certs
-	certSpec.Inventory = c.spec.Inventory
-	config, err := certs.ClientTLS(c.t.Context(), c.tr, certSpec, "root")
-	must(c.t, err)
-	if c.tls != nil {
-		config = c.tls
+	config := c.tls
+	if config == nil {
+		certSpec := c.spec.Certs
+		certSpec.Inventory = c.spec.Inventory
+		issued, err := certs.ClientTLS(c.t.Context(), c.tr, certSpec, "root")
+		must(c.t, err)
+		config = issued
 	}
 	var endpoints []string
 	for _, h := range hosts {

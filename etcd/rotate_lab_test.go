@@ -55,15 +55,19 @@ func (c *labCluster) killAfter(texts []string, args ...string) {
 // following returns the TLS settings of a client that reads a host's files at
 // each handshake.
 func following(h *lab.Host) *tls.Config {
-	stem := h.Path(certDir + "node-" + h.Name)
+	stem := certDir + "node-" + h.Name
+	return followingFiles(h, certDir+"ca.pem", stem+".pem", stem+"-key.pem")
+}
+
+func followingFiles(h *lab.Host, ca, cert, key string) *tls.Config {
 	return &tls.Config{
 		InsecureSkipVerify: true, // VerifyConnection does it
 		GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
-			pair, err := tls.LoadX509KeyPair(stem+".pem", stem+"-key.pem")
+			pair, err := tls.LoadX509KeyPair(h.Path(cert), h.Path(key))
 			return &pair, err
 		},
 		VerifyConnection: func(s tls.ConnectionState) error {
-			text, _ := os.ReadFile(h.Path(certDir + "ca.pem"))
+			text, _ := os.ReadFile(h.Path(ca))
 			if bundle, _ := pki.ParseCerts(text); pki.Path(s.PeerCertificates, bundle) == nil {
 				return errors.New("the host does not trust this member")
 			}
