@@ -70,6 +70,26 @@ func BenchmarkLabFirstSync(b *testing.B) {
 			b.ReportMetric(own, "MiB-command-heap")
 		})
 	}
+	b.Run("doctor", func(b *testing.B) {
+		empty(b)
+		lab.Measure(b, l.Keelson(b, "etcd", "apply", "--yes", "--version", lab.Etcd36, "--artifacts", lab.EtcdArtifacts(b)))
+		lab.Measure(b, l.Keelson(b, "certs", "sync", "--yes"))
+		var syncs, checks []float64
+		for range 5 * b.N {
+			syncs = append(syncs, lab.Measure(b, l.Keelson(b, "certs", "sync", "--yes")).Elapsed.Seconds())
+			check := l.Keelson(b, "doctor")
+			began := time.Now()
+			// The workers have no kubelet, which is a problem.
+			if out, err := check.CombinedOutput(); check.ProcessState.ExitCode() != exitProblem {
+				b.Fatalf("%v\n%s", err, out)
+			}
+			checks = append(checks, time.Since(began).Seconds())
+		}
+		lab.Measure(b, l.Keelson(b, "etcd", "uninstall", "--yes"))
+		b.ReportMetric(0, "ns/op")
+		b.ReportMetric(lab.Median(checks), "doctor-s")
+		b.ReportMetric(lab.Median(checks)/lab.Median(syncs), "doctor/sync")
+	})
 	b.Run("library", func(b *testing.B) {
 		var peak float64
 		for b.Loop() {
