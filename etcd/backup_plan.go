@@ -145,7 +145,7 @@ func (v *view) chooseBackup(b *planBuilder, list []backup.Manifest, name string,
 	case len(candidates) == 0 && name != "":
 		b.Block(code.BackupNotFound, "", fmt.Sprintf("the store has no backup named %q", name), nameOne)
 	case len(candidates) == 0:
-		b.Block(code.BackupNotFound, "", "the store has no backup of "+hosts.Unit, "check the store's name")
+		b.Block(code.BackupNotFound, "", "the store has no backup of "+hosts.Unit, "check the store's name, or give a plain snapshot as a file")
 	case name == "" && !own && holdData:
 		b.Block(code.BackupAmbiguous, "", "the store has only backups of other hosts, and these hold data", nameOne)
 	case !backupfile.OneHistory(candidates):
@@ -154,7 +154,12 @@ func (v *view) chooseBackup(b *planBuilder, list []backup.Manifest, name string,
 		latest := candidates[len(candidates)-1]
 		b.Block(code.BackupDamaged, "", fmt.Sprintf("the backup %s cannot be restored: %s", latest.Name, latest.Damage), "list the backups, and name an earlier one in Backup")
 	default:
-		return &candidates[len(candidates)-1]
+		latest := candidates[len(candidates)-1]
+		rival := backupfile.Rival(list, latest)
+		if name != "" || rival == nil {
+			return &latest
+		}
+		b.Block(code.BackupAmbiguous, "", fmt.Sprintf("%s is this cluster's latest backup, but %s is later or has more data", latest.Name, rival.Name), nameOne)
 	}
 	return nil
 }

@@ -163,6 +163,31 @@ func TestPruningSparesWhatIsNotThisClustersPast(t *testing.T) {
 	})
 }
 
+func TestPruningKeepsTheLastBackupWithThePKI(t *testing.T) {
+	inBubble(t, func(t *testing.T) {
+		w, store := newCluster(t, 1, v36), newStore(t)
+		withPKI := etcd.BackupOptions{Store: store, IncludePKI: true, Recipients: []age.Recipient{newIdentity(t).Recipient()}}
+		w.backUp(withPKI)
+		lastWithPKI := w.backUp(withPKI)
+		w.backUp(etcd.BackupOptions{Store: store, Keep: 1})
+		wantBackups(t, store, lastWithPKI, w.backUp(etcd.BackupOptions{Store: store, Keep: 1}))
+		withPKI.Keep = 1
+		wantBackups(t, store, w.backUp(withPKI))
+	})
+}
+
+func TestAnArchiveWithChangedBytesIsDamaged(t *testing.T) {
+	inBubble(t, func(t *testing.T) {
+		w, store := newCluster(t, 1, v36), newStore(t)
+		archive := filepath.Join(string(store), w.backUp(etcd.BackupOptions{Store: store})+".tar.gz")
+		data, err := os.ReadFile(archive)
+		must(t, err)
+		copy(data[100:], "flaw")
+		must(t, os.WriteFile(archive, data, 0o600))
+		w.blockedFor(code.BackupDamaged, w.restoring(etcd.RestoreOptions{Store: store}))
+	})
+}
+
 func TestWhichBackupIsTheLatest(t *testing.T) {
 	inBubble(t, func(t *testing.T) {
 		w, twin, store := newCluster(t, 1, v36), newCluster(t, 1, v36), newStore(t)
@@ -266,7 +291,7 @@ func TestABackupCountsOnlyOnceItIsReadBack(t *testing.T) {
 		archive, err := os.Open(filepath.Join(string(store), good+".tar.gz"))
 		must(t, err)
 		must(t, errors.Join(lyingStore{store}.Put(t.Context(), good+".tar.gz", archive), archive.Close()))
-		w.blockedFor(code.SnapshotInvalid, w.restoring(etcd.RestoreOptions{Store: store}))
+		w.blockedFor(code.BackupDamaged, w.restoring(etcd.RestoreOptions{Store: store}))
 	})
 }
 

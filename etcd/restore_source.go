@@ -40,6 +40,8 @@ func (in *inspector) readSource(ctx context.Context, b *planBuilder, opts Restor
 		source, err = backupfile.Open(ctx, opts.File, unpacker)
 	}
 	switch {
+	case errors.Is(err, backupfile.ErrDamaged):
+		b.Block(code.BackupDamaged, "", err.Error(), "list the backups, and name an earlier one in Backup")
 	case errors.Is(err, snapfile.ErrNoKey):
 		b.Block(code.BackupEncrypted, "", err.Error(), "give the identity of one of its recipients in Identities")
 	case errors.Is(err, snapfile.ErrNoHash):

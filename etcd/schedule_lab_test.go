@@ -6,7 +6,9 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -73,6 +75,21 @@ func TestLabTimedSnapshotsRestore(t *testing.T) {
 	c.runCommand("certs", "rotate-ca", "--yes")
 	restores(c.nextTimedSnapshot(newcomer, c.put(newcomer, "k", "after")), "after")
 	restores(before, "before")
+
+	// A reinstall with a fixed token repeats the cluster's ID, at a lower revision.
+	c.nextTimedSnapshot(newcomer, 0)
+	own := timedSnapshots(newcomer)
+	latest := own[len(own)-1]
+	ahead := latest[:strings.LastIndex(latest, "-r")] + "-r999999999999.db"
+	ahead = regexp.MustCompile(`\d{8}T`).ReplaceAllString(ahead, "20000101T")
+	must(t, os.WriteFile(ahead, nil, 0o600))
+	newcomer.Shell(t, "for i in 1 2 3; do sleep 1; systemctl start keelson-etcd-snapshot.service; done")
+	if _, err := os.Stat(ahead); err != nil {
+		t.Errorf("the snapshot that is ahead of the cluster was pruned: %v", err)
+	}
+	if _, err := os.Stat(latest); err == nil {
+		t.Errorf("%s was not pruned", latest)
+	}
 
 	newcomer.Reboot(t)
 	c.tr = c.lab.Transport(t)

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/keelson/keelson"
@@ -31,6 +32,8 @@ func (v *view) planSchedule(opts ScheduleOptions) *planBuilder {
 			b.Skip(code.OfHostError(h.Err), h.Name, h.Err, "run the job again once it can be reached")
 		case opts.Off:
 			v.planUnscheduling(b, h)
+		case h.Installed() && strings.HasPrefix(schedule.Dir+"/", h.DataDir+"/"):
+			b.Block(code.StoreUnusable, h.Name, schedule.Dir+" is in etcd's data directory, and would be lost or moved with that", "choose another directory")
 		case h.is(hostHealthy):
 			v.planScheduling(b, h, schedule)
 		case h.is(hostLearner):

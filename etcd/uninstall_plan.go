@@ -165,7 +165,9 @@ func (v *view) planClearing(b *planBuilder, r *remains) {
 	var timers []backupJob
 	details := slices.Concat(credentials, binaries)
 	for _, j := range r.jobs {
-		if j.timer == "" || len(h.neighbours) > 0 {
+		// Any other job may do more than back etcd up.
+		ofKubeKey := j.timer != "" && j.name == "backup-etcd.timer"
+		if !ofKubeKey || len(h.neighbours) > 0 {
 			b.Warn(code.FilesKept, h.Name, j.name+" runs etcd's tools, and stays", "remove it if it was for this cluster")
 			continue
 		}

@@ -38,13 +38,14 @@ func (s *Simulator) takeScheduledSnapshot(_ context.Context, inv transporttest.I
 	if h.Free(dir) < int64(len(snapshot))+margin {
 		return errors.New("not enough disk space in " + dir)
 	}
-	name := func(stamp string) string {
-		return path.Join(dir, fmt.Sprintf("%s-%s-%x.db", inv.Getenv("STEM"), stamp, c.id))
+	name := func(stamp, revision string) string {
+		return path.Join(dir, fmt.Sprintf("%s-%s-%x-r%s.db", inv.Getenv("STEM"), stamp, c.id, revision))
 	}
-	h.WriteFile(name(h.Now().UTC().Format("20060102T150405Z")), snapshot, 0o600)
+	h.WriteFile(name(h.Now().UTC().Format("20060102T150405Z"), fmt.Sprint(c.revision)), snapshot, 0o600)
 	own := slices.DeleteFunc(slices.Sorted(maps.Keys(h.Files(dir))), func(file string) bool {
-		matches, _ := path.Match(name("*"), file)
-		return !matches
+		matches, _ := path.Match(name("*", "*"), file)
+		revision, _ := strconv.ParseInt(strings.TrimSuffix(file[strings.LastIndex(file, "r")+1:], ".db"), 10, 64)
+		return !matches || revision > c.revision
 	})
 	keep, err := strconv.Atoi(inv.Getenv("KEEP"))
 	for _, old := range own[:max(0, len(own)-max(keep, 1))] {

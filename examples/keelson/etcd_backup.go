@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"text/tabwriter"
@@ -42,7 +43,7 @@ func (s *storeFlags) register(cmd *cobra.Command) {
 func (s *storeFlags) open(name string) (backup.Store, error) {
 	location, inBucket := strings.CutPrefix(name, "s3://")
 	switch {
-	case name == "" || !inBucket && strings.Contains(name, "://"):
+	case name == "" || !inBucket && (strings.Contains(name, "://") || strings.HasPrefix(name, "s3:")):
 		return nil, usageError(fmt.Errorf("%q is neither a directory nor s3://BUCKET/PREFIX", name))
 	case !inBucket:
 		return backup.Dir(name), nil
@@ -197,7 +198,12 @@ named with --gone.
 		if err != nil {
 			return nil, err
 		}
-		return etcd.PlanRestore(ctx, tr, spec, opts)
+		plan, err := etcd.PlanRestore(ctx, tr, spec, opts)
+		bringsChoices := func(s keelson.Step) bool { return slices.Contains(s.Details, choicesFile) }
+		if err == nil && slices.ContainsFunc(plan.Steps, bringsChoices) {
+			fmt.Fprintln(a.stderr, "warning: the backup's remembered choices, such as --validity, apply only after this run;\nthen 'keelson certs sync --renew' issues the certificates again with them")
+		}
+		return plan, err
 	}))
 	flags.registerInstall(cmd)
 	flags.registerVersion(cmd, "what the hosts have, else a release that fits the snapshot")

@@ -95,6 +95,12 @@ func TestBackupScheduleAndUninstallCommands(t *testing.T) {
 
 		o.run(exitFailed, "etcd", "backups", store)
 		o.run(exitUsage, "etcd", "backup", "ftp://store")
+		o.run(exitUsage, "etcd", "backup", "s3:/bucket")
+		if _, said := o.run(exitUsage, "etcd", "restore", store, "--identity", identity.String()); strings.Contains(said, identity.String()) {
+			t.Error("the error quotes the secret key")
+		}
+		o.run(exitFailed, "etcd", "apply", "--plan", "--unit-option", "Nice=high")
+		o.run(exitFailed, "etcd", "schedule", "--plan", "--dir", "/var/lib/etcd/member/kept")
 		o.run(exitUsage, "etcd", "backup", store, "--keep", "0")
 		o.run(exitFailed, "etcd", "backup", store, "--with-pki")
 		for range 2 {

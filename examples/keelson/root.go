@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"regexp"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -33,6 +34,9 @@ type app struct {
 	newChoices map[string]string
 }
 
+// ageSecretKey matches a key that was given in place of its file, which a flag's error would quote.
+var ageSecretKey = regexp.MustCompile(`AGE-SECRET-KEY-[\w-]+`)
+
 // run runs a command line and returns the exit status.
 func (a *app) run(ctx context.Context, args []string) int {
 	a.args = args
@@ -57,7 +61,7 @@ func (a *app) run(ctx context.Context, args []string) int {
 		status, err = exit.status, exit.cause
 	}
 	if err != nil {
-		fmt.Fprintln(a.stderr, "keelson:", err.Error()+a.hint(keelson.OptionsFor(err)...))
+		fmt.Fprintln(a.stderr, "keelson:", ageSecretKey.ReplaceAllString(err.Error(), "[a secret key]")+a.hint(keelson.OptionsFor(err)...))
 	}
 	if err != nil && status == exitUsage {
 		fmt.Fprintf(a.stderr, "Run '%s --help' for usage.\n", cmd.CommandPath())

@@ -4,7 +4,7 @@ import "github.com/keelson/keelson"
 
 // Codes of backups, of the members' own snapshots, and of what a restore is given.
 const (
-	// StoreUnusable means that the store of backups cannot be listed.
+	// StoreUnusable means that the store of backups cannot be listed, or the directory for a timer's snapshots is unfit.
 	StoreUnusable keelson.Code = "store-unusable"
 	// PKINotBackedUp means that the PKI directory is to go into a backup, and cannot be read or holds no CA.
 	PKINotBackedUp keelson.Code = "pki-not-backed-up"
@@ -16,7 +16,7 @@ const (
 	BackupNotFound keelson.Code = "backup-not-found"
 	// BackupAmbiguous means that it cannot be told which of the store's backups are these hosts'.
 	BackupAmbiguous keelson.Code = "backup-ambiguous"
-	// BackupDamaged means that the backup's archive is missing or has the wrong size, or its manifest cannot be read.
+	// BackupDamaged means that the backup's archive is missing or differs from its manifest, or its manifest cannot be read.
 	BackupDamaged keelson.Code = "backup-damaged"
 	// BackupEncrypted means that no given identity opens the backup.
 	BackupEncrypted keelson.Code = "backup-encrypted"

@@ -8,8 +8,8 @@ package shell
 //	ENDPOINT, CA, CERT, KEY  how to call the member
 //
 // A snapshot gets its name once its hash is checked, and only then are older ones
-// removed. The name ends in the cluster's ID, so that a cluster which began anew never
-// prunes the snapshots of the one that was lost.
+// removed. The name ends in the cluster's ID and revision. A cluster that began anew has
+// another ID or a lower revision, so it does not prune the snapshots of the one that was lost.
 const Snapshot = `#!/bin/sh
 # Written by Keelson, format 1.
 PATH=$PATH:/usr/sbin:/sbin:/usr/bin:/bin LC_ALL=C ETCDCTL_API=3
@@ -40,6 +40,8 @@ until locate && status=$(ctl --command-timeout=5s endpoint status -w fields 2>&1
 done
 cluster=$(echo "$status" | sed -n 's/^"ClusterID" : //p')
 [ "$cluster" ] && cluster=$(printf %x "$cluster") || fail "the member gave no cluster ID"
+revision=$(echo "$status" | sed -n 's/^"Revision" : //p')
+[ "$revision" ] || fail "the member gave no revision"
 
 mkdir -p "$DIR" && cd "$DIR" || fail "cannot make $DIR"
 part=.$STEM-unfinished
@@ -58,11 +60,15 @@ said=$(ctl snapshot save "$part" 2>&1) || fail "etcdctl failed: $(echo "$said" |
 size=$(stat -c %s "$part")
 sum=$(head -c $((size - 32)) "$part" | sha256sum)
 [ "${sum%% *}" = "$(tail -c 32 "$part" | od -An -v -tx1 | tr -d ' \n')" ] || fail "the snapshot does not match its hash"
-new=$STEM-$(date -u +%Y%m%dT%H%M%SZ)-$cluster.db
+new=$STEM-$(date -u +%Y%m%dT%H%M%SZ)-$cluster-r$revision.db
 mv "$part" "$new" || exit
 ` + syncFunc + `flush "$new" . || exit
 
-set -- "$STEM"-[0-9]???????T??????Z-"$cluster".db
+set --
+for file in "$STEM"-[0-9]???????T??????Z-"$cluster"-r*.db; do
+	at=${file##*-r}
+	[ "${at%.db}" -le "$revision" ] 2>/dev/null && set -- "$@" "$file"
+done
 surplus=$(($# - KEEP))
 for old; do
 	[ $surplus -gt 0 ] || break

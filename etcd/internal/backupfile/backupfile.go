@@ -171,17 +171,18 @@ func readArchive(ctx context.Context, store backup.Store, m backup.Manifest, use
 	defer func() { _ = r.Close() }()
 	got := newTally()
 	source := io.TeeReader(localfile.Reader(ctx, r), got)
-	if err := use(source); err != nil {
-		return err
-	}
+	useErr := use(source)
 	if _, err := io.Copy(io.Discard, source); err != nil {
-		return err
+		return cmp.Or(useErr, err)
 	}
 	if got.sum() != m.ArchiveSHA256 {
-		return fmt.Errorf("the archive of %s in the store is not the one that was sent: it is cut short or damaged", m.Name)
+		return fmt.Errorf("the archive of %s in the store is not the one that was sent: %w", m.Name, ErrDamaged)
 	}
-	return nil
+	return useErr
 }
+
+// ErrDamaged is wrapped when an archive does not match its manifest.
+var ErrDamaged = errors.New("it is cut short or damaged")
 
 // Read fetches and verifies a backup.
 func Read(ctx context.Context, store backup.Store, m backup.Manifest, u snapfile.Unpacker) (*Contents, error) {

@@ -20,13 +20,16 @@ func overlap(a, b []string) bool {
 
 // Expired returns the backups that may go once latest is stored, so that keep whole ones
 // are left. One that is further ahead than latest stays: the cluster has lost data since.
+// So does the last that holds the PKI directory.
 func Expired(list []backup.Manifest, latest backup.Manifest, keep int) []backup.Manifest {
 	var expired []backup.Manifest
-	kept := 1
+	kept, keptPKI := 1, latest.PKI
 	for _, m := range slices.Backward(list) {
 		superseded := m.Name != latest.Name && sameCluster(m, latest) && m.Revision <= latest.Revision && !m.Time.After(latest.Time)
 		switch {
 		case !superseded:
+		case m.PKI && !keptPKI && m.Damage == "":
+			kept, keptPKI = kept+1, true
 		case kept >= keep:
 			expired = append(expired, m)
 		case m.Damage == "":
@@ -63,6 +66,19 @@ func Candidates(list []backup.Manifest, hosts backup.Manifest) ([]backup.Manifes
 		}
 	}
 	return list, false
+}
+
+// Rival returns a backup that the hosts may want in place of the one that was chosen as their
+// latest, or nil. It is a later one of other data on the same members, or an earlier one of
+// the same cluster with more data. A reinstall that repeats a cluster's ID leaves both kinds.
+func Rival(list []backup.Manifest, chosen backup.Manifest) *backup.Manifest {
+	for _, m := range slices.Backward(list) {
+		sameMembers := m.Unit == chosen.Unit && overlap(m.Fingerprints, chosen.Fingerprints) && overlap(m.PeerURLs, chosen.PeerURLs)
+		if sameMembers && m.Time.After(chosen.Time) || sameCluster(m, chosen) && m.Revision > chosen.Revision {
+			return &m
+		}
+	}
+	return nil
 }
 
 // OneHistory reports whether backups are of one cluster, through any restores: each

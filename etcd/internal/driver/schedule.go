@@ -116,7 +116,7 @@ func (s Scheduler) Read(ctx context.Context, o Observed) (ScheduleState, error) 
 			state.Hashes[name], state.Installed = info.SHA256, info.ModTime
 		}
 	}
-	own := regexp.MustCompile(`/` + regexp.QuoteMeta(s.Unit.Name()) + `-\d{8}T\d{6}Z-[0-9a-f]+\.db$`)
+	own := regexp.MustCompile(`/` + regexp.QuoteMeta(s.Unit.Name()) + `-\d{8}T\d{6}Z-[0-9a-f]+-r\d+\.db$`)
 	for _, e := range a.About(transport.List, o.Schedule.Dir).Entries {
 		if own.MatchString(e.Path) && e.ModTime.After(state.Last) {
 			state.Last = e.ModTime

@@ -9,6 +9,7 @@ import (
 	"maps"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"unicode"
 
@@ -47,11 +48,20 @@ func (s Service) Check(processes bool) error {
 			return fmt.Errorf("%q is not the name of a unit option; write it as in OOMScoreAdjust", name)
 		case ownDirective.MatchString(name):
 			return fmt.Errorf("the unit option %s cannot be given, as the jobs depend on it", name)
+		case value != "" && !withinRange(name, value):
+			return fmt.Errorf("systemd would ignore the unit option %s=%s, which is no number in its range", name, value)
 		case strings.ContainsFunc(value, unicode.IsControl) || strings.HasSuffix(value, `\`):
 			return fmt.Errorf("the value of the unit option %s holds a control character, or ends in a backslash", name)
 		}
 	}
 	return nil
+}
+
+// withinRange reports whether a value suits a directive, for those whose range is known.
+func withinRange(name, value string) bool {
+	bounds, known := map[string][2]int{"Nice": {-20, 19}, "OOMScoreAdjust": {-1000, 1000}}[name]
+	n, err := strconv.Atoi(value)
+	return !known || err == nil && n >= bounds[0] && n <= bounds[1]
 }
 
 // With returns s with what another service sets. An option with an empty value is removed.
