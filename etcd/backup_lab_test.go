@@ -71,7 +71,7 @@ func (u bucketUser) putObject(name string, data []byte) {
 }
 
 func (u bucketUser) newIdentity() (file, recipient string) {
-	identity, err := age.GenerateX25519Identity()
+	identity, err := age.GenerateHybridIdentity()
 	must(u.t, err)
 	file = filepath.Join(u.t.TempDir(), "key.txt")
 	must(u.t, os.WriteFile(file, []byte(identity.String()+"\n"), 0o600))

@@ -47,9 +47,9 @@ func (w *world) wipeAll() {
 
 func newStore(t testing.TB) backup.Dir { return backup.Dir(filepath.Join(scratchDir(t), "store")) }
 
-func newIdentity(t testing.TB) *age.X25519Identity {
+func newIdentity(t testing.TB) *age.HybridIdentity {
 	t.Helper()
-	id, err := age.GenerateX25519Identity()
+	id, err := age.GenerateHybridIdentity()
 	must(t, err)
 	return id
 }

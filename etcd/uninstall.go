@@ -81,7 +81,7 @@ func (in *inspector) readRemains(ctx context.Context, hosts []*Host, staysClient
 		}
 		found[i] = &remains{host: h, err: h.Err}
 		if h.Err != nil {
-			return nil
+			return h.Err
 		}
 		found[i].err = hostread.Inquire(ctx, in.tr, h.Name, func(s *hostread.Inquiry) {
 			found[i] = in.findRemains(s, h, ca, func(name string) bool { return ours[name] && !kept[name] })

@@ -137,13 +137,13 @@ func (v *view) planStoppingForGood(b *planBuilder, opts UninstallOptions, leavin
 // planClearing plans to delete a host's binaries and keys, as far as no other etcd needs them.
 func (v *view) planClearing(b *planBuilder, r *remains) {
 	h := r.host
-	keep := func(paths []string, what, why string) []string {
-		if len(paths) > 0 {
+	keep := func(paths *[]string, what, why string) {
+		if len(*paths) > 0 {
 			b.Warn(code.FilesKept, h.Name, what+" stay, as "+why, "")
 		}
-		return nil
+		*paths = nil
 	}
-	binaries, credentials := r.binaries, r.credentials
+	binaries, credentials, caKeys := r.binaries, r.credentials, r.caKeys
 	sharers := v.certificateSharers(h)
 	if v.subject == "" {
 		sharers = nil
@@ -153,14 +153,14 @@ func (v *view) planClearing(b *planBuilder, r *remains) {
 	}
 	switch {
 	case len(sharers) > 0:
-		credentials = keep(credentials, "its certificates", sharers[0].String()+" uses the same ones")
+		keep(&credentials, "its certificates", sharers[0].String()+" uses the same ones")
 	case !v.spec.mayChange(h.Name):
-		credentials = keep(credentials, "its certificates", "it is outside the limit")
+		keep(&credentials, "its certificates", "it is outside the limit")
 	default:
-		keep(r.caKeys, strings.Join(r.caKeys, ", ")+" and its certificate", "the PKI directory does not hold that key")
+		keep(&caKeys, strings.Join(caKeys, ", ")+" and its certificate", "the PKI directory does not hold that key")
 	}
 	if others := h.binarySharers(); len(others) > 0 {
-		binaries = keep(binaries, "its binaries", others[0].String()+" runs them")
+		keep(&binaries, "its binaries", others[0].String()+" runs them")
 	}
 	var timers []backupJob
 	details := slices.Concat(credentials, binaries)

@@ -89,7 +89,7 @@ changed, so the command does not ask.
 	addRecipients := func(text []byte, err error) error {
 		var recipients []age.Recipient
 		if err == nil {
-			recipients, err = age.ParseRecipients(bytes.NewReader(text))
+			recipients, err = age.ParseRecipients(bytes.NewReader(text)) //nolint:staticcheck // it takes both kinds of key, and the operator chooses
 		}
 		opts.Recipients = append(opts.Recipients, recipients...)
 		return err

@@ -84,7 +84,7 @@ func TestBackupScheduleAndUninstallCommands(t *testing.T) {
 		hosts := transporttest.New("a")
 		sim, o := etcdtest.New(t, hosts), newOperator(t, hosts, "[etcd]\na ansible_host=10.0.0.1\n")
 		store, archives, key := filepath.Join(t.TempDir(), "store"), etcdtest.Archives(t, "3.6.17"), filepath.Join(t.TempDir(), "key.txt")
-		identity, err := age.GenerateX25519Identity()
+		identity, err := age.GenerateX25519Identity() //nolint:staticcheck // the kind that most people have
 		if err == nil {
 			err = os.WriteFile(key, []byte("# a comment\n"+identity.String()+"\n"), 0o600)
 		}

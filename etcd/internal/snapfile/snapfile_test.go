@@ -46,6 +46,7 @@ func must(t *testing.T, err error) {
 }
 
 func save(t *testing.T, dir string, from io.Reader) (*Info, error) {
+	t.Helper()
 	return Save(filepath.Join(dir, "snapshot.db"), func(w io.Writer) error {
 		_, err := io.Copy(w, from)
 		return err
