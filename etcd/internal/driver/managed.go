@@ -81,12 +81,12 @@ func (d managed) Prepare(o Observed) transport.File {
 
 func (d managed) Activate(ctx context.Context, o Observed) error {
 	err := d.manager.Reload(ctx, d.tr, d.Host)
-	if err != nil {
-		return err
-	}
-	err = d.manager.Enable(ctx, d.tr, d.Host)
+	// The timer comes first: once etcd is enabled a boot starts it, and no later run comes here.
 	if err == nil && o.Schedule.On() {
 		err = d.Scheduler(d.tr).start(ctx)
+	}
+	if err == nil {
+		err = d.manager.Enable(ctx, d.tr, d.Host)
 	}
 	if err != nil {
 		return err
