@@ -34,7 +34,7 @@ func (v *view) audit() *Report {
 		if !v.spec.allows(h.Name) {
 			continue
 		}
-		r.Problems = slices.Concat(r.Problems, v.hostFaults(h), v.fileFaults(h), v.caDisputes(h), v.keyFaults(h))
+		r.Problems = slices.Concat(r.Problems, v.hostFaults(h), h.absences(), v.fileFaults(h), v.caDisputes(h), v.keyFaults(h))
 		for _, it := range h.items() {
 			v.auditItem(r, h, it)
 		}

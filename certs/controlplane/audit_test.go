@@ -104,6 +104,10 @@ func TestAuditFinds(t *testing.T) {
 		{"another service account key", write("cp1", pkiDir+"sa.key", "ca.key"), []string{"cp1 service-account-key-disputed " + pkiDir + "sa.key"}},
 		{"a further CA on one host", write("cp1", pkiDir+"front-proxy-ca.crt", "front-proxy-ca.crt", "ca.crt"), []string{"cp1 ca-disputed " + pkiDir + "front-proxy-ca.crt"}},
 		{"a worker with another CA", write("w1", pkiDir+"ca.crt", "etcd/ca.crt"), []string{"w1 ca-disputed " + pkiDir + "ca.crt", "w1 restart-needed " + pkiDir + "ca.crt"}},
+		{"an expired kubeconfig whose manifest is away", func(w *world) {
+			w.redate("cp2", kubeDir+"scheduler.conf", -day)
+			w.hosts.Host("cp2").Remove(kubeDir + "manifests/kube-scheduler.yaml")
+		}, []string{"cp2 cert-expired " + kubeDir + "scheduler.conf", "cp2 control-plane-missing"}},
 		{"an unreachable worker", func(w *world) { w.hosts.Host("w1").SetDown(true) }, []string{"w1 host-unreachable"}},
 		{"a wrong clock", func(w *world) { w.hosts.Host("w1").SetSkew(time.Hour) }, []string{"w1 clock-skew"}},
 		{"nothing in a kubelet's certificate that is yet to rotate", func(w *world) { w.redate("cp1", "/var/lib/kubelet/pki/kubelet-client-first.pem", 50*day) }, nil},

@@ -19,8 +19,10 @@ type host struct {
 	// skew is how far its clock is ahead of the control node's.
 	skew       time.Duration
 	components []*component
-	files      []*file
-	caKeys     []caKey
+	// missing names the components that have a kubeconfig here, and no manifest or unit.
+	missing []string
+	files   []*file
+	caKeys  []caKey
 	// serviceAccountKeys holds the hash of each such file of the API server, by flag.
 	serviceAccountKeys map[string]transport.Info
 }

@@ -38,6 +38,16 @@ func (v *view) hostFaults(h *host) []Finding {
 	return []Finding{{Note: note, Critical: true}}
 }
 
+// absences returns a finding for each component that has no manifest.
+func (h *host) absences() []Finding {
+	var found []Finding
+	for _, name := range h.missing {
+		note := code.Note(code.ControlPlaneMissing, h.Name, name+" has no manifest in "+staticpod.Dir, "put the manifest back")
+		found = append(found, Finding{Note: note, Component: name})
+	}
+	return found
+}
+
 // fault says why a file is of no use, whatever its dates, or returns "".
 func (v *view) fault(h *host, f *file) string {
 	if f.fault != "" {

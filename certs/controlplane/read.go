@@ -47,6 +47,7 @@ func (r *reader) readHost() {
 		for _, name := range staticpod.ControlPlane() {
 			r.readComponent(name)
 		}
+		r.readOrphanedKubeconfigs()
 		r.readKubeconfig(adminConf, nil, use{optional: true, mustChain: true})
 		r.readKubeconfig(superAdminConf, nil, use{optional: true, mustChain: true})
 		r.readServiceAccountKeys()
@@ -55,6 +56,18 @@ func (r *reader) readHost() {
 	r.readKubeconfig(rootsConf, nil, use{optional: true, personal: true, copy: !r.Has(inventory.ControlPlane)})
 	r.readKubeconfig(bootstrapConf, nil, use{optional: true, copy: true})
 	r.readCopies()
+}
+
+// readOrphanedKubeconfigs reads those of the components whose manifests have been moved away.
+func (r *reader) readOrphanedKubeconfigs() {
+	r.missing = nil
+	for _, name := range staticpod.ControlPlane() {
+		conf := path.Join(path.Dir(adminConf), strings.TrimPrefix(name, "kube-")+".conf")
+		if name != apiServer && r.component(name) == nil && r.about(transport.Contents, conf).Exists {
+			r.missing = append(r.missing, name)
+			r.readKubeconfig(conf, nil, use{optional: true, mustChain: true})
+		}
+	}
 }
 
 // beforeReloading matches the image of a Kubernetes older than 1.19, which does not reload all of its certificates.

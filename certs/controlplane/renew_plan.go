@@ -136,6 +136,7 @@ func (p *planner) judgeCAs() {
 }
 
 func (p *planner) orderLeaves(all bool, validity time.Duration) {
+	shortens := false
 	for _, h := range p.served {
 		var unsigned []string
 		for _, it := range filter(h.items(), p.counts) {
@@ -149,6 +150,7 @@ func (p *planner) orderLeaves(all bool, validity time.Duration) {
 			case p.signer(c) != nil:
 				from, to := pki.RenewedDates(c, p.leafValidity(it, validity), p.now)
 				p.orders = append(p.orders, order{c, from, to})
+				shortens = shortens || validity != 0 && to.Before(c.NotAfter)
 			case it.authority == EtcdCA && !p.due(c):
 				p.Warn(code.SignatureNeeded, h.Name, "etcd's certificates are not due, and stay: the key of their CA is not at hand", "")
 			default:
@@ -158,6 +160,9 @@ func (p *planner) orderLeaves(all bool, validity time.Duration) {
 		if len(unsigned) > 0 {
 			p.skip(signatureNeeded(h, unsigned...))
 		}
+	}
+	if shortens {
+		p.Warn(code.LifetimeShortened, "", fmt.Sprintf("with a lifetime of %v, certificates end sooner than they do now, and later renewals keep that lifetime", validity), "check the lifetime's unit")
 	}
 }
 
@@ -240,6 +245,22 @@ func (p *planner) addSteps() {
 		}
 	}
 	p.addRestarts()
+	p.warnOfAbsences()
+}
+
+// warnOfAbsences names the pods that do not run, for another reason than the plan deals with.
+func (p *planner) warnOfAbsences() {
+	for _, h := range p.served {
+		for _, f := range h.absences() {
+			p.warn(f.Note)
+		}
+		busy := slices.ContainsFunc(p.Steps, func(s keelson.Step) bool { return s.Host == h.Name })
+		for _, c := range h.components {
+			if !busy && c.isPod() && !c.held && c.process == nil {
+				p.Warn(code.ComponentDown, h.Name, c.name+" does not run", "look at its logs, and at the kubelet's")
+			}
+		}
+	}
 }
 
 func (p *planner) addWrite(h *host) {

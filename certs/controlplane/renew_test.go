@@ -12,7 +12,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/keelson/keelson"
 	"github.com/keelson/keelson/certs/controlplane"
+	"github.com/keelson/keelson/internal/code"
 	"github.com/keelson/keelson/internal/kubeconfig"
 	"github.com/keelson/keelson/internal/pki"
 	"github.com/keelson/keelson/transport"
@@ -86,6 +88,17 @@ func TestRenewTouchesOnlyWhatIsDue(t *testing.T) {
 		wantList(t, "restarts", changed(pids, w.pids()), nil)
 		if left := time.Until(w.cert("cp2", pkiDir+"apiserver.crt").NotAfter); left.Round(day) != 2*year {
 			t.Errorf("it has %v left", left)
+		}
+	})
+}
+
+func TestRenewWarnsOfAShorterLife(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		for validity, warns := range map[time.Duration]bool{365 * time.Minute: true, 2 * year: false} {
+			plan := w.planRenew(controlplane.RenewOptions{All: true, Validity: validity})
+			if slices.ContainsFunc(plan.Warnings, func(n keelson.Note) bool { return n.Code == code.LifetimeShortened }) != warns {
+				t.Errorf("for %v, the warnings are %v", validity, plan.Warnings)
+			}
 		}
 	})
 }

@@ -18,6 +18,8 @@ const (
 	RestartNeeded keelson.Code = "restart-needed"
 	// RestartBreaksQuorum means that a member must restart, and the other healthy members are no quorum.
 	RestartBreaksQuorum keelson.Code = "restart-breaks-quorum"
+	// LifetimeShortened means that a renewed certificate ends before the one that it replaces.
+	LifetimeShortened keelson.Code = "lifetime-shortened"
 	// ComponentDown means that a component of the control plane does not run, or fails its health check.
 	ComponentDown keelson.Code = "component-down"
 	// SignatureNeeded means that a certificate cannot be renewed, since nobody has the key of its CA.

@@ -77,7 +77,8 @@ func (j *judge) either(renewable bool, onHosts, onControlNode Job) Job {
 func (j *judge) jobForNode(f Finding) Job {
 	switch f.Code {
 	case code.KubeletCertExpired, code.KubeletCredentials:
-		if slices.Contains(j.hostsWith(inventory.ControlPlane), f.Host) {
+		apiServerDown := j.nodes != nil && len(j.nodes.Cluster) > 0
+		if apiServerDown || slices.Contains(j.hostsWith(inventory.ControlPlane), f.Host) {
 			return JobRecover
 		}
 		return JobRebootstrap

@@ -213,7 +213,7 @@ func distinct(notes []keelson.Note) []keelson.Note {
 
 // Warnings that are true of a cluster only on its way back.
 func passingOfControlPlane() []keelson.Code {
-	return []keelson.Code{code.RestartNeeded, code.ClusterInfoUnknown, code.KubeletCertificateDue, code.KubeletNeeded}
+	return []keelson.Code{code.RestartNeeded, code.ClusterInfoUnknown, code.KubeletCertificateDue, code.KubeletNeeded, code.ComponentDown}
 }
 
 func passingOfNodes() []keelson.Code { return []keelson.Code{code.NodeNotReady, code.APIUnreachable} }

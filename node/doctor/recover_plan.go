@@ -98,7 +98,11 @@ func (s *survey) addStages(b *job.Builder) {
 	}
 	if len(s.controlPlanes) > 0 || s.loginErr == nil {
 		add(stageAPIServers, "wait for the API servers", "the nodes need them")
-		add(stageNodes, "repair the kubelets that need it", "the API server shows which those are", s.nodes)
+		known := s.nodes
+		if renews {
+			known = nothingToDo() // with a renewed CA, a repair may take another way
+		}
+		add(stageNodes, "repair the kubelets that need it", "the API server shows which those are", known)
 	}
 	if s.kubeadm() {
 		add(stageCACopies, "update any older copy of a CA", "the one in cluster-info needs an API server")

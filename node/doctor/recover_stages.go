@@ -36,7 +36,7 @@ func (r *recovery) stageComponents(ctx context.Context) (*keelson.Plan, error) {
 	if err != nil {
 		return nil, err
 	}
-	return r.carryOn(plan, tolerance{provisional: true, passing: append(passingOfControlPlane(), code.ComponentDown)}), nil
+	return r.carryOn(plan, tolerance{provisional: true, passing: passingOfControlPlane()}), nil
 }
 
 func (r *recovery) stageEtcd(context.Context) (*keelson.Plan, error) {
@@ -58,7 +58,7 @@ func (r *recovery) checkQuorum(ctx context.Context) error {
 	if report.Quorum || len(readyAmong(r.probeAPIServers(ctx))) > 0 {
 		return nil
 	}
-	noQuorum := code.Note(code.BeyondRecovery, "", "etcd has no quorum", restoreRemedy)
+	noQuorum := code.Note(code.BeyondRecovery, "", "etcd has no quorum", "check that the inventory lists every member; "+restoreRemedy)
 	return &keelson.BlockedError{Job: recoverJob, Blockers: append(slices.Clone(report.Problems), noQuorum)}
 }
 
@@ -137,6 +137,9 @@ func (r *recovery) poll(ctx context.Context, bound time.Duration, check func(con
 		}
 		began := time.Now()
 		err := check(ctx)
+		if err != nil && ctx.Err() != nil {
+			return context.Cause(ctx) // not final, so that the wait ends with the reason before
+		}
 		next = time.Now().Add(min(max(2*time.Since(began), minPause), maxPause))
 		return err
 	})

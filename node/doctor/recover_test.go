@@ -253,6 +253,27 @@ func TestRecoverStopsWhereARestoreIsNeeded(t *testing.T) {
 	})
 }
 
+func TestRecoverNamesALostQuorumWhoseMembersAreNotListed(t *testing.T) {
+	inFakeCluster(t, func(t *testing.T, c *fakeCluster) {
+		time.Sleep(pastLeaves)
+		c.reboot()
+		c.spec.Inventory.Hosts = slices.Delete(c.spec.Inventory.Hosts, 1, 3)
+		_, err := c.try(t.Context())
+		if blocked, ok := errors.AsType[*keelson.BlockedError](err); !ok || !hasNote(blocked.Blockers, code.BeyondRecovery) {
+			t.Errorf("the error is %v", err)
+		}
+	})
+}
+
+func TestRecoverNamesASchedulerThatIsAway(t *testing.T) {
+	inFakeCluster(t, func(t *testing.T, c *fakeCluster) {
+		c.hosts.Host("cp2").Remove("/etc/kubernetes/manifests/kube-scheduler.yaml")
+		if plan := c.plan(); !hasNote(plan.Warnings, code.ControlPlaneMissing) {
+			t.Errorf("the plan is\n%v", plan)
+		}
+	})
+}
+
 func TestRecoverSaysWhatAnExternalCAMustSign(t *testing.T) {
 	inFakeCluster(t, func(t *testing.T, c *fakeCluster) {
 		for _, h := range c.hosts.All() {
