@@ -75,6 +75,16 @@ func (in *inspector) inspectHost(ctx context.Context, h *Host) error {
 		}
 		asked = questions
 	}
+	// A pod that keeps crashing may have held its ports for only a part of the read.
+	if h.inPod() && h.observed.Pod.Process == nil && len(h.portsInUse(h.observed.Settings())) > 0 {
+		a, err := in.read(ctx, h, in.questions(h)...)
+		if err == nil {
+			err = in.learn(h, a)
+		}
+		if err != nil {
+			return err
+		}
+	}
 	h.aside = ".aside-" + h.clock.UTC().Format("20060102-150405-") + strings.ToLower(rand.Text()[:4])
 	if !h.Installed() || !h.observed.Managed() {
 		return nil
