@@ -66,22 +66,14 @@ func (in *inspector) inspectHost(ctx context.Context, h *Host) error {
 		if round == 4 {
 			return fmt.Errorf("%s: etcd's unit or settings keep changing", h.Name)
 		}
-		a, err := in.read(ctx, h, questions...)
-		if err == nil {
-			err = in.learn(h, a)
-		}
-		if err != nil {
+		if err := in.readAndLearn(ctx, h, questions); err != nil {
 			return err
 		}
 		asked = questions
 	}
 	// A pod that keeps crashing may have held its ports for only a part of the read.
 	if h.inPod() && h.observed.Pod.Process == nil && len(h.portsInUse(h.observed.Settings())) > 0 {
-		a, err := in.read(ctx, h, in.questions(h)...)
-		if err == nil {
-			err = in.learn(h, a)
-		}
-		if err != nil {
+		if err := in.readAndLearn(ctx, h, in.questions(h)); err != nil {
 			return err
 		}
 	}
@@ -98,6 +90,15 @@ func (in *inspector) inspectHost(ctx context.Context, h *Host) error {
 		h.logs = in.logs(ctx, h)
 	}
 	return nil
+}
+
+// readAndLearn reads a host once, and fills it in from the answers.
+func (in *inspector) readAndLearn(ctx context.Context, h *Host, questions []transport.Query) error {
+	a, err := in.read(ctx, h, questions...)
+	if err != nil {
+		return err
+	}
+	return in.learn(h, a)
 }
 
 // installedVersion returns the version that the member would start with.

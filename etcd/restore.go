@@ -10,9 +10,8 @@ import (
 
 	"filippo.io/age"
 
-	"github.com/keelson/keelson/etcd/backup"
-
 	"github.com/keelson/keelson"
+	"github.com/keelson/keelson/etcd/backup"
 	"github.com/keelson/keelson/transport"
 )
 

@@ -119,7 +119,7 @@ func (v *view) findRemains(s *hostread.Inquiry, h *Host, ca crypto.Signer, goes 
 		key, err := pki.ParseKey(held.Data, string(v.spec.Certs.Passphrase))
 		switch {
 		case !held.Exists:
-		case err == nil && ca != nil && pki.SamePrivateKey(key, ca):
+		case err == nil && ca != nil && pki.SamePublicKey(key.Public(), ca.Public()):
 			r.credentials = append(r.credentials, p.Key)
 		default:
 			r.caKeys = append(r.caKeys, p.Key)

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/keelson/keelson/internal/code"
+	"github.com/keelson/keelson/internal/pki"
 	"github.com/keelson/keelson/transport"
 )
 
@@ -294,5 +295,5 @@ func (a *assessment) checkLeftovers() {
 // The request was listed before the host was read, and may have been issued since.
 func (a *assessment) hasCollected(k kind, r *request) bool {
 	stored := a.stored(k)
-	return a.needs[k] == "" && stored.usable(a.now) && sameKey(stored.leaf().PublicKey, r.key)
+	return a.needs[k] == "" && stored.usable(a.now) && pki.SamePublicKey(stored.leaf().PublicKey, r.key)
 }

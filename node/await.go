@@ -10,6 +10,7 @@ import (
 
 	"github.com/keelson/keelson/internal/code"
 	"github.com/keelson/keelson/internal/job"
+	"github.com/keelson/keelson/internal/pki"
 	"github.com/keelson/keelson/internal/service"
 )
 
@@ -107,7 +108,7 @@ func (w *watch) poll(ctx context.Context) error {
 
 	if w.renewed(current, w.kind) {
 		w.started = current.Started
-		w.uncollected = w.approved != nil && !sameKey(current.stored(w.kind).leaf().PublicKey, w.approved.key)
+		w.uncollected = w.approved != nil && !pki.SamePublicKey(current.stored(w.kind).leaf().PublicKey, w.approved.key)
 		return nil
 	}
 	w.uncollected = ours.Issued

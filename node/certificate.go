@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"strings"
 	"time"
+
+	"github.com/keelson/keelson/internal/pki"
 )
 
 // A Certificate describes one of a kubelet's certificates.
@@ -34,7 +36,7 @@ func newCertAndKey(path string, c Credential) certAndKey {
 	p := certAndKey{Certificate: Certificate{Path: path}, chain: certificates([]byte(c.Certificate)), credential: c}
 	if leaf := p.leaf(); leaf != nil {
 		p.Subject, p.NotBefore, p.NotAfter = leaf.Subject.CommonName, leaf.NotBefore, leaf.NotAfter
-		p.KeyMatches = sameKey(leaf.PublicKey, publicKey([]byte(c.Key)))
+		p.KeyMatches = pki.SamePublicKey(leaf.PublicKey, publicKey([]byte(c.Key)))
 	}
 	return p
 }

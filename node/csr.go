@@ -14,6 +14,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/keelson/keelson/internal/pki"
 )
 
 const (
@@ -158,7 +160,7 @@ func checkClient(csr CSR, req *x509.CertificateRequest, a Applicant) error {
 		return fmt.Errorf("it comes from %q, and the host has no working bootstrap credential", csr.Requester)
 	case !renewal && csr.Requester != a.Bootstrapper:
 		return fmt.Errorf("it comes from %q, not from the node or from %q", csr.Requester, a.Bootstrapper)
-	case sameKey(req.PublicKey, a.PendingKey):
+	case pki.SamePublicKey(req.PublicKey, a.PendingKey):
 		return nil
 	case !renewal && (a.Blocking || a.PendingKey != nil):
 		return errors.New("its key is not the one that the host holds")
@@ -211,9 +213,4 @@ func checkAge(csr CSR, a Applicant) error {
 
 func hasAddress(list []netip.Addr, addr netip.Addr) bool {
 	return slices.ContainsFunc(list, func(a netip.Addr) bool { return a.WithZone("").Unmap() == addr.Unmap() })
-}
-
-func sameKey(a, b crypto.PublicKey) bool {
-	key, ok := a.(interface{ Equal(crypto.PublicKey) bool })
-	return ok && b != nil && key.Equal(b)
 }

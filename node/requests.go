@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/keelson/keelson/internal/pki"
 )
 
 // A request is a CSR that claims to be for a node.
@@ -80,7 +82,7 @@ func pick(requests []request, k kind, a Applicant) (*request, []Refusal) {
 	newest := passed[0]
 	// Whoever holds a shared bootstrap token can ask in any node's name. If two
 	// such requests are too close to be both the kubelet's, nothing says which is.
-	contested := len(passed) > 1 && newest.Created.Sub(passed[1].Created) < retryGap && !sameKey(newest.key, passed[1].key)
+	contested := len(passed) > 1 && newest.Created.Sub(passed[1].Created) < retryGap && !pki.SamePublicKey(newest.key, passed[1].key)
 	if contested && newest.Requester != nodeUserPrefix+a.Node {
 		for _, r := range passed {
 			refuse(r, fmt.Sprintf("%s and %s both claim to be the kubelet's, with different keys", newest.Name, passed[1].Name))
@@ -134,7 +136,7 @@ func (h *Host) applicant(bootstrapper string, extraSANs []string, requests []req
 	// A blocking bootstrap reuses the stored key, and makes one only without it.
 	a.PendingKey = publicKey(h.files[h.Layout.pendingKey()].Data)
 	stored := publicKey(h.files[h.Layout.current(client)].Data)
-	if slices.ContainsFunc(requests, func(r request) bool { return !r.Issued && !r.Denied && sameKey(r.key, stored) }) {
+	if slices.ContainsFunc(requests, func(r request) bool { return !r.Issued && !r.Denied && pki.SamePublicKey(r.key, stored) }) {
 		a.PendingKey = stored
 	}
 	return a

@@ -167,7 +167,7 @@ func (v *view) auditComponent(r *Report, c *component) {
 	case c.held:
 		r.Problems = append(r.Problems, about(c.heldNote(), true))
 	case c.process == nil:
-		r.Problems = append(r.Problems, about(code.Note(code.ComponentDown, name, c.name+" does not run", "look at its logs, and at the kubelet's"), true))
+		r.Problems = append(r.Problems, about(c.downNote(), true))
 	case c.health.unknown():
 		r.Notices = append(r.Notices, about(c.cannotProbeNote(), false))
 	case c.health.err != nil:

@@ -233,6 +233,10 @@ func (c *component) heldNote() keelson.Note {
 	return code.Note(code.ControlPlaneStopped, c.host.Name, text, "run that job again")
 }
 
+func (c *component) downNote() keelson.Note {
+	return code.Note(code.ComponentDown, c.host.Name, c.name+" does not run", "look at its logs, and at the kubelet's")
+}
+
 func (c *component) cannotProbeNote() keelson.Note {
 	if errors.Is(c.health.err, transport.ErrNoForwarding) {
 		return code.Note(code.NoForwarding, c.host.Name, "the host opens no connections for us, so the health of its components is unknown", "allow TCP forwarding in its sshd")

@@ -257,7 +257,7 @@ func (p *planner) warnOfAbsences() {
 		busy := slices.ContainsFunc(p.Steps, func(s keelson.Step) bool { return s.Host == h.Name })
 		for _, c := range h.components {
 			if !busy && c.isPod() && !c.held && c.process == nil {
-				p.Warn(code.ComponentDown, h.Name, c.name+" does not run", "look at its logs, and at the kubelet's")
+				p.warn(c.downNote())
 			}
 		}
 	}

@@ -1,14 +1,13 @@
 package job
 
 import (
-	"fmt"
-	"strings"
-
-	"golang.org/x/time/rate"
-
 	"context"
 	"errors"
+	"fmt"
+	"strings"
 	"time"
+
+	"golang.org/x/time/rate"
 
 	"github.com/keelson/keelson"
 )

@@ -143,13 +143,15 @@ func SameKey(a, b *x509.Certificate) bool {
 	return bytes.Equal(a.RawSubjectPublicKeyInfo, b.RawSubjectPublicKeyInfo)
 }
 
+// SamePublicKey reports whether two public keys are one. A nil key equals none.
+func SamePublicKey(a, b crypto.PublicKey) bool {
+	key, ok := a.(interface{ Equal(crypto.PublicKey) bool })
+	return ok && b != nil && key.Equal(b)
+}
+
 // Matches reports whether the certificate is for the key.
 func Matches(c *x509.Certificate, key crypto.Signer) bool {
-	if key == nil {
-		return false
-	}
-	public, ok := key.Public().(interface{ Equal(crypto.PublicKey) bool })
-	return ok && public.Equal(c.PublicKey)
+	return key != nil && SamePublicKey(key.Public(), c.PublicKey)
 }
 
 // Distinct returns the certificates without repeats.

@@ -89,9 +89,3 @@ func Import(ctx context.Context, dir, passphrase string, files map[string][]byte
 		return nil
 	})
 }
-
-// SamePrivateKey reports whether two keys are one.
-func SamePrivateKey(a, b crypto.Signer) bool {
-	public, ok := a.Public().(interface{ Equal(crypto.PublicKey) bool })
-	return ok && public.Equal(b.Public())
-}

@@ -14,6 +14,9 @@ import (
 	"github.com/keelson/keelson/transport"
 )
 
+// UnitHeader is the first line of each unit and drop-in that Keelson writes.
+const UnitHeader = "# Written by Keelson, format 1.\n"
+
 // Systemd returns the manager of a unit, such as "etcd".
 func Systemd(unit string) Manager {
 	return systemd(strings.TrimSuffix(unit, ".service") + ".service")
@@ -29,6 +32,16 @@ func (systemd) State(answers []transport.Info) (transport.Unit, error) {
 	return answers[0].Unit, answers[0].Err
 }
 
+// IsDefault reports whether the unit that Keelson writes has this limit or delay without being asked.
+func IsDefault(name, value string) bool {
+	return name == "LimitNOFILE" && value == openFiles || slices.Contains(strings.Fields(keepTrying), name+"="+value)
+}
+
+const (
+	openFiles  = "65536"
+	keepTrying = "RestartSec=2\nStartLimitInterval=0\nTimeoutStartSec=0\n"
+)
+
 // File has no limit on starts or on the time to be ready: a member that waits
 // for its peers, or for a new certificate, must still be trying when they come.
 // For the same reason it need not wait for network-online.target, which takes two
@@ -41,7 +54,7 @@ func (s systemd) File(d Definition) transport.File {
 	if strings.ContainsAny(program, ` "';`) {
 		program = strconv.Quote(program)
 	}
-	options := map[string]string{"LimitNOFILE": "65536", "User": d.User}
+	options := map[string]string{"LimitNOFILE": openFiles, "User": d.User}
 	maps.Copy(options, d.Options)
 	var directives string
 	for _, name := range slices.Sorted(maps.Keys(options)) {
@@ -49,8 +62,7 @@ func (s systemd) File(d Definition) transport.File {
 			directives += name + "=" + options[name] + "\n"
 		}
 	}
-	text := `# Written by Keelson, format 1.
-[Unit]
+	text := UnitHeader + `[Unit]
 Description=` + escape(d.Description) + `
 After=network.target
 
@@ -59,10 +71,7 @@ Type=notify
 EnvironmentFile=` + escape(d.EnvFile) + `
 ExecStart=` + program + `
 Restart=always
-RestartSec=2
-StartLimitInterval=0
-TimeoutStartSec=0
-` + directives + `
+` + keepTrying + directives + `
 [Install]
 WantedBy=multi-user.target
 `
@@ -72,7 +81,7 @@ WantedBy=multi-user.target
 // noStartTimeout returns a drop-in that lasts until the next boot. Its name sorts
 // after other people's, so that it wins.
 func (s systemd) noStartTimeout() transport.File {
-	const text = "# Written by Keelson, format 1.\n[Service]\nTimeoutStartSec=0\n"
+	const text = UnitHeader + "[Service]\nTimeoutStartSec=0\n"
 	return transport.File{
 		Path:    "/run/systemd/system/" + string(s) + ".d/zz-keelson-start-timeout.conf",
 		Mode:    0o644,

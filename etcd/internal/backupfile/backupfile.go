@@ -122,13 +122,13 @@ func upload(ctx context.Context, store backup.Store, c Contents, recipients []ag
 }
 
 func pack(w io.Writer, c Contents, recipients []age.Recipient, meter io.Writer) error {
-	var layers []io.Closer
+	seal := func() error { return nil }
 	if len(recipients) > 0 {
 		sealed, err := age.Encrypt(w, recipients...)
 		if err != nil {
 			return err
 		}
-		w, layers = sealed, append(layers, sealed)
+		w, seal = sealed, sealed.Close
 	}
 	buffered := bufio.NewWriterSize(w, 256<<10)
 	compressed, _ := gzip.NewWriterLevel(buffered, 3) // the level is valid
@@ -155,11 +155,7 @@ func pack(w io.Writer, c Contents, recipients []age.Recipient, meter io.Writer) 
 		return err
 	}
 	defer func() { _ = snapshot.Close() }()
-	err = cmp.Or(add(snapshotEntry, c.Snapshot.Size, io.TeeReader(snapshot, meter)), entries.Close(), compressed.Close(), buffered.Flush())
-	for _, layer := range layers {
-		err = cmp.Or(err, layer.Close())
-	}
-	return err
+	return cmp.Or(add(snapshotEntry, c.Snapshot.Size, io.TeeReader(snapshot, meter)), entries.Close(), compressed.Close(), buffered.Flush(), seal())
 }
 
 // readArchive hands a backup's archive to use, and then checks it against the manifest.

@@ -14,6 +14,10 @@ func sameCluster(a, b backup.Manifest) bool {
 	return a.ClusterID == b.ClusterID && a.Unit == b.Unit && overlap(a.Fingerprints, b.Fingerprints)
 }
 
+func sameMembers(a, b backup.Manifest) bool {
+	return a.Unit == b.Unit && overlap(a.Fingerprints, b.Fingerprints) && overlap(a.PeerURLs, b.PeerURLs)
+}
+
 func overlap(a, b []string) bool {
 	return slices.ContainsFunc(a, func(s string) bool { return slices.Contains(b, s) })
 }
@@ -55,9 +59,7 @@ func Candidates(list []backup.Manifest, hosts backup.Manifest) ([]backup.Manifes
 	list = slices.DeleteFunc(slices.Clone(list), func(m backup.Manifest) bool { return m.Unit != hosts.Unit })
 	for _, fits := range []func(backup.Manifest) bool{
 		func(m backup.Manifest) bool { return sameCluster(m, hosts) },
-		func(m backup.Manifest) bool {
-			return overlap(m.Fingerprints, hosts.Fingerprints) && overlap(m.PeerURLs, hosts.PeerURLs)
-		},
+		func(m backup.Manifest) bool { return sameMembers(m, hosts) },
 		func(m backup.Manifest) bool { return overlap(m.PeerURLs, hosts.PeerURLs) },
 	} {
 		if slices.ContainsFunc(list, fits) {
@@ -73,8 +75,7 @@ func Candidates(list []backup.Manifest, hosts backup.Manifest) ([]backup.Manifes
 // the same cluster with more data. A reinstall that repeats a cluster's ID leaves both kinds.
 func Rival(list []backup.Manifest, chosen backup.Manifest) *backup.Manifest {
 	for _, m := range slices.Backward(list) {
-		sameMembers := m.Unit == chosen.Unit && overlap(m.Fingerprints, chosen.Fingerprints) && overlap(m.PeerURLs, chosen.PeerURLs)
-		if sameMembers && m.Time.After(chosen.Time) || sameCluster(m, chosen) && m.Revision > chosen.Revision {
+		if sameMembers(m, chosen) && m.Time.After(chosen.Time) || sameCluster(m, chosen) && m.Revision > chosen.Revision {
 			return &m
 		}
 	}

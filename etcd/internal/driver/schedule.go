@@ -51,6 +51,11 @@ func (s Site) snapshotUnit(suffix string) string {
 	return path.Join(unitDir, "keelson-"+s.Unit.Name()+"-snapshot"+suffix)
 }
 
+// schedulePaths returns those of [Site.ScheduleFiles].
+func (s Site) schedulePaths(o Observed) []string {
+	return []string{path.Join(path.Dir(o.Binary), SnapshotScript), s.snapshotUnit(".timer"), s.snapshotUnit(".service")}
+}
+
 // ScheduleFiles returns the files that give a member a schedule. Writing them starts nothing.
 // The service, by which a schedule is found, comes last.
 func (s Site) ScheduleFiles(o Observed, schedule Schedule, endpoint string, c Credentials) []transport.File {
@@ -59,21 +64,21 @@ func (s Site) ScheduleFiles(o Observed, schedule Schedule, endpoint string, c Cr
 		tool = ""
 	}
 	seconds := int64(schedule.Every / time.Second)
-	service := unitHeader + "[Unit]\nDescription=Snapshot of " + s.Unit.Name() + "\n\n[Service]\nType=oneshot\nNice=10\nTimeoutStartSec=2h\n"
+	unit := service.UnitHeader + "[Unit]\nDescription=Snapshot of " + s.Unit.Name() + "\n\n[Service]\nType=oneshot\nNice=10\nTimeoutStartSec=2h\n"
 	for _, assignment := range []string{
 		fmt.Sprint("EVERY=", seconds), fmt.Sprint("KEEP=", schedule.Keep), "DIR=" + schedule.Dir, "STEM=" + s.Unit.Name(),
 		"DB=" + path.Join(o.DataDir, "member/snap/db"), "TOOL=" + tool, "ENDPOINT=" + endpoint, "CA=" + c.CA, "CERT=" + c.Cert, "KEY=" + c.Key,
 	} {
-		service += "Environment=" + strings.ReplaceAll(assignment, "%", "%%") + "\n"
+		unit += "Environment=" + strings.ReplaceAll(assignment, "%", "%%") + "\n"
 	}
-	service += "ExecStart=" + script + "\n"
+	unit += "ExecStart=" + script + "\n"
 	// The first run after a boot does not wait for a whole period, as a host may boot more often than that.
 	timer := fmt.Sprintf("%s[Unit]\nDescription=Snapshots of %s\n\n[Timer]\nOnActiveSec=%d\nOnUnitActiveSec=%d\nAccuracySec=1\n\n[Install]\nWantedBy=timers.target\n",
-		unitHeader, s.Unit.Name(), min(seconds, 300), seconds)
+		service.UnitHeader, s.Unit.Name(), min(seconds, 300), seconds)
 	return []transport.File{
 		{Path: script, Mode: 0o755, Content: transport.Bytes([]byte(shell.Snapshot))},
 		{Path: s.snapshotUnit(".timer"), Mode: 0o644, Content: transport.Bytes([]byte(timer))},
-		{Path: s.snapshotUnit(".service"), Mode: 0o644, Content: transport.Bytes([]byte(service))},
+		{Path: s.snapshotUnit(".service"), Mode: 0o644, Content: transport.Bytes([]byte(unit))},
 	}
 }
 
@@ -103,7 +108,7 @@ func (s Scheduler) service() string { return path.Base(s.snapshotUnit(".service"
 
 // Read returns the state of a host's schedule, or of what is left of one.
 func (s Scheduler) Read(ctx context.Context, o Observed) (ScheduleState, error) {
-	paths := []string{path.Join(path.Dir(o.Binary), SnapshotScript), s.snapshotUnit(".timer"), s.snapshotUnit(".service")}
+	paths := s.schedulePaths(o)
 	queries := hostread.Add(hostread.Add(nil, transport.Hash, paths...), transport.UnitState, s.timer(), s.service())
 	a, err := hostread.Read(ctx, s.tr, s.Host, hostread.Add(queries, transport.List, o.Schedule.Dir)...)
 	if err != nil {
@@ -145,7 +150,7 @@ func (s Scheduler) systemctl(ctx context.Context, args ...string) error {
 
 // Enable starts the timer whose files have just been written, now and at each boot.
 func (s Scheduler) Enable(ctx context.Context) error {
-	if err := s.systemctl(ctx, "daemon-reload"); err != nil {
+	if err := service.Systemd(s.service()).Reload(ctx, s.tr, s.Host); err != nil {
 		return err
 	}
 	return s.start(ctx)
@@ -178,9 +183,9 @@ func (s Scheduler) Remove(ctx context.Context, o Observed, keepScript bool) erro
 		}
 	}
 	var files []transport.File
-	for _, f := range s.ScheduleFiles(o, Schedule{}, "", Credentials{}) {
-		if !keepScript || path.Base(f.Path) != SnapshotScript {
-			files = append(files, transport.File{Path: f.Path, Kind: transport.Absent})
+	for _, name := range s.schedulePaths(o) {
+		if !keepScript || path.Base(name) != SnapshotScript {
+			files = append(files, transport.File{Path: name, Kind: transport.Absent})
 		}
 	}
 	return s.tr.Write(ctx, s.Host, files...)

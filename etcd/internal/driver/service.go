@@ -14,6 +14,7 @@ import (
 	"unicode"
 
 	"github.com/keelson/keelson/etcd/internal/config"
+	"github.com/keelson/keelson/internal/service"
 	"github.com/keelson/keelson/transport"
 )
 
@@ -86,12 +87,11 @@ func (s Service) Equal(other Service) bool {
 func serviceOf(user string, files []string) Service {
 	s := Service{User: user, Options: map[string]string{}}
 	for _, text := range files {
-		ours := strings.HasPrefix(text, unitHeader)
+		ours := strings.HasPrefix(text, service.UnitHeader)
 		for name, value := range directives(text) {
-			fixed := slices.Contains([]string{"RestartSec=2", "StartLimitInterval=0", "TimeoutStartSec=0", "LimitNOFILE=65536"}, name+"="+value)
 			chosen := sharedDirective.MatchString(name)
 			if ours {
-				chosen = !fixed && !ownDirective.MatchString(name)
+				chosen = !service.IsDefault(name, value) && !ownDirective.MatchString(name)
 			}
 			if chosen {
 				s.Options[name] = value
@@ -100,8 +100,6 @@ func serviceOf(user string, files []string) Service {
 	}
 	return s
 }
-
-const unitHeader = "# Written by Keelson, format 1.\n"
 
 // directives yields the names and values in the section [Service] of a unit's file.
 func directives(text string) iter.Seq2[string, string] {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/keelson/keelson/etcd/internal/config"
 	"github.com/keelson/keelson/internal/hostread"
+	"github.com/keelson/keelson/internal/service"
 	"github.com/keelson/keelson/transport"
 )
 
@@ -148,7 +149,7 @@ func Timers(s *hostread.Inquiry) []Timer {
 	var timers []Timer
 	for _, e := range s.About(transport.ListContents, unitDir).Entries {
 		stem, isTimer := strings.CutSuffix(path.Base(e.Path), ".timer")
-		if !isTimer || len(e.Data) == 0 || bytes.HasPrefix(e.Data, []byte(unitHeader)) {
+		if !isTimer || len(e.Data) == 0 || bytes.HasPrefix(e.Data, []byte(service.UnitHeader)) {
 			continue
 		}
 		runs := stem + ".service"
