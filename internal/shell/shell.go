@@ -27,6 +27,8 @@ type Script struct {
 	Mark string
 	// streams is set if content follows the script on standard input.
 	streams bool
+	// foreign is set if it runs a program of the caller's choice.
+	foreign bool
 	body    strings.Builder
 }
 
@@ -49,8 +51,11 @@ func newScript() *Script { return &Script{Mark: rand.Text()} }
 // alike, and its standard input. Content is what the script streams, if any.
 func (s *Script) Command(content io.Reader) (line string, stdin io.Reader) {
 	group := "{\nM=" + s.Mark + "\n" + prelude + s.body.String() + "exit 0\n}"
+	if s.foreign {
+		return foreignLine, strings.NewReader(group + " </dev/null\n")
+	}
 	if !s.streams {
-		return "sh -s", strings.NewReader(group + " </dev/null\n")
+		return SessionLine, strings.NewReader(group + " </dev/null\n")
 	}
 	// A shell reads ahead in its script, so dd hands it exactly its share.
 	line = fmt.Sprintf(`sh -c 'eval "$(dd bs=%d count=1 iflag=fullblock 2>/dev/null)"'`, len(group))
@@ -67,6 +72,7 @@ func (s *Script) line(words ...string) {
 // Run returns a script that runs a program and ends with its status.
 func Run(args, env []string) *Script {
 	s := newScript()
+	s.foreign = true
 	exports := ""
 	if len(env) > 0 {
 		exports = "export " + quoteAll(env) + ";"

@@ -21,6 +21,10 @@ type conn struct {
 	client *ssh.Client
 	life   context.Context // ends, with the reason, when the connection does
 	end    context.CancelCauseFunc
+	// roundTrip is how long the host last took to answer, in nanoseconds.
+	roundTrip atomic.Int64
+	// session belongs to whoever holds the connection for a command. It may be nil.
+	session *session
 }
 
 // A wire is the network connection under a conn.
@@ -80,12 +84,33 @@ func (c *conn) keepAlive() error {
 			silent = 0
 		} else if !asking.Swap(true) {
 			c.t.tasks.Go(func() {
-				_, _, _ = c.client.SendRequest("keepalive@openssh.com", true, nil) // a refusal is an answer too
+				_ = c.askForLife()
 				asking.Store(false)
 			})
 		}
 	}
 	return fmt.Errorf("the connection was lost: no answer for %v", patience*interval)
+}
+
+func (c *conn) askForLife() error {
+	_, _, err := c.client.SendRequest("keepalive@openssh.com", true, nil) // a refusal is an answer too
+	return err
+}
+
+// ping waits for the host to answer.
+func (c *conn) ping(ctx context.Context) error {
+	ctx, _, cancel := withDeadline(ctx, c.login.timeout)
+	defer cancel()
+	asked := time.Now()
+	answer := make(chan error, 1)
+	c.t.tasks.Go(func() { answer <- c.askForLife() })
+	select {
+	case err := <-answer:
+		c.roundTrip.Store(int64(time.Since(asked)))
+		return err
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
 }
 
 // A channel is a session or a forwarded connection.

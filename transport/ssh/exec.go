@@ -8,10 +8,12 @@ import (
 	"os"
 	"strings"
 	"sync"
+	"time"
 	"unicode"
 
 	"golang.org/x/crypto/ssh"
 
+	"github.com/keelson/keelson/internal/shell"
 	"github.com/keelson/keelson/transport"
 )
 
@@ -23,7 +25,15 @@ type command struct {
 	stdout, stderr io.Writer
 }
 
-type runFunc func(context.Context, command) error
+type (
+	runFunc  func(context.Context, command) error
+	wrapFunc func(context.Context, runFunc, command) error
+)
+
+// A startError says that a command has not been given its input, and so has done nothing.
+type startError struct{ error }
+
+func (e startError) Unwrap() error { return e.error }
 
 // exec is the [transport.ExecFunc].
 func (t *Transport) exec(ctx context.Context, name, line string, stdin io.Reader, stdout, stderr io.Writer) error {
@@ -32,20 +42,23 @@ func (t *Transport) exec(ctx context.Context, name, line string, stdin io.Reader
 		return err
 	}
 	defer done()
-	run, isRoot := runFunc(t.runLocal), os.Geteuid() == 0
-	if !h.local {
-		s, err := h.server()
-		if err != nil {
-			return unreachable(err)
-		}
-		run = func(ctx context.Context, cmd command) error { return t.run(ctx, s, cmd) }
-		isRoot = s.login.user == "root"
-	}
 	cmd := command{line, stdin, stdout, stderr}
-	if h.sudo == nil || isRoot && h.sudo.user == "root" {
-		return run(ctx, cmd)
+	if h.local {
+		return h.become(os.Geteuid() == 0)(ctx, t.runLocal, cmd)
 	}
-	return h.sudo.run(ctx, run, cmd)
+	s, err := h.server()
+	if err != nil {
+		return unreachable(err)
+	}
+	return t.run(ctx, s, h.become(s.login.user == "root"), cmd)
+}
+
+// become returns what runs a command as the right user.
+func (h *host) become(isRoot bool) wrapFunc {
+	if h.sudo == nil || isRoot && h.sudo.user == "root" {
+		return func(ctx context.Context, run runFunc, cmd command) error { return run(ctx, cmd) }
+	}
+	return h.sudo.run
 }
 
 // runLocal runs a command on the control node.
@@ -65,25 +78,52 @@ func (t *Transport) runLocal(ctx context.Context, cmd command) error {
 }
 
 // run runs a command over SSH.
-func (t *Transport) run(ctx context.Context, s *server, cmd command) error {
+func (t *Transport) run(ctx context.Context, s *server, become wrapFunc, cmd command) error {
 	for {
 		c, fresh, err := t.hostPool.take(ctx, s, forCommand)
 		if err != nil {
 			return unreachable(err)
 		}
-		ch, err := c.start(ctx, cmd.line)
-		if err == nil {
-			defer c.release(forCommand)
-			return c.finish(ctx, ch, cmd)
+		if shell.FitsSession(cmd.line) {
+			err = c.runScript(ctx, become, cmd)
+		} else {
+			err = c.runApart(ctx, become, cmd)
 		}
-		c.retire()
+		_, notStarted := errors.AsType[startError](err)
+		if notStarted {
+			c.retire()
+		}
 		c.release(forCommand)
-		// A command does nothing until it has its input, so it is safe to start
-		// it again if an old connection turned out to be dead.
+		if !notStarted {
+			return err
+		}
+		// It is safe to start it again if an old connection turned out to be dead.
 		if fresh || ctx.Err() != nil {
 			return unreachable(fmt.Errorf("%v: logged in, but cannot start a command: %w", s.login, err))
 		}
 	}
+}
+
+// runApart runs a command beside the connection's session, or where the server allows
+// only one, in its place.
+func (c *conn) runApart(ctx context.Context, become wrapFunc, cmd command) error {
+	err := become(ctx, c.run, cmd)
+	if refusal(err) == nil || c.session == nil {
+		return err
+	}
+	bounded, _, cancel := withDeadline(ctx, c.login.timeout)
+	defer cancel()
+	c.endSession(bounded)
+	return become(ctx, c.run, cmd)
+}
+
+// run runs a command on a channel of its own.
+func (c *conn) run(ctx context.Context, cmd command) error {
+	ch, err := c.start(ctx, cmd.line)
+	if err != nil {
+		return startError{err}
+	}
+	return c.finish(ctx, ch, cmd)
 }
 
 // start opens a session and starts a command in it.
@@ -94,7 +134,9 @@ func (c *conn) start(ctx context.Context, line string) (channel, error) {
 		// With MaxSessions 1, sshd refuses a session that arrives together with
 		// the end of the last. By the time that we hear so, it has caught up.
 		for range 3 {
+			asked := time.Now()
 			ch.Channel, ch.requests, err = c.client.OpenChannel("session", nil)
+			c.roundTrip.Store(int64(time.Since(asked)))
 			if refusal(err) == nil {
 				break
 			}

@@ -94,6 +94,7 @@ func (p *pool) take(ctx context.Context, s *server, u use) (c *conn, fresh bool,
 			if a.err != nil {
 				return nil, false, a.err
 			}
+		case <-freed: // the command that was in the way may have ended
 		case <-ctx.Done():
 		}
 	}

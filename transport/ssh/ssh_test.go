@@ -105,7 +105,8 @@ func TestOnlyACommandThatGotNoInputIsRetried(t *testing.T) {
 	for stage, retried := range map[string]bool{atOpen: true, atExec: true, atOutput: false} {
 		s := newServer(t)
 		tr := s.transport(t, 1, nil)
-		must(t, runTrue(t.Context(), tr, "h0"))
+		// This leaves a connection that has no session.
+		must(t, tr.Write(t.Context(), "h0", transport.File{Path: "large", Mode: 0o600, Content: transport.Bytes(make([]byte, 1<<20))}))
 		s.setHook(func(at string, c net.Conn) {
 			if at == stage {
 				s.setHook(nil)

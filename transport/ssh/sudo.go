@@ -37,17 +37,18 @@ type sudo struct {
 
 var userName = regexp.MustCompile(`^[\w#][\w.@$-]*$`)
 
-func newSudo(c inventory.Connection) *sudo {
-	if !c.Sudo {
-		return nil
+// newSudo returns nil for a host that needs none.
+func newSudo(c inventory.Connection) (*sudo, error) {
+	user := cmp.Or(c.SudoUser, "root")
+	switch {
+	case !c.Sudo:
+		return nil, nil
+	case !userName.MatchString(user):
+		return nil, fmt.Errorf("%q cannot be the name of the sudo user", user)
+	case strings.ContainsAny(string(c.SudoPassword), "\r\n\x00"):
+		return nil, errors.New("the sudo password has a line break or a NUL in it")
 	}
-	s := &sudo{user: cmp.Or(c.SudoUser, "root"), password: c.SudoPassword, turn: make(chan struct{}, 1)}
-	if !userName.MatchString(s.user) {
-		s.refused = fmt.Errorf("%q cannot be the name of the sudo user", s.user)
-	} else if strings.ContainsAny(string(s.password), "\r\n\x00") {
-		s.refused = errors.New("the sudo password has a line break or a NUL in it")
-	}
-	return s
+	return &sudo{user: user, password: c.SudoPassword, turn: make(chan struct{}, 1)}, nil
 }
 
 func (s *sudo) run(ctx context.Context, run runFunc, cmd command) error {

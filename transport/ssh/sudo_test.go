@@ -61,7 +61,9 @@ func TestSudoDialogueInPieces(t *testing.T) {
 		for size := 1; size <= len(readyMark); size++ {
 			var stdin []byte
 			var stderr bytes.Buffer
-			err := newSudo(inventory.Connection{Sudo: true, SudoPassword: "pw"}).run(t.Context(),
+			s, err := newSudo(inventory.Connection{Sudo: true, SudoPassword: "pw"})
+			must(t, err)
+			err = s.run(t.Context(),
 				func(_ context.Context, cmd command) (err error) {
 					for rest := said; rest != ""; rest = rest[min(size, len(rest)):] {
 						_, _ = io.WriteString(cmd.stderr, rest[:min(size, len(rest))])

@@ -1,0 +1,126 @@
+//go:build linux
+
+package ssh
+
+import (
+	"context"
+	"errors"
+	"net"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"syscall"
+	"testing"
+
+	"github.com/keelson/keelson/inventory"
+	"github.com/keelson/keelson/transport"
+)
+
+// countShells returns how many commands the server has started.
+func (s *testServer) countShells() *atomic.Int32 {
+	var n atomic.Int32
+	s.setHook(func(stage string, _ net.Conn) {
+		if stage == atExec {
+			n.Add(1)
+		}
+	})
+	return &n
+}
+
+func sh(t *testing.T, tr *Transport, script string) (string, error) {
+	t.Helper()
+	out, err := transport.Output(t.Context(), tr, "h0", "sh", "-c", script)
+	return string(out), err
+}
+
+func TestScriptsShareAShellAndNothingElse(t *testing.T) {
+	t.Parallel()
+	for _, sudo := range []bool{false, true} {
+		s := newServer(t)
+		s.write(t, "sudo", fakeSudo)
+		shells := s.countShells()
+		tr := s.transport(t, 1, func(c *inventory.Connection, _ *Config) { c.Sudo, c.SudoPassword = sudo, testPassword })
+		must(t, tr.Run(t.Context(), "h0", transport.Cmd{Args: []string{"true"}, Env: []string{"LEFT=over"}}))
+		must(t, tr.Write(t.Context(), "h0", transport.File{Path: "small", Mode: 0o600, Content: transport.Bytes([]byte("x"))}))
+		_, err := sh(t, tr, "printf out; printf err >&2; exit 7")
+		if exit, ok := errors.AsType[*transport.ExitError](err); !ok || exit.Code != 7 || exit.Stderr != "err" {
+			t.Errorf("got %#v, want status 7 and the program's own words", err)
+		}
+		must(t, tr.Write(t.Context(), "h0", transport.File{Path: "large", Mode: 0o600, Content: transport.Bytes(make([]byte, 1<<20))}))
+		if out, err := sh(t, tr, `cat; printf %s "$LEFT-$(umask)"`); out != "-0022" || err != nil {
+			t.Errorf("a later script saw %q, %v", out, err)
+		}
+		if n := shells.Load(); n != 2 {
+			t.Errorf("sudo=%v: %d shells were started, want one for the scripts and one for the upload", sudo, n)
+		}
+		s.wantDials(t, 1)
+	}
+}
+
+func TestAProcessLeftBehindWritesIntoItsOwnCommand(t *testing.T) {
+	t.Parallel()
+	tr := newServer(t).transport(t, 1, nil)
+	_, err := sh(t, tr, "(sleep 0.2; echo late; echo late >&2) &")
+	must(t, err)
+	var stderr strings.Builder
+	out, err := transport.Output(t.Context(), tr, "h0", "sleep", "0.4")
+	must(t, errors.Join(err, tr.Run(t.Context(), "h0", transport.Cmd{Args: []string{"true"}, Stderr: &stderr})))
+	if len(out) > 0 || stderr.Len() > 0 {
+		t.Errorf("later commands printed %q and %q", out, &stderr)
+	}
+}
+
+func TestAShellThatDiedIsReplaced(t *testing.T) {
+	t.Parallel()
+	s := newServer(t)
+	s.write(t, "sh", "#!/bin/sh\necho $$ >>pids\nexec /bin/sh \"$@\"\n")
+	tr := s.transport(t, 1, nil)
+	must(t, runTrue(t.Context(), tr, "h0"))
+	text, err := os.ReadFile(filepath.Join(s.dir, "pids"))
+	must(t, err)
+	pid, err := strconv.Atoi(strings.TrimSpace(string(text)))
+	must(t, err)
+	must(t, syscall.Kill(pid, syscall.SIGKILL))
+	<-tr.hostPool.idle[0].session.done
+	must(t, runTrue(t.Context(), tr, "h0"))
+	s.wantDials(t, 1)
+}
+
+func TestAScriptIsNotSentIntoAConnectionThatDiedWhileIdle(t *testing.T) {
+	t.Parallel()
+	s := newServer(t)
+	var mute atomic.Bool
+	tr := s.transport(t, 1, func(_ *inventory.Connection, cfg *Config) { cfg.Dial = s.dialForgotten(&mute) })
+	must(t, runTrue(t.Context(), tr, "h0"))
+	tr.hostPool.idle[0].roundTrip.Store(0)
+	mute.Store(true)
+	_, err := sh(t, tr, "echo ran >>runs")
+	must(t, err)
+	s.wantDials(t, 2)
+	if runs, _ := os.ReadFile(filepath.Join(s.dir, "runs")); string(runs) != "ran\n" {
+		t.Errorf("the command left %q", runs)
+	}
+}
+
+// dialForgotten makes connections of which the first to be written to after forget is set
+// breaks, as one does that a firewall has forgotten.
+func (s *testServer) dialForgotten(forget *atomic.Bool) func(context.Context, string, string) (net.Conn, error) {
+	return func(ctx context.Context, network, addr string) (net.Conn, error) {
+		c, err := s.dial(ctx, network, addr)
+		return forgottenConn{c, forget}, err
+	}
+}
+
+type forgottenConn struct {
+	net.Conn
+	forget *atomic.Bool
+}
+
+func (c forgottenConn) Write(p []byte) (int, error) {
+	if c.forget.Swap(false) {
+		return len(p), c.Close()
+	}
+	return c.Conn.Write(p)
+}
