@@ -34,8 +34,10 @@ func (in *inspector) assemble(ctx context.Context, b *planBuilder) (*keelson.Pla
 		}
 	}
 	stage := b.planStaging(archives)
+	dialled := make(chan []error, 1)
+	go func() { dialled <- in.dialRoutes(ctx, b.routes) }()
 	judgeSurveys(b.Builder, in.readDisks(ctx, in.surveysWithScratch(b.needed)))
-	judgeRoutes(b.Builder, b.routes, in.dialRoutes(ctx, b.routes))
+	judgeRoutes(b.Builder, b.routes, <-dialled)
 	if ctx.Err() != nil {
 		release()
 		return nil, context.Cause(ctx)

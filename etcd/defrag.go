@@ -42,8 +42,16 @@ func PlanDefrag(ctx context.Context, tr transport.Transport, spec Spec, opts Def
 // compact returns once every voter has freed the space. The first does the work
 // for all; the others refuse, but only when their own part is done.
 func (x *executor) compact(ctx context.Context, revision int64) error {
+	watcher := x.api.Apart()
+	defer watcher.Close()
 	for _, m := range x.state.voters() {
-		err := x.api.Compact(ctx, m.at, revision, x.spec.Timeouts.Start)
+		inUse := func(ctx context.Context) (int64, bool) {
+			r := watcher.Probe(ctx, m.at)
+			return r.DBSizeInUse, r.Answered
+		}
+		err := job.RunWhileProgressing(ctx, x.spec.Timeouts.Start, inUse, func(ctx context.Context) error {
+			return x.api.Compact(ctx, m.at, revision, job.Unbounded)
+		})
 		if err != nil && !errors.Is(err, etcdapi.ErrCompacted) {
 			return fmt.Errorf("%s: %w", m.label(), err)
 		}
@@ -60,7 +68,9 @@ func (x *executor) defragment(ctx context.Context, h *Host, id ID) error {
 	if err := x.ensure(ctx, h.defragNeed(x.state.member(id))); err != nil {
 		return err
 	}
-	if err := x.api.Defragment(ctx, x.state.member(id).at, x.spec.Timeouts.Start); err != nil {
+	at := x.state.member(id).at
+	err := x.whileWriting(ctx, h, []string{h.snapPath()}, func(ctx context.Context) error { return x.api.Defragment(ctx, at, job.Unbounded) })
+	if err != nil {
 		return errors.Join(err, x.clearDefragFiles(ctx, h))
 	}
 	return x.awaitHealthy(ctx)

@@ -10,7 +10,6 @@ import (
 
 	"github.com/keelson/keelson"
 	"github.com/keelson/keelson/etcd/internal/driver"
-	"github.com/keelson/keelson/etcd/internal/etcdapi"
 	"github.com/keelson/keelson/etcd/internal/journal"
 	"github.com/keelson/keelson/internal/job"
 	"github.com/keelson/keelson/internal/lease"
@@ -46,9 +45,7 @@ func (in *inspector) newExecutor(run *job.Run, b *planBuilder) *executor {
 		own := *in.view
 		own.state = in.state.clone()
 		own.data = comparison{}
-		api := etcdapi.New(in.tr, own.spec.Timeouts.Request, in.api.TLSErr)
-		api.TLS = in.api.TLS
-		return &executor{inspector: &inspector{view: &own, tr: in.tr, api: api}, progress: shared, expectedMemberIDs: own.state.ids()}
+		return &executor{inspector: &inspector{view: &own, tr: in.tr, api: in.api.Apart()}, progress: shared, expectedMemberIDs: own.state.ids()}
 	}
 	x := executorOf(in)
 	for _, unit := range b.carried {

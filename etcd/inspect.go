@@ -80,19 +80,23 @@ func openFor(ctx context.Context, tr transport.Transport, given Spec, subject st
 			in.state.Hosts = append(in.state.Hosts, newHost(h))
 		}
 	}
-	in.inspectHosts(ctx, in.state.Hosts)
+	in.readHosts(ctx, in.state.Hosts)
 	if err := in.followLayout(ctx, given); err != nil {
 		return nil, err
 	}
 	in.followPaths(ctx)
 	in.followPorts(given)
-	in.inspectNeighbours(ctx)
-	in.readNamedPaths(ctx)
 	in.spec.Certs.Flags = in.plannedFlags()
 	if slices.ContainsFunc(in.state.Hosts, (*Host).running) {
 		_ = in.issueClientCert(ctx) // each member reports the failure as its own
-		in.ask(ctx)
 	}
+	// Connecting to a member takes three round trips, in which the hosts are read further.
+	answers := in.startProbes(ctx)
+	in.readVersions(ctx, in.state.Hosts)
+	in.inspectNeighbours(ctx)
+	in.readNamedPaths(ctx)
+	in.spec.Certs.Flags = in.plannedFlags()
+	in.learnMembers(ctx, answers())
 	if ctx.Err() != nil {
 		in.close()
 		return nil, context.Cause(ctx)
@@ -109,9 +113,15 @@ func newHost(listed inventory.Host) *Host {
 	return &Host{Name: listed.Name, hostFacts: &hostFacts{listed: listed}}
 }
 
-// inspectHosts reads hosts, all at once. One that cannot be read gets an Err.
-func (in *inspector) inspectHosts(ctx context.Context, hosts []*Host) {
-	readEach(hosts, func(h *Host) error { return in.inspectHost(ctx, h) })
+// readHosts reads hosts, all at once. One that cannot be read gets an Err.
+func (in *inspector) readHosts(ctx context.Context, hosts []*Host) {
+	readEach(hosts, func(h *Host) error { return in.readHost(ctx, h) })
+}
+
+// readVersions adds to hosts that have been read the version of the etcd on their disks.
+func (in *inspector) readVersions(ctx context.Context, hosts []*Host) {
+	managed := filter(hosts, func(h *Host) bool { return h.Installed() && h.observed.Managed() })
+	readEach(managed, func(h *Host) error { return in.readVersion(ctx, h) })
 }
 
 // readEach is [eachHost] for reads whose error becomes the host's.
@@ -156,7 +166,7 @@ func (in *inspector) followLayout(ctx context.Context, given Spec) error {
 	for _, h := range reached {
 		*h = *newHost(h.listed)
 	}
-	in.inspectHosts(ctx, reached)
+	in.readHosts(ctx, reached)
 	return nil
 }
 
@@ -175,7 +185,7 @@ func (in *inspector) followPaths(ctx context.Context) {
 	follow(in.given.BinDir, &in.spec.Paths.BinDir, func(h *Host) string { return path.Dir(h.Program) })
 	follow(in.given.DataDir, &in.spec.Paths.DataDir, func(h *Host) string { return h.DataDir })
 	if in.spec.Paths != before {
-		in.inspectHosts(ctx, filter(in.reachable(), func(h *Host) bool { return !h.running() }))
+		in.readHosts(ctx, filter(in.reachable(), func(h *Host) bool { return !h.running() }))
 	}
 }
 

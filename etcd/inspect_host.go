@@ -45,9 +45,8 @@ func (in *inspector) logs(ctx context.Context, h *Host) string {
 	return in.driver(h).Logs(ctx, h.observed)
 }
 
-// inspectHost fills in a host. It takes one command where etcd is absent or lies
-// where the spec says, and one more for the version on disk.
-func (in *inspector) inspectHost(ctx context.Context, h *Host) error {
+// readHost fills in a host. It takes one command where etcd is absent or lies where the spec says.
+func (in *inspector) readHost(ctx context.Context, h *Host) error {
 	paths := in.pathsFor(h)
 	h.observed.Binary = path.Join(paths.BinDir, "etcd")
 	h.observed.DataDir = paths.DataDir
@@ -78,9 +77,11 @@ func (in *inspector) inspectHost(ctx context.Context, h *Host) error {
 		}
 	}
 	h.aside = ".aside-" + h.clock.UTC().Format("20060102-150405-") + strings.ToLower(rand.Text()[:4])
-	if !h.Installed() || !h.observed.Managed() {
-		return nil
-	}
+	return nil
+}
+
+// readVersion finds the version on a host's disk, and the logs of a member that does not run.
+func (in *inspector) readVersion(ctx context.Context, h *Host) error {
 	version, err := in.installedVersion(ctx, h)
 	if err != nil && !errors.Is(err, errBadBinary) {
 		return err

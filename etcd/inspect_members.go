@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"sync"
 
 	"github.com/keelson/keelson/etcd/internal/etcdapi"
 	"github.com/keelson/keelson/etcd/internal/versions"
@@ -15,18 +16,35 @@ import (
 
 // ask questions the members again, and replaces what the state says of them.
 func (in *inspector) ask(ctx context.Context) {
-	s := in.state
-	reports := make([]*etcdapi.Report, len(s.Hosts))
-	_ = job.Each(len(s.Hosts), 0, func(i int) error {
-		h := s.Hosts[i]
-		h.Member, h.OtherCluster, h.RunningVersion, h.askErr, h.sameMemberAs = nil, 0, "", nil, ""
-		reports[i] = &etcdapi.Report{}
-		if h.running() {
-			reports[i] = in.api.Probe(ctx, h.endpoint())
-			h.RunningVersion, h.askErr = reports[i].Version, reports[i].Err
+	in.learnMembers(ctx, in.startProbes(ctx)())
+}
+
+// startProbes questions the etcd of each host that runs one, while the caller goes on. The
+// function that it returns must be called: it waits for the answers, in the order of the hosts.
+func (in *inspector) startProbes(ctx context.Context) func() []*etcdapi.Report {
+	reports := make([]*etcdapi.Report, len(in.state.Hosts))
+	var probes sync.WaitGroup
+	for i, h := range in.state.Hosts {
+		if at := h.endpoint(); h.running() {
+			probes.Go(func() { reports[i] = in.api.Probe(ctx, at) })
 		}
-		return nil
-	})
+	}
+	return func() []*etcdapi.Report {
+		probes.Wait()
+		return reports
+	}
+}
+
+// learnMembers replaces what the state says of the members.
+func (in *inspector) learnMembers(ctx context.Context, reports []*etcdapi.Report) {
+	s := in.state
+	for i, h := range s.Hosts {
+		if !h.running() {
+			reports[i] = &etcdapi.Report{}
+		}
+		h.Member, h.OtherCluster, h.sameMemberAs = nil, 0, ""
+		h.RunningVersion, h.askErr = reports[i].Version, reports[i].Err
+	}
 	*s = State{Hosts: s.Hosts}
 	best := in.mostCredible(reports)
 	if best == nil {
@@ -214,7 +232,7 @@ func (in *inspector) hashKeys(ctx context.Context, members []*Member) (map[*Memb
 		highest = max(highest, revision, m.Revision)
 	}
 	for _, m := range members {
-		hash, err := in.api.HashKV(ctx, m.at, highest, in.spec.Timeouts.Start)
+		hash, err := in.api.HashKV(ctx, m.at, highest, in.hashBound(m))
 		if err != nil {
 			failures[m] = err
 			continue

@@ -23,9 +23,7 @@ func (x *executor) nudge(ctx context.Context, voters []etcdapi.Endpoint) (stop f
 	if len(voters) == 0 {
 		return func() {}
 	}
-	// A failed request closes its connection, which the wait must not share.
-	api := etcdapi.New(x.tr, x.spec.Timeouts.Request, x.api.TLSErr)
-	api.TLS = x.api.TLS
+	api := x.api.Apart()
 	ctx, cancel := context.WithCancel(ctx)
 	var wg sync.WaitGroup
 	wg.Go(func() {

@@ -130,7 +130,8 @@ func (in *inspector) addHostsAt(ctx context.Context, urls []string) {
 			found = append(found, h)
 		}
 	}
-	in.inspectHosts(ctx, found)
+	in.readHosts(ctx, found)
+	in.readVersions(ctx, found)
 	in.state.Hosts = append(in.state.Hosts, found...)
 	if len(found) > 0 && slices.ContainsFunc(in.state.Hosts, (*Host).running) {
 		_ = in.issueClientCert(ctx) // each member reports the failure as its own

@@ -108,7 +108,7 @@ func (r *restoreExecutor) prepareMember(ctx context.Context, m *restoredMember, 
 	if wal := h.restoredWAL(); wal != "" {
 		args = append(args, "--wal-dir="+wal)
 	}
-	if err := r.tr.Run(ctx, h.Name, transport.Cmd{Args: args, Env: []string{"ETCDCTL_API=3"}, Timeout: r.spec.Timeouts.Start}); err != nil {
+	if err := r.runWriting(ctx, h, dirs, transport.Cmd{Args: args, Env: []string{"ETCDCTL_API=3"}}); err != nil {
 		return err
 	}
 	if user := m.user(); user != "" {

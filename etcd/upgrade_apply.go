@@ -12,6 +12,7 @@ import (
 	"github.com/keelson/keelson/etcd/internal/etcdapi"
 	"github.com/keelson/keelson/etcd/internal/journal"
 	"github.com/keelson/keelson/etcd/internal/versions"
+	"github.com/keelson/keelson/internal/hostread"
 	"github.com/keelson/keelson/internal/job"
 	"github.com/keelson/keelson/transport"
 )
@@ -122,7 +123,11 @@ func (x *executor) restartMember(ctx context.Context, r restart) error {
 func (x *executor) prepareRestart(ctx context.Context, r restart) error {
 	h := r.host
 	resumed := h.Unfinished == journal.Restart && h.record.From == r.from
-	if h.leftovers && !resumed {
+	a, err := x.read(ctx, h, hostread.Add(nil, transport.Stat, h.previousDir(), h.tool("etcdctl"), h.tool("etcdutl"))...)
+	if err != nil {
+		return err
+	}
+	if a.About(transport.Stat, h.previousDir()).Exists && !resumed {
 		if err := x.removeAll(ctx, h, h.previousDir()); err != nil {
 			return err
 		}
@@ -134,10 +139,6 @@ func (x *executor) prepareRestart(ctx context.Context, r restart) error {
 		rec.File(x.spec.recordPath()),
 	}
 	if r.swap && h.DiskVersion == r.from && !h.inPod() {
-		a, err := x.read(ctx, h, transport.Query{Want: transport.Stat, Name: h.tool("etcdctl")}, transport.Query{Want: transport.Stat, Name: h.tool("etcdutl")})
-		if err != nil {
-			return err
-		}
 		for _, name := range []string{"etcdutl", "etcdctl", "etcd"} {
 			if name == "etcd" || a.About(transport.Stat, h.tool(name)).Exists {
 				files = append(files, moved(h.tool(name), h.previous(name)))

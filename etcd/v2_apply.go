@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"sync/atomic"
 
 	"github.com/keelson/keelson/internal/code"
@@ -41,34 +42,43 @@ const (
 // WAL leave that open, it has the members apply them to a raft snapshot and looks
 // again. The last check before the upgrade is final, and accepts no later request.
 func (x *executor) verifyV2(ctx context.Context, hosts []*Host, etcdutl map[string]string, final bool) error {
-	// One raft snapshot serves all the hosts.
-	forced := false
-	for _, h := range hosts {
-		err := x.run.Check(h.Name, v2CheckAction, func() error {
+	var undecided []*Host
+	var mu sync.Mutex
+	err := eachHost(hosts, func(h *Host) error {
+		return x.run.Check(h.Name, v2CheckAction, func() error {
 			found := x.checkV2(ctx, h, etcdutl[h.Name])
-			undecided := errors.Is(found, errV2Requests) || errors.Is(found, errV2Both)
-			if undecided && !forced {
-				forced = true
-				if err := x.forceRaftSnapshot(ctx); err != nil {
-					return err
-				}
-				found = x.checkV2(ctx, h, etcdutl[h.Name])
+			if !errors.Is(found, errV2Requests) && !errors.Is(found, errV2Both) {
+				return x.judgeV2(h, found, final)
 			}
-			switch {
-			case errors.Is(found, errV2Data), errors.Is(found, errV2Both):
-				const remedy = "with enable-v2 on, copy what you need and delete the v2 keys (also those that start with an underscore), users and roles"
-				x.run.Note(code.Note(code.V2Data, h.Name, "the v2 store holds data", remedy))
-				return fmt.Errorf("%w; %s", found, remedy)
-			case errors.Is(found, errV2Requests) && !final:
-				return nil
-			}
-			return found
+			mu.Lock()
+			defer mu.Unlock()
+			undecided = append(undecided, h)
+			return nil
 		})
-		if err != nil {
-			return err
-		}
+	})
+	if err != nil || len(undecided) == 0 {
+		return err
 	}
-	return nil
+	// One raft snapshot serves all the hosts.
+	if err := x.run.Check("", "save a raft snapshot", func() error { return x.forceRaftSnapshot(ctx) }); err != nil {
+		return err
+	}
+	return eachHost(filter(hosts, func(h *Host) bool { return slices.Contains(undecided, h) }), func(h *Host) error {
+		return x.run.Check(h.Name, v2CheckAction, func() error { return x.judgeV2(h, x.checkV2(ctx, h, etcdutl[h.Name]), final) })
+	})
+}
+
+// judgeV2 returns the error, if any, with which a finding stops the run.
+func (x *executor) judgeV2(h *Host, found error, final bool) error {
+	switch {
+	case errors.Is(found, errV2Data), errors.Is(found, errV2Both):
+		const remedy = "with enable-v2 on, copy what you need and delete the v2 keys (also those that start with an underscore), users and roles"
+		x.run.Note(code.Note(code.V2Data, h.Name, "the v2 store holds data", remedy))
+		return fmt.Errorf("%w; %s", found, remedy)
+	case errors.Is(found, errV2Requests) && !final:
+		return nil
+	}
+	return found
 }
 
 // forceRaftSnapshot makes every member save a raft snapshot, so that no start replays
@@ -168,8 +178,8 @@ func (x *executor) copyWAL(ctx context.Context, h *Host) error {
 			if err := x.ensure(ctx, x.v2CheckNeed(h, sizeOf(files))); err != nil {
 				return err
 			}
-			cmd := transport.Cmd{Args: slices.Concat([]string{"cp", "-a"}, pathsOf(files), []string{path.Join(member, kind)}), Timeout: x.spec.Timeouts.Start}
-			if err := x.tr.Run(ctx, h.Name, cmd); err != nil {
+			cmd := transport.Cmd{Args: slices.Concat([]string{"cp", "-a"}, pathsOf(files), []string{path.Join(member, kind)})}
+			if err := x.runWriting(ctx, h, []string{member}, cmd); err != nil {
 				return err
 			}
 		case kind == "wal":

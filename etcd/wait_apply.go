@@ -92,21 +92,24 @@ func (x *executor) awaitClusterVersion(ctx context.Context) error {
 				return errors.New("etcd has not yet closed the downgrade to " + to)
 			}
 		}
-		for _, m := range x.state.voters() {
-			got, err := x.api.ClusterVersion(ctx, m.at)
-			if err != nil {
-				return err
-			}
-			if versions.Minor(got) != want {
-				return fmt.Errorf("%s gives the cluster version as %s, not %s", m.label(), got, want)
-			}
-			// A member's data follows the cluster version a moment later.
-			if m.StorageVersion != "" && m.StorageVersion != want {
-				return fmt.Errorf("the data of %s has version %s, not %s", m.label(), m.StorageVersion, want)
-			}
-		}
-		return nil
+		voters := x.state.voters()
+		return job.Each(len(voters), 0, func(i int) error { return x.checkClusterVersion(ctx, voters[i], want) })
 	})
+}
+
+func (x *executor) checkClusterVersion(ctx context.Context, m *Member, want string) error {
+	got, err := x.api.ClusterVersion(ctx, m.at)
+	if err != nil {
+		return err
+	}
+	if versions.Minor(got) != want {
+		return fmt.Errorf("%s gives the cluster version as %s, not %s", m.label(), got, want)
+	}
+	// A member's data follows the cluster version a moment later.
+	if m.StorageVersion != "" && m.StorageVersion != want {
+		return fmt.Errorf("the data of %s has version %s, not %s", m.label(), m.StorageVersion, want)
+	}
+	return nil
 }
 
 // handOver waits until ready passes and the member does not lead, moving the

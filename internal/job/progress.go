@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -37,6 +38,39 @@ func WaitWhileProgressing(ctx context.Context, bound time.Duration, measure func
 			return err
 		}
 	}
+}
+
+// Unbounded stands in for the time-out of work under [RunWhileProgressing].
+const Unbounded = 365 * 24 * time.Hour
+
+// RunWhileProgressing runs work that says nothing until it ends. It cancels that with
+// [ErrTimeout] once measure has given no new reading for a whole bound. measure is as
+// for [WaitWhileProgressing], and is called beside work.
+func RunWhileProgressing(ctx context.Context, bound time.Duration, measure func(context.Context) (int64, bool), work func(context.Context) error) error {
+	ctx, cancel := context.WithCancelCause(ctx)
+	var watching sync.WaitGroup
+	defer watching.Wait()
+	defer cancel(nil)
+	stalled := time.AfterFunc(bound, func() { cancel(fmt.Errorf("%w after %v with no progress", ErrTimeout, bound)) })
+	defer stalled.Stop()
+	watching.Go(func() {
+		var last int64
+		for measured := false; ; {
+			select {
+			case <-ctx.Done():
+				return
+			case <-time.After(bound / 8):
+			}
+			reading, ok := measure(ctx)
+			if ok && measured && reading != last && ctx.Err() == nil {
+				stalled.Reset(bound)
+			}
+			if ok {
+				last, measured = reading, true
+			}
+		}
+	})
+	return work(ctx)
 }
 
 // reportInterval is how long a wait lasts before it says why, and the least time between two such reports of a run.

@@ -38,3 +38,35 @@ func TestWaitWhileProgressing(t *testing.T) {
 		})
 	}
 }
+
+func TestRunWhileProgressing(t *testing.T) {
+	const bound, needed = time.Minute, 10 * time.Minute
+	for name, tc := range map[string]struct {
+		measure func(elapsed time.Duration) (int64, bool)
+		want    error
+	}{
+		"grows":         {func(d time.Duration) (int64, bool) { return int64(d), true }, nil},
+		"shrinks":       {func(d time.Duration) (int64, bool) { return int64(needed - d), true }, nil},
+		"stuck":         {func(time.Duration) (int64, bool) { return 7, true }, ErrTimeout},
+		"stalls":        {func(d time.Duration) (int64, bool) { return int64(min(d, 3*bound)), true }, ErrTimeout},
+		"never a value": {func(d time.Duration) (int64, bool) { return int64(d), false }, ErrTimeout},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				began := time.Now()
+				measure := func(context.Context) (int64, bool) { return tc.measure(time.Since(began)) }
+				err := RunWhileProgressing(t.Context(), bound, measure, func(ctx context.Context) error {
+					select {
+					case <-ctx.Done():
+						return context.Cause(ctx)
+					case <-time.After(needed):
+						return nil
+					}
+				})
+				if !errors.Is(err, tc.want) {
+					t.Errorf("got %v, want %v", err, tc.want)
+				}
+			})
+		})
+	}
+}

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"net"
 	"net/url"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -53,6 +54,14 @@ func New(tr transport.Transport, timeout time.Duration, tlsErr error) *Client {
 	return &Client{TLSErr: tlsErr, tr: tr, timeout: timeout, conns: map[Endpoint]*connection{}}
 }
 
+// Apart returns a client like c with connections of its own, for use beside it: a
+// request that fails closes its connection.
+func (c *Client) Apart() *Client {
+	other := New(c.tr, c.timeout, c.TLSErr)
+	other.TLS = c.TLS
+	return other
+}
+
 // window is how much a member may send ahead of what has been read.
 const window = 8 << 20
 
@@ -75,34 +84,54 @@ func (conn *connection) close() {
 func invoke[Stub, Request, Reply any](ctx context.Context, c *Client, bound time.Duration, at Endpoint,
 	newStub func(*grpc.ClientConn) Stub, method func(Stub, context.Context, Request, ...grpc.CallOption) (*Reply, error), request Request,
 ) (*Reply, error) {
+	var reply *Reply
+	errs := c.exchange(ctx, bound, at, func(ctx context.Context, conn *grpc.ClientConn) (err error) {
+		reply, err = method(newStub(conn), ctx, request)
+		return err
+	})
+	return reply, errs[0]
+}
+
+// exchange sends requests all at once on one connection, within a bound, and returns the error of each.
+func (c *Client) exchange(ctx context.Context, bound time.Duration, at Endpoint, requests ...func(context.Context, *grpc.ClientConn) error) []error {
 	bounded, cancel := context.WithTimeout(ctx, bound)
 	defer cancel()
-	var reply *Reply
 	conn, err := c.connect(bounded, at)
+	errs := slices.Repeat([]error{err}, len(requests))
 	if err == nil {
-		reply, err = method(newStub(conn.ClientConn), bounded, request)
+		var sending sync.WaitGroup
+		for i, send := range requests {
+			sending.Go(func() { errs[i] = send(bounded, conn.ClientConn) })
+		}
+		sending.Wait()
 	}
-	if err == nil {
+	if slices.Contains(errs, nil) {
 		conn.served.Store(true)
-		return reply, nil
 	}
-	err = plain(err)
-	if !refusal(err) {
-		c.HangUp(at)
+	for i, err := range errs {
+		if err == nil {
+			continue
+		}
+		err = plain(err)
+		if !refusal(err) {
+			c.HangUp(at)
+		}
+		// With TLS 1.3 a rejected certificate shows only as the first request's failure.
+		rejected := conn != nil && !conn.served.Load() && status.Code(err) == codes.Unavailable && !refusal(err)
+		late := bounded.Err() != nil && !refusal(err)
+		switch {
+		case ctx.Err() != nil:
+			err = context.Cause(ctx)
+		case late && IsUnreachable(err):
+			err = dialError{fmt.Errorf("no connection to %s in %v", at.URL, bound)}
+		case late:
+			err = fmt.Errorf("no answer from %s in %v", at.URL, bound)
+		case rejected:
+			err = credentialError{err}
+		}
+		errs[i] = err
 	}
-	// With TLS 1.3 a rejected certificate shows only as the first request's failure.
-	rejected := conn != nil && !conn.served.Load() && status.Code(err) == codes.Unavailable && !refusal(err)
-	switch {
-	case ctx.Err() != nil:
-		err = context.Cause(ctx)
-	case bounded.Err() != nil && IsUnreachable(err):
-		err = dialError{fmt.Errorf("no connection to %s in %v", at.URL, bound)}
-	case bounded.Err() != nil:
-		err = fmt.Errorf("no answer from %s in %v", at.URL, bound)
-	case rejected:
-		err = credentialError{err}
-	}
-	return nil, err
+	return errs
 }
 
 // connect returns a connection, for a request that sets its own bound.

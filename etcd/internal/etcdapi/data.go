@@ -24,10 +24,13 @@ func (c *Client) Compacted(ctx context.Context, at Endpoint, revision int64) boo
 	return errors.Is(err, ErrCompacted)
 }
 
-// read makes a linearizable read that returns no data. Revision 0 is the current one.
 func (c *Client) read(ctx context.Context, at Endpoint, revision int64) (*pb.RangeResponse, error) {
-	request := &pb.RangeRequest{Key: []byte("health"), Revision: revision, CountOnly: true}
-	return invoke(ctx, c, c.timeout, at, pb.NewKVClient, pb.KVClient.Range, request)
+	return invoke(ctx, c, c.timeout, at, pb.NewKVClient, pb.KVClient.Range, emptyRead(revision))
+}
+
+// emptyRead is a linearizable read that returns no data. Revision 0 is the current one.
+func emptyRead(revision int64) *pb.RangeRequest {
+	return &pb.RangeRequest{Key: []byte("health"), Revision: revision, CountOnly: true}
 }
 
 // Compact discards the history before a revision, and returns once the member has

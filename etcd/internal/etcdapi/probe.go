@@ -9,6 +9,7 @@ import (
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	"google.golang.org/grpc"
 	"google.golang.org/grpc/metadata"
 
 	"github.com/keelson/keelson/etcd/internal/versions"
@@ -55,24 +56,45 @@ func (r *Report) Agrees(o *Report) bool {
 
 // Probe questions one etcd. It needs no quorum, and writes nothing.
 func (c *Client) Probe(ctx context.Context, at Endpoint) *Report {
-	status, err := invoke(ctx, c, c.timeout, at, pb.NewMaintenanceClient, pb.MaintenanceClient.Status, &pb.StatusRequest{})
-	if err != nil {
-		return &Report{At: at, Err: err}
+	var status *pb.StatusResponse
+	var list *pb.MemberListResponse
+	errs := c.exchange(ctx, c.timeout, at,
+		func(ctx context.Context, conn *grpc.ClientConn) (err error) {
+			status, err = pb.NewMaintenanceClient(conn).Status(ctx, &pb.StatusRequest{})
+			return err
+		},
+		// A linearizable read shows both a quorum and a member that has caught up.
+		func(ctx context.Context, conn *grpc.ClientConn) error {
+			_, err := pb.NewKVClient(conn).Range(withLeader(ctx), emptyRead(0))
+			return err
+		},
+		func(ctx context.Context, conn *grpc.ClientConn) (err error) {
+			list, err = pb.NewClusterClient(conn).MemberList(withLeader(ctx), &pb.MemberListRequest{Linearizable: true})
+			return err
+		})
+	statusErr, readErr, listErr := errs[0], errs[1], errs[2]
+	if statusErr != nil {
+		return &Report{At: at, Err: statusErr}
 	}
 	r := newReport(at, status)
-	switch {
-	case status.Leader == 0:
+	if status.Leader == 0 {
 		r.Err = ErrNoLeader
-	case !status.IsLearner:
-		// A linearizable read shows both a quorum and a member that has caught up.
-		withLeader := metadata.AppendToOutgoingContext(ctx, rpctypes.MetadataRequireLeaderKey, rpctypes.MetadataHasLeader)
-		_, r.Err = c.Revision(withLeader, at)
 	}
-	if !status.IsLearner {
-		r.Members, err = c.members(ctx, at)
-		r.Err = cmp.Or(r.Err, err)
+	if status.IsLearner {
+		return r
 	}
+	// Before 3.5 a list is current only if it is asked for after the read. With no quorum, any list is better than none.
+	if listErr != nil || versions.Compare(r.Version, "3.5") < 0 {
+		list, listErr = invoke(ctx, c, c.timeout, at, pb.NewClusterClient, pb.ClusterClient.MemberList, &pb.MemberListRequest{})
+	}
+	r.Members = membersOf(list)
+	r.Err = cmp.Or(r.Err, readErr, listErr)
 	return r
+}
+
+// withLeader has a member that knows no leader refuse a request at once.
+func withLeader(ctx context.Context) context.Context {
+	return metadata.AppendToOutgoingContext(ctx, rpctypes.MetadataRequireLeaderKey, rpctypes.MetadataHasLeader)
 }
 
 func newReport(at Endpoint, status *pb.StatusResponse) *Report {
@@ -97,14 +119,13 @@ func newReport(at Endpoint, status *pb.StatusResponse) *Report {
 	return r
 }
 
-func (c *Client) members(ctx context.Context, at Endpoint) ([]Member, error) {
-	reply, err := invoke(ctx, c, c.timeout, at, pb.NewClusterClient, pb.ClusterClient.MemberList, &pb.MemberListRequest{})
+func membersOf(reply *pb.MemberListResponse) []Member {
 	var list []Member
 	for _, m := range reply.GetMembers() {
 		list = append(list, Member{ID: m.ID, Name: m.Name, PeerURLs: m.PeerURLs, ClientURLs: m.ClientURLs, Learner: m.IsLearner})
 	}
 	slices.SortFunc(list, func(a, b Member) int { return cmp.Compare(a.ID, b.ID) })
-	return list, err
+	return list
 }
 
 // AuthEnabled reports whether etcd's authentication is on. It tries to log in as
