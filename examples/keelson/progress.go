@@ -29,6 +29,7 @@ type progress struct {
 	silence *time.Timer
 
 	// The rest is used only on a terminal.
+	width   int
 	display *mpb.Progress
 	spinner *mpb.Bar
 	caption atomic.Value
@@ -53,7 +54,7 @@ func newProgress(out io.Writer) *progress {
 
 func (p *progress) startDisplay() {
 	p.display, p.bars = mpb.New(mpb.WithOutput(p.out), mpb.WithWidth(22)), map[task]*mpb.Bar{}
-	p.out = p.display
+	p.width, p.out = widthOf(p.out), p.display
 	p.caption.Store("")
 	p.spinner = p.display.New(0, mpb.SpinnerStyle().PositionLeft(), mpb.BarWidth(1), mpb.BarFillerTrim(),
 		mpb.AppendDecorators(decor.Any(func(decor.Statistics) string { return fmt.Sprint(" ", p.caption.Load()) })))
@@ -160,7 +161,7 @@ func (p *progress) draw(e keelson.Event) {
 		fallthrough
 	default:
 		// An echoed ^C moves the cursor, so that the display's own erasing falls short.
-		fmt.Fprintf(p.out, "\r\x1b[K%v\n", e)
+		fmt.Fprintf(p.out, "\r\x1b[K%s\n", fold(e.String(), p.width))
 	}
 	switch n := len(p.running); n {
 	case 0:

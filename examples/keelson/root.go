@@ -61,7 +61,7 @@ func (a *app) run(ctx context.Context, args []string) int {
 		status, err = exit.status, exit.cause
 	}
 	if err != nil {
-		fmt.Fprintln(a.stderr, "keelson:", ageSecretKey.ReplaceAllString(err.Error(), "[a secret key]")+a.hint(keelson.OptionsFor(err)...))
+		_ = say(a.stderr, "keelson: "+ageSecretKey.ReplaceAllString(err.Error(), "[a secret key]")+a.hint(keelson.OptionsFor(err)...)+"\n")
 	}
 	if err != nil && status == exitUsage {
 		fmt.Fprintf(a.stderr, "Run '%s --help' for usage.\n", cmd.CommandPath())

@@ -86,9 +86,9 @@ func (o outcome) String() string {
 func (a *app) carryOut(ctx context.Context, plan *keelson.Plan) error {
 	asks := !a.flags.plan && !a.flags.yes && !plan.Empty() && plan.Err() == nil
 	if !a.flags.json {
-		fmt.Fprint(a.stdout, a.withFlags(plan))
+		_ = say(a.stdout, a.withFlags(plan))
 	} else if asks {
-		fmt.Fprint(a.stderr, a.withFlags(plan))
+		_ = say(a.stderr, a.withFlags(plan))
 	}
 	out := outcome{Plan: plan}
 	err := plan.Err()
@@ -124,7 +124,7 @@ func (a *app) cleanUp(ctx context.Context, refused *keelson.Plan) (*keelson.Resu
 		return a.apply(ctx, refused.Cleanup)
 	}
 	if a.flags.json {
-		fmt.Fprint(a.stderr, refused.Cleanup)
+		_ = say(a.stderr, refused.Cleanup.String())
 	}
 	if err := a.confirm(ctx); err != nil {
 		return nil, err
@@ -177,8 +177,7 @@ func (a *app) brief(ctx context.Context, out outcome, err error) error {
 // print writes a result as text or as JSON.
 func (a *app) print(v fmt.Stringer) error {
 	if !a.flags.json {
-		_, err := fmt.Fprint(a.stdout, a.withFlags(v))
-		return err
+		return say(a.stdout, a.withFlags(v))
 	}
 	enc := json.NewEncoder(a.stdout)
 	enc.SetIndent("", "  ")

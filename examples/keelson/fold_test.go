@@ -1,0 +1,20 @@
+package main
+
+import "testing"
+
+func TestFold(t *testing.T) {
+	for text, want := range map[string]string{
+		"short\n":                             "short\n",
+		"  1. one two three four five six\n":  "  1. one two three\n     four five six\n",
+		"  - run 'keelson etcd status' again": "  - run\n    'keelson etcd status'\n    again",
+		"node1's key isn't where it was\n":    "node1's key isn't\n  where it was\n",
+		"HOST   MEMBER   ROLE   HEALTHY\n":    "HOST   MEMBER   ROLE   HEALTHY\n",
+	} {
+		if got := fold(text, 20); got != want {
+			t.Errorf("%q became %q, want %q", text, got, want)
+		}
+		if got := fold(text, 0); got != text {
+			t.Errorf("with no width, %q became %q", text, got)
+		}
+	}
+}
