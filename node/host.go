@@ -76,8 +76,9 @@ func (h *Host) read(ctx context.Context, tr transport.Transport, spec Spec) erro
 		candidates = []Layout{spec.Layout}
 	}
 	qs := []transport.Query{{Want: transport.Clock}, {Want: transport.Machine}, {Want: transport.Addresses}, {Want: transport.Contents, Name: markerPath}}
+	qs = hostread.Add(qs, transport.UnitState, candidates[len(candidates)-1].Unit)
 	for _, l := range candidates {
-		qs = hostread.Add(qs, transport.UnitState, l.Unit)
+		qs = hostread.Add(qs, transport.Stat, path.Dir(l.Config))
 		qs = hostread.Add(qs, transport.Contents, l.Config, l.firstConfig())
 	}
 	asked := time.Now()
@@ -92,6 +93,9 @@ func (h *Host) read(ctx context.Context, tr transport.Transport, spec Spec) erro
 	network := answers.About(transport.Addresses, "")
 	h.addresses, h.defaultAddress = network.Addresses, network.DefaultAddress
 
+	if err := h.readOtherUnits(ctx, tr, candidates, answers); err != nil {
+		return err
+	}
 	layout, err := detect(candidates, answers, h.files)
 	if err != nil {
 		return fmt.Errorf("%s: %w", h.Name, err)
@@ -134,16 +138,35 @@ func (h *Host) read(ctx context.Context, tr transport.Transport, spec Spec) erro
 	return nil
 }
 
+// readOtherUnits adds to answers the units of the layouts whose directory the host has.
+// Looking for a unit that is not there costs systemd more than all the rest of a read.
+func (h *Host) readOtherUnits(ctx context.Context, tr transport.Transport, candidates []Layout, answers hostread.Answers) error {
+	var qs []transport.Query
+	for _, l := range candidates {
+		_, known := answers[transport.Query{Want: transport.UnitState, Name: l.Unit}]
+		if !known && answers.About(transport.Stat, path.Dir(l.Config)).Exists {
+			qs = hostread.Add(qs, transport.UnitState, l.Unit)
+		}
+	}
+	if len(qs) == 0 {
+		return nil
+	}
+	more, err := h.files.read(ctx, tr, h.Name, qs)
+	maps.Copy(answers, more)
+	return err
+}
+
 // detect returns the first layout whose unit and configuration the host has. If
 // none has both, it is the last whose unit is there.
 func detect(candidates []Layout, answers hostread.Answers, f files) (Layout, error) {
 	var found *Layout
 	var names []string
 	for _, l := range candidates {
-		if !slices.Contains(names, l.Unit) {
+		state, asked := answers[transport.Query{Want: transport.UnitState, Name: l.Unit}]
+		if asked && !slices.Contains(names, l.Unit) {
 			names = append(names, l.Unit)
 		}
-		if load := answers.About(transport.UnitState, l.Unit).Unit.Load; load == "" || load == "not-found" {
+		if load := state.Unit.Load; load == "" || load == "not-found" {
 			continue
 		}
 		if !f[l.Config].Exists && f[l.firstConfig()].Exists {
