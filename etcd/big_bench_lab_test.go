@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"testing"
 	"time"
 
@@ -14,8 +15,8 @@ import (
 	"github.com/keelson/keelson/internal/lab"
 )
 
-// BenchmarkBigDatabase times jobs on three members that hold random data, each beside a
-// script that checks nothing, and reports the command's peak memory without its binary.
+// BenchmarkBigDatabase times jobs on three members that hold random data, in turns with a
+// script that checks nothing. It reports medians, and the command's peak memory without its binary.
 func BenchmarkBigDatabase(b *testing.B) {
 	for _, mebibytes := range []int{100, 1024} {
 		b.Run(fmt.Sprint("MiB=", mebibytes), func(b *testing.B) {
@@ -24,23 +25,78 @@ func BenchmarkBigDatabase(b *testing.B) {
 			c.bringTo(lab.Etcd35)
 			c.fillWithNoise(mebibytes)
 			file := filepath.Join(c.lab.Dir, "big.db")
-			compare := func(name string, byHand func(), args ...string) {
-				began := time.Now()
-				byHand()
-				baseline := time.Since(began)
-				cost := lab.Measure(b, c.lab.Keelson(b, args...))
-				b.Logf("%s: %.1f s by hand, %.1f s by Keelson", name, baseline.Seconds(), cost.Elapsed.Seconds())
-				b.ReportMetric(cost.Elapsed.Seconds()/baseline.Seconds(), name+"/script")
-				b.ReportMetric(cost.OwnMiB, "MiB-"+name)
+			compare := func(name string, turns int, byHand func(), args ...string) {
+				var script, keelson []float64
+				var memory float64
+				for range turns {
+					c.tidyDisks()
+					began := time.Now()
+					byHand()
+					script = append(script, time.Since(began).Seconds())
+					c.tidyDisks()
+					cost := lab.Measure(b, c.lab.Keelson(b, args...))
+					keelson, memory = append(keelson, cost.Elapsed.Seconds()), max(memory, cost.OwnMiB)
+				}
+				b.Logf("%s: %.1f s by hand, %.1f s by Keelson", name, script, keelson)
+				b.ReportMetric(lab.Median(keelson)/lab.Median(script), name+"/script")
+				b.ReportMetric(memory, "MiB-"+name)
 			}
 			c.lab.Keelson(b) // builds the command
-			compare("snapshot", func() { c.saveByHand(file) }, "etcd", "snapshot", file, "--overwrite")
-			compare("upgrade", func() { c.saveByHand(file); c.restartByHand() },
+			compare("snapshot", 3, func() { c.saveByHand(file) }, "etcd", "snapshot", file, "--overwrite")
+			compare("upgrade", 1, func() { c.saveByHand(file); c.restartByHand() },
 				"etcd", "apply", "--yes", "--version", lab.Etcd36, "--artifacts", c.spec.Artifacts.Dir)
-			compare("restore", func() { c.unpackByHand(file) }, "etcd", "restore", file, "--yes")
+			compare("restore", 3, func() { c.unpackByHand(file) }, "etcd", "restore", file, "--yes", "--again")
 			b.ReportMetric(0, "ns/op")
 		})
 	}
+}
+
+// BenchmarkEveryJobAt4GiB runs each job once, and reports its time, the command's peak memory
+// without its binary, and the longest silence of all. It needs 50 GiB of disk.
+func BenchmarkEveryJobAt4GiB(b *testing.B) {
+	c := bootCluster(b, 4, lab.Options{})
+	c.spec.Settings = map[string]string{"quota-backend-bytes": fmt.Sprint(8 << 30), "snapshot-count": "2000"}
+	three, four := []string{"node1", "node2", "node3"}, []string{"node1", "node2", "node3", "node4"}
+	c.list(three...)
+	c.bringTo(lab.Etcd35)
+	spare := c.hosts[3]
+	c.hosts = c.hosts[:3]
+	c.fillWithNoise(4096)
+	c.hosts = append(c.hosts, spare)
+	file, store := filepath.Join(c.lab.Dir, "big.db"), filepath.Join(c.lab.Dir, "store")
+	var silence time.Duration
+	run := func(name string, members []string, args ...string) {
+		c.tidyDisks()
+		if slices.Contains(args, "apply") || slices.Contains(args, "replace") {
+			args = append(args, "--artifacts", c.spec.Artifacts.Dir)
+		}
+		cost := lab.Measure(b, c.lab.Keelson(b, append(args, "-i", c.lab.InventoryFile(b, members...))...))
+		silence = max(silence, cost.Silence)
+		b.ReportMetric(cost.Elapsed.Seconds(), "s-"+name)
+		b.ReportMetric(cost.OwnMiB, "MiB-"+name)
+	}
+	run("upgrade", three, "etcd", "apply", "--yes", "--version", lab.Etcd36)
+	run("grow", four, "etcd", "apply", "--yes")
+	run("remove", four, "etcd", "remove", "node4", "--yes")
+	run("replace", three, "etcd", "replace", "node2", "--yes")
+	run("rotate", three, "certs", "rotate-ca", "--yes")
+	run("snapshot", three, "etcd", "snapshot", file)
+	must(b, os.Remove(file))
+	run("backup", three, "etcd", "backup", store)
+	run("restore", three, "etcd", "restore", store, "--yes")
+	c.etcdctl("node1", "del --prefix noise/1")
+	run("defrag", three, "etcd", "defrag", "--compact", "--yes")
+	b.ReportMetric(silence.Seconds(), "s-silent")
+	b.ReportMetric(0, "ns/op")
+}
+
+// tidyDisks deletes what earlier jobs kept as a way back, and waits until all is written.
+func (c *labCluster) tidyDisks() {
+	must(c.t, os.RemoveAll(filepath.Join(c.lab.PKI(), "snapshots")))
+	for _, h := range c.hosts {
+		h.Shell(c.t, "rm -rf /var/lib/etcd/member.aside-*")
+	}
+	c.lab.Run(c.t, "sync", "-f", c.lab.Dir)
 }
 
 func (c *labCluster) fillWithNoise(mebibytes int) {

@@ -90,11 +90,15 @@ func (r *restoreExecutor) prepareMember(ctx context.Context, m *restoredMember, 
 	for _, dir := range dirs {
 		files = append(files, privateDir(dir))
 	}
+	if err := r.tr.Write(ctx, h.Name, files...); err != nil {
+		return err
+	}
 	if err := r.ensure(ctx, r.prepareNeeds(h)...); err != nil {
 		return err
 	}
 	copied := path.Join(dirs[0], "snapshot.db")
-	if err := r.tr.Write(ctx, h.Name, append(files, transport.File{Path: copied, Mode: 0o600, Content: snapshot})...); err != nil {
+	// The tool checks the hash with which a snapshot ends, and syncs what it makes of it.
+	if err := r.tr.Write(ctx, h.Name, transport.File{Path: copied, Mode: 0o600, Content: snapshot, NoSync: true, NoHash: true}); err != nil {
 		return err
 	}
 	if err := r.ensure(ctx, r.restoredNeeds(h)...); err != nil {
@@ -109,6 +113,10 @@ func (r *restoreExecutor) prepareMember(ctx context.Context, m *restoredMember, 
 		args = append(args, "--wal-dir="+wal)
 	}
 	if err := r.runWriting(ctx, h, dirs, transport.Cmd{Args: args, Env: []string{"ETCDCTL_API=3"}}); err != nil {
+		return err
+	}
+	// The sooner the copy goes, the less of it the host has written to its disk.
+	if err := r.tr.Write(ctx, h.Name, transport.File{Path: copied, Kind: transport.Absent, NoSync: true}); err != nil {
 		return err
 	}
 	if user := m.user(); user != "" {

@@ -2,11 +2,14 @@ package etcd_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
+	"path"
 	"slices"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/google/go-cmp/cmp"
@@ -15,6 +18,7 @@ import (
 	"github.com/keelson/keelson/etcd"
 	"github.com/keelson/keelson/etcd/etcdtest"
 	"github.com/keelson/keelson/internal/code"
+	"github.com/keelson/keelson/internal/job"
 	"github.com/keelson/keelson/transport/transporttest"
 )
 
@@ -457,4 +461,30 @@ func TestRestoreASnapshotWithNoWrites(t *testing.T) {
 			t.Errorf("the revision is %d", got)
 		}
 	})
+}
+
+func TestARestoreMayTakeLongWhileItWrites(t *testing.T) {
+	for _, writes := range []bool{true, false} {
+		synctest.Test(t, func(t *testing.T) {
+			w, opts := newBackedUp(t, 1, v36)
+			w.spec.Timeouts.Start = 5 * time.Minute
+			w.hosts.Intercept(func(c transporttest.Call, act func() error) error {
+				if c.Op != "run" || !slices.Contains(c.Args, "restore") {
+					return act()
+				}
+				growing := path.Join(path.Dir(c.Args[3]), "growing")
+				for minute := range int64(20) {
+					time.Sleep(time.Minute)
+					if writes {
+						must(t, w.host(c.Host).Allocate(growing, minute<<20))
+					}
+				}
+				return act()
+			})
+			_, err := w.planRestore(opts).Apply(t.Context(), keelson.ApplyOptions{})
+			if writes && err != nil || !writes && !errors.Is(err, job.ErrTimeout) {
+				t.Errorf("with writes=%v, a tool that takes 20 minutes gave %v", writes, err)
+			}
+		})
+	}
 }

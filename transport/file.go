@@ -33,6 +33,9 @@ type File struct {
 	// NoSync says that the change need not survive a loss of power. A Write in
 	// which every file has it does not wait for the disk. A Transport may ignore it.
 	NoSync bool
+	// NoHash says that whoever reads the file will verify it, so that the host need
+	// check only its size. A Transport may ignore it.
+	NoHash bool
 }
 
 // Nothing is the value of [File.Replaces] for a path that must not exist.

@@ -77,7 +77,11 @@ func writeScript(files []File) (*shell.Script, []File, error) {
 		case f.Content.Open == nil:
 			w.Inline(name, nil, hashOf(nil), attrs)
 		case f.Content.Size > maxInline:
-			w.Stream(name, f.Content.Size, f.Content.SHA256, attrs)
+			hash := f.Content.SHA256
+			if f.NoHash {
+				hash = ""
+			}
+			w.Stream(name, f.Content.Size, hash, attrs)
 			large = append(large, f)
 		default:
 			data, err := io.ReadAll(&payload{files: []File{f}})

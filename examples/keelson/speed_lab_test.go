@@ -46,7 +46,7 @@ func BenchmarkLabFirstSync(b *testing.B) {
 	}
 	for _, keyType := range []string{"ecdsa-p256", "rsa-2048"} {
 		b.Run(keyType, func(b *testing.B) {
-			const turns = 5
+			const turns = 9
 			var floors, syncs []float64
 			var peak, own float64
 			for range turns * b.N {

@@ -15,6 +15,8 @@ import (
 
 // A Cost is what one run of a program took.
 type Cost struct {
+	// Silence is the longest time in which it printed nothing.
+	Silence time.Duration
 	Elapsed time.Duration
 	// PeakMiB is its highest resident memory, with the pages of the program's
 	// file. OwnMiB is the highest seen without them: heap and stacks.
@@ -36,7 +38,7 @@ func (l *Lab) Controller(t testing.TB, args ...string) *exec.Cmd {
 // Measure runs a command, which must succeed.
 func Measure(t testing.TB, cmd *exec.Cmd) Cost {
 	t.Helper()
-	var out strings.Builder
+	out := transcript{last: time.Now()}
 	cmd.Stdout, cmd.Stderr = &out, &out
 	began := time.Now()
 	check(t, cmd.Start())
@@ -48,8 +50,10 @@ func Measure(t testing.TB, cmd *exec.Cmd) Cost {
 	for tick := time.Tick(20 * time.Millisecond); ; {
 		select {
 		case err := <-done:
-			if cost.Elapsed = time.Since(began); err != nil {
-				t.Fatalf("lab: %s: %v\n%s", cmd, err, &out)
+			cost.Elapsed = time.Since(began)
+			cost.Silence = max(out.silence, time.Since(out.last))
+			if err != nil {
+				t.Fatalf("lab: %s: %v\n%s", cmd, err, out.text)
 			}
 			return cost
 		case <-tick:
@@ -58,6 +62,20 @@ func Measure(t testing.TB, cmd *exec.Cmd) Cost {
 			cost.OwnMiB = max(cost.OwnMiB, mebibytes(status, "RssAnon:"))
 		}
 	}
+}
+
+// A transcript keeps a command's output, and the longest pause in it.
+type transcript struct {
+	text    []byte
+	last    time.Time
+	silence time.Duration
+}
+
+func (t *transcript) Write(p []byte) (int, error) {
+	t.text = append(t.text, p...)
+	t.silence = max(t.silence, time.Since(t.last))
+	t.last = time.Now()
+	return len(p), nil
 }
 
 // Median returns the middle one of some values.

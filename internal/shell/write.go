@@ -75,7 +75,8 @@ func (w *Write) Inline(name string, data []byte, sha256 string, a Attrs) {
 		printfFormat(data), staged, quote("cannot store "+name+"; is the disk full?")))
 }
 
-// Stream writes a file whose bytes follow the script, in the order of the calls.
+// Stream writes a file whose bytes follow the script, in the order of the calls. With
+// no hash, only their number is checked.
 func (w *Write) Stream(name string, size int64, sha256 string, a Attrs) {
 	const block = 1 << 20
 	staged := w.regular(name, sha256, a)
@@ -94,7 +95,9 @@ func (w *Write) regular(name, sha256 string, a Attrs) (staged string) {
 	staged = w.stage(name, a)
 	w.modes.add(fmt.Sprintf("%o", a.Mode.Perm()), staged)
 	w.staged = append(w.staged, staged)
-	w.checkHash(staged, sha256, "die "+quote("the content for "+name+" arrived truncated or damaged"))
+	if sha256 != "" {
+		w.checkHash(staged, sha256, "die "+quote("the content for "+name+" arrived truncated or damaged"))
+	}
 	return staged
 }
 

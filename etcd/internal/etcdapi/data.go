@@ -7,9 +7,14 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/encoding"
+	"google.golang.org/grpc/encoding/proto"
+	"google.golang.org/grpc/mem"
 )
 
 // Revision returns a member's revision, once it has applied all that is committed.
@@ -83,7 +88,7 @@ func (c *Client) Snapshot(ctx context.Context, at Endpoint, w io.Writer, meter f
 	conn, err := c.connect(ctx, at)
 	var stream pb.Maintenance_SnapshotClient
 	if err == nil {
-		stream, err = pb.NewMaintenanceClient(conn.ClientConn).Snapshot(ctx, &pb.SnapshotRequest{})
+		stream, err = pb.NewMaintenanceClient(conn.ClientConn).Snapshot(ctx, &pb.SnapshotRequest{}, grpc.ForceCodecV2(&streamCodec{CodecV2: encoding.GetCodecV2(proto.Name)}))
 	}
 	var progress io.Writer
 	for err == nil {
@@ -103,4 +108,17 @@ func (c *Client) Snapshot(ctx context.Context, at Endpoint, w io.Writer, meter f
 	}
 	c.HangUp(at)
 	return cmp.Or(context.Cause(ctx), plain(err))
+}
+
+// A streamCodec decodes one stream's messages from a buffer of its own. A snapshot's are just
+// over 32 KiB, so gRPC would clear a buffer of 1 MiB for each, at a sixth of all the work.
+type streamCodec struct {
+	encoding.CodecV2
+	buffer []byte
+}
+
+func (c *streamCodec) Unmarshal(data mem.BufferSlice, message any) error {
+	c.buffer = slices.Grow(c.buffer[:0], data.Len())[:data.Len()]
+	data.CopyTo(c.buffer)
+	return c.CodecV2.Unmarshal(mem.BufferSlice{mem.SliceBuffer(c.buffer)}, message)
 }

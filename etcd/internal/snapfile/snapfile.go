@@ -4,6 +4,7 @@ package snapfile
 import (
 	"bytes"
 	"context"
+	"crypto/sha256"
 	"encoding/hex"
 	"errors"
 	"fmt"
@@ -35,15 +36,27 @@ type Info struct {
 	// Copied reports a database from a data directory, which had no hash of its own.
 	Copied bool
 
+	// trailer is the hash with which the file ends.
+	trailer []byte
 	// spool holds the snapshot if Path is only what it is called, and db keeps that open.
 	spool *os.File
 	db    *bbolt.DB
 }
 
-// Content returns the file for sending. The host checks the hash, so a file that
-// changed since it was verified is not used.
+// Content returns the file for sending. It ends with the hash that was verified, so
+// etcd's tools refuse it if the file has changed since.
 func (s *Info) Content() transport.Content {
-	return transport.Content{Open: s.Open, Size: s.Size, SHA256: s.SHA256}
+	open := func() (io.ReadCloser, error) {
+		file, err := s.Open()
+		if err != nil {
+			return nil, err
+		}
+		return struct {
+			io.Reader
+			io.Closer
+		}{io.MultiReader(io.LimitReader(file, s.Size-sha256.Size), bytes.NewReader(s.trailer)), file}, nil
+	}
+	return transport.Content{Open: open, Size: s.Size, SHA256: s.SHA256}
 }
 
 // Open returns the snapshot from its start.
@@ -174,5 +187,6 @@ func (s *Info) check(d *digest) error {
 		return errors.New("it is cut short or damaged: its content does not match the hash at its end")
 	}
 	s.Size, s.SHA256 = d.size, hex.EncodeToString(d.sum())
+	s.trailer = d.tail
 	return nil
 }
