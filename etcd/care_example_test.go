@@ -1,9 +1,11 @@
 package etcd_test
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"log"
+	"os"
 
 	"filippo.io/age"
 
@@ -39,16 +41,28 @@ func showAndApply(plan *keelson.Plan, err error) {
 	fmt.Println(result, err)
 }
 
+// readKey reads the key that "age-keygen -o key.txt" made.
+func readKey() *age.X25519Identity {
+	text, err := os.ReadFile("key.txt")
+	if err != nil {
+		log.Fatal(err)
+	}
+	identities, err := age.ParseIdentities(bytes.NewReader(text))
+	if err != nil {
+		log.Fatal(err)
+	}
+	key, ok := identities[0].(*age.X25519Identity)
+	if !ok {
+		log.Fatal("key.txt holds another kind of key")
+	}
+	return key
+}
+
 func ExamplePlanBackup() {
 	tr, spec := connect()
 	defer func() { _ = tr.Close() }()
-	identity, err := age.GenerateHybridIdentity() // keep it, or the backup cannot be opened
-	if err != nil {
-		fmt.Println(err)
-		return
-	}
 	showAndApply(etcd.PlanBackup(context.Background(), tr, spec, etcd.BackupOptions{
-		Store: backup.Dir("backups"), Keep: 7, Recipients: []age.Recipient{identity.Recipient()}, IncludePKI: true,
+		Store: backup.Dir("backups"), Keep: 7, Recipients: []age.Recipient{readKey().Recipient()}, IncludePKI: true,
 	}))
 }
 
@@ -56,7 +70,9 @@ func ExamplePlanBackup() {
 func ExamplePlanRestore() {
 	tr, spec := connect()
 	defer func() { _ = tr.Close() }()
-	showAndApply(etcd.PlanRestore(context.Background(), tr, spec, etcd.RestoreOptions{Store: backup.Dir("backups")}))
+	showAndApply(etcd.PlanRestore(context.Background(), tr, spec, etcd.RestoreOptions{
+		Store: backup.Dir("backups"), Identities: []age.Identity{readKey()},
+	}))
 }
 
 // API servers that are static pods are restarted with no hook.
