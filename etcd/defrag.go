@@ -42,14 +42,18 @@ func PlanDefrag(ctx context.Context, tr transport.Transport, spec Spec, opts Def
 // compact returns once every voter has freed the space. The first does the work
 // for all; the others refuse, but only when their own part is done.
 func (x *executor) compact(ctx context.Context, revision int64) error {
-	watcher := x.api.Apart()
+	watcher := x.api.Clone()
 	defer watcher.Close()
 	for _, m := range x.state.voters() {
+		// Clients change the space in use too, so only a new low is progress.
+		lowest := m.DBSize
 		inUse := func(ctx context.Context) (int64, bool) {
-			r := watcher.Probe(ctx, m.at)
-			return r.DBSizeInUse, r.Answered
+			if r := watcher.Probe(ctx, m.at); r.Answered {
+				lowest = min(lowest, r.DBSizeInUse)
+			}
+			return lowest, true
 		}
-		err := job.RunWhileProgressing(ctx, x.spec.Timeouts.Start, inUse, func(ctx context.Context) error {
+		err := job.RunWhileProgressing(ctx, x.scanBound(m), inUse, func(ctx context.Context) error {
 			return x.api.Compact(ctx, m.at, revision, job.Unbounded)
 		})
 		if err != nil && !errors.Is(err, etcdapi.ErrCompacted) {

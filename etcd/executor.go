@@ -45,7 +45,7 @@ func (in *inspector) newExecutor(run *job.Run, b *planBuilder) *executor {
 		own := *in.view
 		own.state = in.state.clone()
 		own.data = comparison{}
-		return &executor{inspector: &inspector{view: &own, tr: in.tr, api: in.api.Apart()}, progress: shared, expectedMemberIDs: own.state.ids()}
+		return &executor{inspector: &inspector{view: &own, tr: in.tr, api: in.api.Clone()}, progress: shared, expectedMemberIDs: own.state.ids()}
 	}
 	x := executorOf(in)
 	for _, unit := range b.carried {

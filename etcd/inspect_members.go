@@ -25,7 +25,8 @@ func (in *inspector) startProbes(ctx context.Context) func() []*etcdapi.Report {
 	reports := make([]*etcdapi.Report, len(in.state.Hosts))
 	var probes sync.WaitGroup
 	for i, h := range in.state.Hosts {
-		if at := h.endpoint(); h.running() {
+		if h.running() {
+			at := h.endpoint()
 			probes.Go(func() { reports[i] = in.api.Probe(ctx, at) })
 		}
 	}
@@ -232,7 +233,7 @@ func (in *inspector) hashKeys(ctx context.Context, members []*Member) (map[*Memb
 		highest = max(highest, revision, m.Revision)
 	}
 	for _, m := range members {
-		hash, err := in.api.HashKV(ctx, m.at, highest, in.hashBound(m))
+		hash, err := in.api.HashKV(ctx, m.at, highest, in.scanBound(m))
 		if err != nil {
 			failures[m] = err
 			continue

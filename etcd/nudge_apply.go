@@ -23,7 +23,7 @@ func (x *executor) nudge(ctx context.Context, voters []etcdapi.Endpoint) (stop f
 	if len(voters) == 0 {
 		return func() {}
 	}
-	api := x.api.Apart()
+	api := x.api.Clone()
 	ctx, cancel := context.WithCancel(ctx)
 	var wg sync.WaitGroup
 	wg.Go(func() {

@@ -29,8 +29,8 @@ func (x *executor) runWriting(ctx context.Context, h *Host, dirs []string, cmd t
 	return x.whileWriting(ctx, h, dirs, func(ctx context.Context) error { return x.tr.Run(ctx, h.Name, cmd) })
 }
 
-// hashBound is the time in which a member must hash its keys. That shows no progress, so
-// it gets the bound of a start for each gibibyte.
-func (v *view) hashBound(m *Member) time.Duration {
+// scanBound is how long a member may go through its keys with no sign of progress: the
+// bound of a start for each gibibyte.
+func (v *view) scanBound(m *Member) time.Duration {
 	return v.spec.Timeouts.Start * time.Duration(1+m.DBSize>>30)
 }

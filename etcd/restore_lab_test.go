@@ -4,10 +4,12 @@ package etcd_test
 
 import (
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"testing"
 	"time"
 
@@ -21,6 +23,7 @@ import (
 	"github.com/keelson/keelson/internal/code"
 	"github.com/keelson/keelson/internal/lab"
 	"github.com/keelson/keelson/inventory"
+	"github.com/keelson/keelson/transport"
 )
 
 // put writes a key through a host, and returns the revision.
@@ -253,5 +256,28 @@ func TestLabRestoreBeyondTheLastEntry(t *testing.T) {
 		if got := c.status().Members[0].Revision; got != want {
 			t.Fatalf("the revision is %d, want %d", got, want)
 		}
+	}
+}
+
+// The hosts leave the hash of what they are sent to etcd's tool.
+func TestLabRestoreRefusesAFileThatChangedAfterThePlan(t *testing.T) {
+	t.Parallel()
+	c := bootCluster(t, 1, lab.Options{})
+	c.bringTo(lab.Etcd36)
+	file := c.snapshot().Path
+	plan := c.planRestore(etcd.RestoreOptions{File: file})
+	data, err := os.ReadFile(file)
+	must(t, err)
+	body := data[:len(data)-sha256.Size]
+	body[len(body)-1]++
+	sum := sha256.Sum256(body)
+	must(t, os.WriteFile(file, append(body, sum[:]...), 0o600))
+	before := c.hosts[0].PIDs("etcd")
+	_, err = c.try(plan)
+	if _, refused := errors.AsType[*transport.ExitError](err); !refused {
+		t.Errorf("another valid snapshot in the file's place gave %v, not the tool's refusal", err)
+	}
+	if after := c.hosts[0].PIDs("etcd"); !slices.Equal(before, after) {
+		t.Errorf("etcd ran as %v and now as %v", before, after)
 	}
 }

@@ -135,8 +135,8 @@ type Timeouts struct {
 	// Start bounds the wait for a member to start and catch up, and for the
 	// cluster to accept a change: 5 minutes. A crash ends it at once, and it is
 	// renewed for as long as the member receives data or gains on the leader. It
-	// also bounds how long restoring, compacting or defragmenting a database may
-	// show no progress, and the hashing of each gibibyte.
+	// also bounds how long restoring or defragmenting a database may show no
+	// progress. Hashing and compacting get as long for each gibibyte.
 	Start time.Duration
 }
 

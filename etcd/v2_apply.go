@@ -50,6 +50,7 @@ func (x *executor) verifyV2(ctx context.Context, hosts []*Host, etcdutl map[stri
 			if !errors.Is(found, errV2Requests) && !errors.Is(found, errV2Both) {
 				return x.judgeV2(h, found, final)
 			}
+			x.run.Info(h.Name, "its WAL holds v2 requests, so it is checked again after a raft snapshot")
 			mu.Lock()
 			defer mu.Unlock()
 			undecided = append(undecided, h)

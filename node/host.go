@@ -78,7 +78,7 @@ func (h *Host) read(ctx context.Context, tr transport.Transport, spec Spec) erro
 	qs := []transport.Query{{Want: transport.Clock}, {Want: transport.Machine}, {Want: transport.Addresses}, {Want: transport.Contents, Name: markerPath}}
 	qs = hostread.Add(qs, transport.UnitState, candidates[len(candidates)-1].Unit)
 	for _, l := range candidates {
-		qs = hostread.Add(qs, transport.Stat, path.Dir(l.Config))
+		qs = hostread.Add(qs, transport.Stat, l.traces()...)
 		qs = hostread.Add(qs, transport.Contents, l.Config, l.firstConfig())
 	}
 	asked := time.Now()
@@ -138,13 +138,23 @@ func (h *Host) read(ctx context.Context, tr transport.Transport, spec Spec) erro
 	return nil
 }
 
-// readOtherUnits adds to answers the units of the layouts whose directory the host has.
+// traces returns the paths of which a host with the layout's unit has at least one.
+func (l Layout) traces() []string {
+	paths := []string{path.Dir(l.Config)}
+	for _, root := range []string{"/etc", "/run", "/usr/local/lib", "/usr/lib", "/lib"} {
+		paths = append(paths, path.Join(root, "systemd/system", l.Unit+".service"))
+	}
+	return paths
+}
+
+// readOtherUnits adds to answers the units of the layouts of which the host has a trace.
 // Looking for a unit that is not there costs systemd more than all the rest of a read.
 func (h *Host) readOtherUnits(ctx context.Context, tr transport.Transport, candidates []Layout, answers hostread.Answers) error {
+	exists := func(name string) bool { return answers.About(transport.Stat, name).Exists }
 	var qs []transport.Query
 	for _, l := range candidates {
 		_, known := answers[transport.Query{Want: transport.UnitState, Name: l.Unit}]
-		if !known && answers.About(transport.Stat, path.Dir(l.Config)).Exists {
+		if !known && slices.ContainsFunc(l.traces(), exists) {
 			qs = hostread.Add(qs, transport.UnitState, l.Unit)
 		}
 	}

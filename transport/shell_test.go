@@ -273,3 +273,15 @@ func TestUnfinishedCommands(t *testing.T) {
 		}
 	}
 }
+
+func TestNoHashStillRequiresTheWholeContent(t *testing.T) {
+	file := transport.File{Path: t.TempDir() + "/file", Mode: 0o600, Content: transport.Bytes(make([]byte, 1<<20)), NoHash: true}
+	file.Content.SHA256 = transport.Bytes(nil).SHA256
+	if err := transport.Local(nil).Write(t.Context(), "here", file); err != nil {
+		t.Errorf("the host hashed the file: %v", err)
+	}
+	file.Content.Size++
+	if err := transport.Local(nil).Write(t.Context(), "here", file); err == nil {
+		t.Error("content that was cut short was put in place")
+	}
+}

@@ -31,7 +31,7 @@ var (
 	// lead is a line's indentation, with its bullet or number.
 	lead = regexp.MustCompile(`^ *(- |\d+\. )?`)
 	// A word includes what is quoted, as that may be a command to copy.
-	word = regexp.MustCompile("(?:'[^']*'|\"[^\"]*\"|`[^`]*`)\\S*|\\S+")
+	word = regexp.MustCompile(`(?:\B'[^']*'|"[^"]*"|\S)+`)
 )
 
 // fold breaks the lines that are wider than width between words, and indents the rest of
@@ -42,7 +42,8 @@ func fold(text string, width int) string {
 		prefix := lead.FindString(line)
 		rest, ended := strings.CutSuffix(line[len(prefix):], "\n")
 		fits := width == 0 || utf8.RuneCountInString(prefix+rest) <= width
-		if inTable := strings.Contains(rest, "  "); fits || inTable {
+		inTable := strings.Contains(rest, "  ")
+		if fits || inTable {
 			b.WriteString(line)
 			continue
 		}

@@ -8,6 +8,7 @@ func TestFold(t *testing.T) {
 		"  1. one two three four five six\n":  "  1. one two three\n     four five six\n",
 		"  - run 'keelson etcd status' again": "  - run\n    'keelson etcd status'\n    again",
 		"node1's key isn't where it was\n":    "node1's key isn't\n  where it was\n",
+		"give it --hook='a b c d'":            "give it\n  --hook='a b c d'",
 		"HOST   MEMBER   ROLE   HEALTHY\n":    "HOST   MEMBER   ROLE   HEALTHY\n",
 	} {
 		if got := fold(text, 20); got != want {

@@ -5,13 +5,13 @@ import (
 	"testing"
 )
 
-func TestAShareEndsAtItsMarkHoweverTheStreamIsSplit(t *testing.T) {
+func TestAStreamEndsAtItsMarkHoweverItIsSplit(t *testing.T) {
 	const mark = "MAMARK"
 	const own = "one MAM two MAMAR three MA"
 	stream := own + mark + "the next script's"
 	for size := 1; size <= len(stream); size++ {
 		var got strings.Builder
-		s := newShare(&got, mark)
+		s := newStream(&got, mark)
 		for rest := stream; rest != ""; rest = rest[min(size, len(rest)):] {
 			_, _ = s.Write([]byte(rest[:min(size, len(rest))]))
 		}

@@ -27,9 +27,9 @@ type Script struct {
 	Mark string
 	// streams is set if content follows the script on standard input.
 	streams bool
-	// foreign is set if it runs a program of the caller's choice.
-	foreign bool
-	body    strings.Builder
+	// runsProgram is set if it runs a program of the caller's choice.
+	runsProgram bool
+	body        strings.Builder
 }
 
 // The trap for signals prints no status: what an interrupted script did is unknown.
@@ -51,8 +51,8 @@ func newScript() *Script { return &Script{Mark: rand.Text()} }
 // alike, and its standard input. Content is what the script streams, if any.
 func (s *Script) Command(content io.Reader) (line string, stdin io.Reader) {
 	group := "{\nM=" + s.Mark + "\n" + prelude + s.body.String() + "exit 0\n}"
-	if s.foreign {
-		return foreignLine, strings.NewReader(group + " </dev/null\n")
+	if s.runsProgram {
+		return programLine, strings.NewReader(group + " </dev/null\n")
 	}
 	if !s.streams {
 		return SessionLine, strings.NewReader(group + " </dev/null\n")
@@ -72,7 +72,7 @@ func (s *Script) line(words ...string) {
 // Run returns a script that runs a program and ends with its status.
 func Run(args, env []string) *Script {
 	s := newScript()
-	s.foreign = true
+	s.runsProgram = true
 	exports := ""
 	if len(env) > 0 {
 		exports = "export " + quoteAll(env) + ";"

@@ -84,7 +84,7 @@ func (c *conn) keepAlive() error {
 			silent = 0
 		} else if !asking.Swap(true) {
 			c.t.tasks.Go(func() {
-				_ = c.askForLife()
+				_ = c.sendKeepAlive()
 				asking.Store(false)
 			})
 		}
@@ -92,7 +92,7 @@ func (c *conn) keepAlive() error {
 	return fmt.Errorf("the connection was lost: no answer for %v", patience*interval)
 }
 
-func (c *conn) askForLife() error {
+func (c *conn) sendKeepAlive() error {
 	_, _, err := c.client.SendRequest("keepalive@openssh.com", true, nil) // a refusal is an answer too
 	return err
 }
@@ -103,7 +103,7 @@ func (c *conn) ping(ctx context.Context) error {
 	defer cancel()
 	asked := time.Now()
 	answer := make(chan error, 1)
-	c.t.tasks.Go(func() { answer <- c.askForLife() })
+	c.t.tasks.Go(func() { answer <- c.sendKeepAlive() })
 	select {
 	case err := <-answer:
 		c.roundTrip.Store(int64(time.Since(asked)))

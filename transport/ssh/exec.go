@@ -43,22 +43,23 @@ func (t *Transport) exec(ctx context.Context, name, line string, stdin io.Reader
 	}
 	defer done()
 	cmd := command{line, stdin, stdout, stderr}
-	if h.local {
-		return h.become(os.Geteuid() == 0)(ctx, t.runLocal, cmd)
+	var s *server
+	isRoot := os.Geteuid() == 0
+	if !h.local {
+		s, err = h.server()
+		if err != nil {
+			return unreachable(err)
+		}
+		isRoot = s.login.user == "root"
 	}
-	s, err := h.server()
-	if err != nil {
+	become, err := h.sudo.wrapper(isRoot)
+	switch {
+	case err != nil:
 		return unreachable(err)
+	case h.local:
+		return become(ctx, t.runLocal, cmd)
 	}
-	return t.run(ctx, s, h.become(s.login.user == "root"), cmd)
-}
-
-// become returns what runs a command as the right user.
-func (h *host) become(isRoot bool) wrapFunc {
-	if h.sudo == nil || isRoot && h.sudo.user == "root" {
-		return func(ctx context.Context, run runFunc, cmd command) error { return run(ctx, cmd) }
-	}
-	return h.sudo.run
+	return t.run(ctx, s, become, cmd)
 }
 
 // runLocal runs a command on the control node.
@@ -84,10 +85,10 @@ func (t *Transport) run(ctx context.Context, s *server, become wrapFunc, cmd com
 		if err != nil {
 			return unreachable(err)
 		}
-		if shell.FitsSession(cmd.line) {
+		if shell.FitsSession(cmd.line) && s.sessions.Load() != sessionsFail {
 			err = c.runScript(ctx, become, cmd)
 		} else {
-			err = c.runApart(ctx, become, cmd)
+			err = c.runInNewShell(ctx, become, cmd)
 		}
 		_, notStarted := errors.AsType[startError](err)
 		if notStarted {
@@ -104,9 +105,9 @@ func (t *Transport) run(ctx context.Context, s *server, become wrapFunc, cmd com
 	}
 }
 
-// runApart runs a command beside the connection's session, or where the server allows
+// runInNewShell runs a command beside the connection's session, or where the server allows
 // only one, in its place.
-func (c *conn) runApart(ctx context.Context, become wrapFunc, cmd command) error {
+func (c *conn) runInNewShell(ctx context.Context, become wrapFunc, cmd command) error {
 	err := become(ctx, c.run, cmd)
 	if refusal(err) == nil || c.session == nil {
 		return err

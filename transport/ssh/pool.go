@@ -6,15 +6,17 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 )
 
 // A server is a login and the connections that were made with it. All but login
-// is guarded by its pool.
+// and sessions is guarded by its pool.
 type server struct {
-	login   *login
-	conns   []*conn
-	dialing *attempt
-	refused error // a wrong password, which is never sent again
+	login    *login
+	sessions atomic.Int32 // sessionsUntried, sessionsWork or sessionsFail
+	conns    []*conn
+	dialing  *attempt
+	refused  error // a wrong password, which is never sent again
 }
 
 // An attempt is a connection being made. Those who wait for it share its failure.
@@ -197,11 +199,15 @@ func (c *conn) release(u use) {
 	}
 }
 
-// retire keeps a connection that is in use from being handed out again.
+// retire keeps a connection from being handed out again, and closes it if it is idle.
 func (c *conn) retire() {
 	c.pool.mu.Lock()
-	defer c.pool.mu.Unlock()
 	c.retired = true
+	idle := c.users == 0
+	c.pool.mu.Unlock()
+	if idle {
+		c.close(errors.New("closed after the end of its shell"))
+	}
 }
 
 // forget takes a closed connection out of its pool.

@@ -15,6 +15,17 @@ import (
 // dead connection has an unknown outcome, where it could have gone over a new one.
 const trustedRoundTrips = 5
 
+// trialTime is how long a host's first script may take before its shell is told to exit.
+// A login that redirects or buffers output shows a script's end in no other way.
+const trialTime = 2 * time.Second
+
+// What is known of sessions on a server.
+const (
+	sessionsUntried = iota
+	sessionsWork
+	sessionsFail
+)
+
 // A session is a shell on a host that runs one script after another. A script takes one
 // round trip there. In a shell of its own it takes three, and up to five with sudo.
 type session struct {
@@ -26,9 +37,12 @@ type session struct {
 	// next hands over an input at the moment when the shell can take it.
 	next    chan func() ([]byte, error)
 	sending bytes.Reader
-	turn    atomic.Pointer[shell.Turn]
+	request atomic.Pointer[shell.Request]
 	// used is when the last script ended.
 	used time.Time
+	// trial, unless zero, is how long a script may take before the input is closed.
+	trial   time.Duration
+	closing bool
 }
 
 // runScript runs a command that fits a session. The caller holds c for a command.
@@ -36,25 +50,31 @@ func (c *conn) runScript(ctx context.Context, become wrapFunc, cmd command) erro
 	if err := c.checkSession(ctx); err != nil {
 		return startError{err}
 	}
-	turn := shell.NewTurn(cmd.line, cmd.stdout, cmd.stderr)
+	request := shell.NewRequest(cmd.line, cmd.stdout, cmd.stderr)
 	reused := c.session != nil
 	if reused {
-		c.session.turn.Store(turn)
+		c.session.request.Store(request)
 	} else {
-		c.session = c.newSession(become, turn)
+		c.session = c.newSession(become, request)
 	}
 	s := c.session
-	sent, err := s.run(ctx, turn, cmd.stdin)
-	if err == nil && !s.ended() {
+	sent, err := s.run(ctx, request, cmd.stdin)
+	if err == nil && !s.ended() && !s.closing {
 		s.used = time.Now()
+		s.trial = 0
+		c.server.sessions.Store(sessionsWork)
 		return nil
+	}
+	if s.closing {
+		c.server.sessions.CompareAndSwap(sessionsUntried, sessionsFail)
 	}
 	c.session = nil
 	if ctx.Err() != nil {
 		c.retire()
 	}
 	s.end()
-	if reused && !sent && ctx.Err() == nil {
+	diedWhileIdle := reused && !sent && ctx.Err() == nil
+	if diedWhileIdle {
 		return c.runScript(ctx, become, cmd)
 	}
 	return err
@@ -75,13 +95,16 @@ func (c *conn) checkSession(ctx context.Context) error {
 	return err
 }
 
-func (c *conn) newSession(become wrapFunc, first *shell.Turn) *session {
+func (c *conn) newSession(become wrapFunc, first *shell.Request) *session {
 	s := &session{done: make(chan struct{}), next: make(chan func() ([]byte, error))}
 	ctx, end := context.WithCancel(c.t.life)
 	s.end = end
-	s.turn.Store(first)
-	stdout := outputFunc(func(p []byte) (int, error) { return s.turn.Load().Stdout.Write(p) })
-	stderr := outputFunc(func(p []byte) (int, error) { return s.turn.Load().Stderr.Write(p) })
+	s.request.Store(first)
+	if c.server.sessions.Load() == sessionsUntried {
+		s.trial = trialTime
+	}
+	stdout := outputFunc(func(p []byte) (int, error) { return s.request.Load().Stdout.Write(p) })
+	stderr := outputFunc(func(p []byte) (int, error) { return s.request.Load().Stderr.Write(p) })
 	c.t.tasks.Go(func() {
 		defer end()
 		s.err = become(ctx, c.run, command{shell.SessionLine, s, stdout, stderr})
@@ -91,23 +114,30 @@ func (c *conn) newSession(become wrapFunc, first *shell.Turn) *session {
 }
 
 // run sends a script and waits for its end. It reports whether the shell took it.
-func (s *session) run(ctx context.Context, turn *shell.Turn, script io.Reader) (sent bool, err error) {
+func (s *session) run(ctx context.Context, request *shell.Request, script io.Reader) (sent bool, err error) {
 	input := func() ([]byte, error) {
 		text, err := io.ReadAll(script)
-		return turn.Input(text), err
+		return request.Input(text), err
 	}
-	next, stdout, stderr := s.next, turn.Stdout.Ended, turn.Stderr.Ended
-	for stdout != nil || stderr != nil {
+	next, stdout, stderr := s.next, request.Stdout.Ended, request.Stderr.Ended
+	var trialEnd <-chan time.Time
+	// A shell that has been told to exit is waited for, or the connection could not be used again.
+	for stdout != nil || stderr != nil || s.closing {
 		select {
 		case next <- input:
 			next, sent = nil, true
+			if s.trial > 0 && !s.closing {
+				trialEnd = time.After(s.trial)
+			}
+		case <-trialEnd:
+			next, input, s.closing = s.next, endOfInput, true
 		case <-stdout:
 			stdout = nil
 		case <-stderr:
 			stderr = nil
 		case <-s.done:
-			turn.Stdout.Flush()
-			turn.Stderr.Flush()
+			request.Stdout.Flush()
+			request.Stderr.Flush()
 			return sent, s.err
 		case <-ctx.Done():
 			return sent, context.Cause(ctx)
@@ -115,6 +145,8 @@ func (s *session) run(ctx context.Context, turn *shell.Turn, script io.Reader) (
 	}
 	return sent, nil
 }
+
+func endOfInput() ([]byte, error) { return nil, io.EOF }
 
 // Read is the shell's standard input.
 func (s *session) Read(p []byte) (int, error) {
@@ -148,7 +180,7 @@ func (c *conn) endSession(ctx context.Context) {
 	c.session = nil
 	defer s.end()
 	select {
-	case s.next <- func() ([]byte, error) { return nil, io.EOF }:
+	case s.next <- endOfInput:
 	case <-s.done:
 	case <-ctx.Done():
 	}

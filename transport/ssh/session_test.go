@@ -64,11 +64,45 @@ func TestAProcessLeftBehindWritesIntoItsOwnCommand(t *testing.T) {
 	tr := newServer(t).transport(t, 1, nil)
 	_, err := sh(t, tr, "(sleep 0.2; echo late; echo late >&2) &")
 	must(t, err)
-	var stderr strings.Builder
-	out, err := transport.Output(t.Context(), tr, "h0", "sleep", "0.4")
-	must(t, errors.Join(err, tr.Run(t.Context(), "h0", transport.Cmd{Args: []string{"true"}, Stderr: &stderr})))
-	if len(out) > 0 || stderr.Len() > 0 {
-		t.Errorf("later commands printed %q and %q", out, &stderr)
+	var stdout, stderr strings.Builder
+	must(t, tr.Run(t.Context(), "h0", transport.Cmd{Args: []string{"sleep", "0.4"}, Stdout: &stdout, Stderr: &stderr}))
+	if stdout.Len()+stderr.Len() > 0 {
+		t.Errorf("the next command printed %q and %q", &stdout, &stderr)
+	}
+}
+
+func TestAKilledScriptEndsItsShell(t *testing.T) {
+	t.Parallel()
+	s := newServer(t)
+	s.write(t, "chmod", "#!/bin/sh\nrm chmod; kill -KILL $PPID\n")
+	tr := s.transport(t, 1, nil)
+	file := transport.File{Path: "key", Mode: 0o600, Content: transport.Bytes([]byte("secret"))}
+	if err := tr.Write(t.Context(), "h0", file); err == nil {
+		t.Fatal("a killed write succeeded")
+	}
+	must(t, tr.Write(t.Context(), "h0", file))
+	if left, _ := filepath.Glob(filepath.Join(s.dir, ".keelson-stage-*")); len(left) > 0 {
+		t.Errorf("the next write left %v", left)
+	}
+}
+
+func TestALoginThatRedirectsOutputGetsAShellForEachCommand(t *testing.T) {
+	t.Parallel()
+	for _, redirection := range []string{"2>/dev/null", "2>&1", "| sed ''"} {
+		t.Run(redirection, func(t *testing.T) {
+			t.Parallel()
+			s := newServer(t)
+			s.write(t, "sh", "#!/bin/sh\n/bin/sh \"$@\" "+redirection+"\n")
+			tr := s.transport(t, 1, nil)
+			for range 2 {
+				_, err := tr.Read(t.Context(), "h0", transport.Query{Want: transport.Clock})
+				must(t, err)
+			}
+			if server, _ := tr.hosts["h0"].server(); server.sessions.Load() != sessionsFail {
+				t.Error("each command would wait for the trial again")
+			}
+			s.wantDials(t, 1)
+		})
 	}
 }
 

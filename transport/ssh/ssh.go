@@ -165,8 +165,7 @@ func New(inv *inventory.Inventory, cfg Config) (*Transport, error) {
 }
 
 func (t *Transport) newHost(name string, c inventory.Connection) *host {
-	sudo, err := newSudo(c)
-	return &host{local: c.Local, sudo: sudo, err: cmp.Or(c.Err, err), server: sync.OnceValues(func() (*server, error) {
+	return &host{local: c.Local, sudo: newSudo(c), err: c.Err, server: sync.OnceValues(func() (*server, error) {
 		l, err := t.resolver.resolve(name, c)
 		return &server{login: l}, err
 	})}

@@ -37,18 +37,24 @@ type sudo struct {
 
 var userName = regexp.MustCompile(`^[\w#][\w.@$-]*$`)
 
-// newSudo returns nil for a host that needs none.
-func newSudo(c inventory.Connection) (*sudo, error) {
-	user := cmp.Or(c.SudoUser, "root")
+func newSudo(c inventory.Connection) *sudo {
+	if !c.Sudo {
+		return nil
+	}
+	return &sudo{user: cmp.Or(c.SudoUser, "root"), password: c.SudoPassword, turn: make(chan struct{}, 1)}
+}
+
+// wrapper returns what runs a command as the right user. s may be nil.
+func (s *sudo) wrapper(isRoot bool) (wrapFunc, error) {
 	switch {
-	case !c.Sudo:
-		return nil, nil
-	case !userName.MatchString(user):
-		return nil, fmt.Errorf("%q cannot be the name of the sudo user", user)
-	case strings.ContainsAny(string(c.SudoPassword), "\r\n\x00"):
+	case s == nil || isRoot && s.user == "root":
+		return func(ctx context.Context, run runFunc, cmd command) error { return run(ctx, cmd) }, nil
+	case !userName.MatchString(s.user):
+		return nil, fmt.Errorf("%q cannot be the name of the sudo user", s.user)
+	case strings.ContainsAny(string(s.password), "\r\n\x00"):
 		return nil, errors.New("the sudo password has a line break or a NUL in it")
 	}
-	return &sudo{user: user, password: c.SudoPassword, turn: make(chan struct{}, 1)}, nil
+	return s.run, nil
 }
 
 func (s *sudo) run(ctx context.Context, run runFunc, cmd command) error {

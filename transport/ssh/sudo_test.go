@@ -50,6 +50,12 @@ func TestSudo(t *testing.T) {
 	s.wantDials(t, 3)
 }
 
+func TestRootNeedsNoUsableSudoPassword(t *testing.T) {
+	t.Parallel()
+	tr := newServer(t).transport(t, 1, func(c *inventory.Connection, _ *Config) { c.User, c.Sudo, c.SudoPassword = "root", true, "pw\n" })
+	must(t, runTrue(t.Context(), tr, "h0"))
+}
+
 // However sudo's words are split into packets, the password follows only a
 // prompt, and the command gets exactly its own streams.
 func TestSudoDialogueInPieces(t *testing.T) {
@@ -61,9 +67,7 @@ func TestSudoDialogueInPieces(t *testing.T) {
 		for size := 1; size <= len(readyMark); size++ {
 			var stdin []byte
 			var stderr bytes.Buffer
-			s, err := newSudo(inventory.Connection{Sudo: true, SudoPassword: "pw"})
-			must(t, err)
-			err = s.run(t.Context(),
+			err := newSudo(inventory.Connection{Sudo: true, SudoPassword: "pw"}).run(t.Context(),
 				func(_ context.Context, cmd command) (err error) {
 					for rest := said; rest != ""; rest = rest[min(size, len(rest)):] {
 						_, _ = io.WriteString(cmd.stderr, rest[:min(size, len(rest))])

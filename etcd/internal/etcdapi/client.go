@@ -54,9 +54,9 @@ func New(tr transport.Transport, timeout time.Duration, tlsErr error) *Client {
 	return &Client{TLSErr: tlsErr, tr: tr, timeout: timeout, conns: map[Endpoint]*connection{}}
 }
 
-// Apart returns a client like c with connections of its own, for use beside it: a
+// Clone returns a client like c with connections of its own, for use beside it: a
 // request that fails closes its connection.
-func (c *Client) Apart() *Client {
+func (c *Client) Clone() *Client {
 	other := New(c.tr, c.timeout, c.TLSErr)
 	other.TLS = c.TLS
 	return other

@@ -84,7 +84,8 @@ func (c *Client) Probe(ctx context.Context, at Endpoint) *Report {
 		return r
 	}
 	// Before 3.5 a list is current only if it is asked for after the read. With no quorum, any list is better than none.
-	if listErr != nil || versions.Compare(r.Version, "3.5") < 0 {
+	linearizable := listErr == nil && versions.Compare(r.Version, "3.5") >= 0
+	if !linearizable {
 		list, listErr = invoke(ctx, c, c.timeout, at, pb.NewClusterClient, pb.ClusterClient.MemberList, &pb.MemberListRequest{})
 	}
 	r.Members = membersOf(list)
