@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"io"
 	"log"
 	"os"
 
@@ -41,28 +42,24 @@ func showAndApply(plan *keelson.Plan, err error) {
 	fmt.Println(result, err)
 }
 
-// readKey reads the key that "age-keygen -o key.txt" made.
-func readKey() *age.X25519Identity {
-	text, err := os.ReadFile("key.txt")
+// readKeys reads a file from "age-keygen -o key.txt" or "age-keygen -y -o recipients.txt key.txt".
+func readKeys[Key any](file string, parse func(io.Reader) ([]Key, error)) []Key {
+	text, err := os.ReadFile(file)
 	if err != nil {
 		log.Fatal(err)
 	}
-	identities, err := age.ParseIdentities(bytes.NewReader(text))
+	keys, err := parse(bytes.NewReader(text))
 	if err != nil {
 		log.Fatal(err)
 	}
-	key, ok := identities[0].(*age.X25519Identity)
-	if !ok {
-		log.Fatal("key.txt holds another kind of key")
-	}
-	return key
+	return keys
 }
 
 func ExamplePlanBackup() {
 	tr, spec := connect()
 	defer func() { _ = tr.Close() }()
 	showAndApply(etcd.PlanBackup(context.Background(), tr, spec, etcd.BackupOptions{
-		Store: backup.Dir("backups"), Keep: 7, Recipients: []age.Recipient{readKey().Recipient()}, IncludePKI: true,
+		Store: backup.Dir("backups"), Keep: 7, Recipients: readKeys("recipients.txt", age.ParseRecipients), IncludePKI: true,
 	}))
 }
 
@@ -71,7 +68,7 @@ func ExamplePlanRestore() {
 	tr, spec := connect()
 	defer func() { _ = tr.Close() }()
 	showAndApply(etcd.PlanRestore(context.Background(), tr, spec, etcd.RestoreOptions{
-		Store: backup.Dir("backups"), Identities: []age.Identity{readKey()},
+		Store: backup.Dir("backups"), Identities: readKeys("key.txt", age.ParseIdentities),
 	}))
 }
 

@@ -13,6 +13,7 @@ import (
 	"github.com/keelson/keelson/internal/lab"
 )
 
+//nolint:gochecknoinits // TestMain is in a file without the tag.
 func init() {
 	lab.ServeExamples(map[string]func(){"backup": ExamplePlanBackup, "restore": ExamplePlanRestore, "rotate": ExamplePlanRotateCA})
 }
@@ -21,9 +22,10 @@ func TestLabExamples(t *testing.T) {
 	t.Parallel()
 	c := bootCluster(t, 1, lab.Options{})
 	c.bringTo(lab.Etcd36)
-	key, err := age.GenerateX25519Identity()
+	key, err := age.GenerateHybridIdentity()
 	must(t, err)
 	must(t, os.WriteFile(filepath.Join(c.lab.Dir, "key.txt"), []byte(key.String()), 0o600))
+	must(t, os.WriteFile(filepath.Join(c.lab.Dir, "recipients.txt"), []byte(key.Recipient().String()), 0o600))
 
 	c.etcdctl("node1", "put kept before")
 	c.lab.RunExample(t, "backup")

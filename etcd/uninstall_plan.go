@@ -16,6 +16,7 @@ import (
 // host's record is closed last, so that the next run finds whatever is left.
 func (v *view) planUninstall(opts UninstallOptions, found []*remains) *planBuilder {
 	b := v.newPlanBuilder("etcd uninstall")
+	b.endsCluster = opts.Host == ""
 	var leaving []*Host
 	for _, r := range found {
 		h := r.host

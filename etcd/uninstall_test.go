@@ -127,3 +127,12 @@ func TestUninstallSparesANeighbour(t *testing.T) {
 		w.wantLeft("h1")
 	})
 }
+
+func TestAnUninstalledClusterHasNoEndpoints(t *testing.T) {
+	inBubble(t, func(t *testing.T) {
+		w := newCluster(t, 1, v36)
+		if got := w.apply(w.uninstalling(etcd.UninstallOptions{})()).Endpoints; len(got) > 0 {
+			t.Errorf("the result gives %v", got)
+		}
+	})
+}

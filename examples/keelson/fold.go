@@ -30,43 +30,78 @@ func widthOf(out io.Writer) int {
 var (
 	// lead is a line's indentation, with its bullet or number.
 	lead = regexp.MustCompile(`^ *(- |\d+\. )?`)
-	// A word includes what is quoted, as that may be a command to copy.
-	word = regexp.MustCompile(`(?:\B'[^']*'|"[^"]*"|\S)+`)
+	// A word includes a short quotation, as that may be a command to copy.
+	word      = regexp.MustCompile(`(?:\B'[^']{0,60}'|"[^"]{0,60}"|\S)+`)
+	columnGap = regexp.MustCompile(`  +`)
 )
 
-// fold breaks the lines that are wider than width between words, and indents the rest of
-// each. It leaves the rows of tables alone, and everything if width is 0.
+// A table starts with its headings, which are in capitals, and ends at a line that has no columns.
+var table = regexp.MustCompile(`(?m)^[A-Z]+(?: +[A-Z]+)*  +[A-Z][A-Z ]*\n(?:\S.*  .*\n)*`)
+
+// fold fits text to a width, unless that is 0.
 func fold(text string, width int) string {
+	if width == 0 {
+		return text
+	}
 	var b strings.Builder
-	for line := range strings.Lines(text) {
-		prefix := lead.FindString(line)
-		rest, ended := strings.CutSuffix(line[len(prefix):], "\n")
-		fits := width == 0 || utf8.RuneCountInString(prefix+rest) <= width
-		inTable := strings.Contains(rest, "  ")
-		if fits || inTable {
-			b.WriteString(line)
-			continue
+	for line := range strings.Lines(table.ReplaceAllStringFunc(text, func(t string) string { return foldTable(t, width) })) {
+		b.WriteString(foldLine(line, width))
+	}
+	return b.String()
+}
+
+// foldTable moves the columns that do not fit to a second line of each row.
+func foldTable(table string, width int) string {
+	var rows [][]rune
+	widest := 0
+	for row := range strings.SplitSeq(strings.TrimSuffix(table, "\n"), "\n") {
+		rows = append(rows, []rune(row))
+		widest = max(widest, utf8.RuneCountInString(row))
+	}
+	cut := 0
+	for _, gap := range columnGap.FindAllStringIndex(string(rows[0]), -1) {
+		if gap[1]-len("  ") <= width {
+			cut = gap[1]
 		}
-		b.WriteString(prefix)
-		indent := strings.Repeat(" ", max(2, len(prefix)))
-		column := len(prefix)
-		for i, w := range word.FindAllString(rest, -1) {
-			size := utf8.RuneCountInString(w)
-			switch {
-			case i == 0:
-			case column+1+size > width:
-				b.WriteString("\n" + indent)
-				column = len(indent)
-			default:
-				b.WriteString(" ")
-				column++
-			}
-			b.WriteString(w)
-			column += size
+	}
+	if widest <= width || cut == 0 {
+		return table
+	}
+	var b strings.Builder
+	for _, row := range rows {
+		end := min(cut, len(row))
+		fmt.Fprintf(&b, "%s\n    %s\n", strings.TrimRight(string(row[:end]), " "), string(row[end:]))
+	}
+	return b.String()
+}
+
+// foldLine breaks a line that is too wide between words, and indents the rest.
+func foldLine(line string, width int) string {
+	prefix := lead.FindString(line)
+	rest, ended := strings.CutSuffix(line[len(prefix):], "\n")
+	if utf8.RuneCountInString(prefix+rest) <= width {
+		return line
+	}
+	var b strings.Builder
+	b.WriteString(prefix)
+	indent := strings.Repeat(" ", max(2, len(prefix)))
+	column := len(prefix)
+	for i, w := range word.FindAllString(rest, -1) {
+		size := utf8.RuneCountInString(w)
+		switch {
+		case i == 0:
+		case column+1+size > width:
+			b.WriteString("\n" + indent)
+			column = len(indent)
+		default:
+			b.WriteString(" ")
+			column++
 		}
-		if ended {
-			b.WriteString("\n")
-		}
+		b.WriteString(w)
+		column += size
+	}
+	if ended {
+		b.WriteString("\n")
 	}
 	return b.String()
 }

@@ -11,7 +11,7 @@ import (
 const exampleVariable = "KEELSON_LAB_EXAMPLE"
 
 // ServeExamples runs one of a package's examples and exits, if [Lab.RunExample] started this process.
-// Call it from init.
+// Call it before the tests run.
 func ServeExamples(examples map[string]func()) {
 	if name := os.Getenv(exampleVariable); name != "" {
 		examples[name]()

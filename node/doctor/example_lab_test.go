@@ -8,7 +8,10 @@ import (
 	"github.com/keelson/keelson/internal/lab"
 )
 
-func init() { lab.ServeExamples(map[string]func(){"recover": ExamplePlanRecover}) }
+func TestMain(m *testing.M) {
+	lab.ServeExamples(map[string]func(){"recover": ExamplePlanRecover})
+	m.Run()
+}
 
 func TestLabExample(t *testing.T) {
 	l := lab.New(t, lab.Options{})

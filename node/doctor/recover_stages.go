@@ -40,7 +40,7 @@ func (r *recovery) stageComponents(ctx context.Context) (*keelson.Plan, error) {
 }
 
 func (r *recovery) stageEtcd(context.Context) (*keelson.Plan, error) {
-	return waiting("see that a majority of the members serves", func(ctx context.Context) error {
+	return waiting("wait for a majority of the members", func(ctx context.Context) error {
 		return r.poll(ctx, r.timeout, r.checkQuorum)
 	}), nil
 }
@@ -59,7 +59,8 @@ func (r *recovery) checkQuorum(ctx context.Context) error {
 		return nil
 	}
 	noQuorum := code.Note(code.BeyondRecovery, "", "etcd has no quorum", "check that the inventory lists every member; "+restoreRemedy)
-	return &keelson.BlockedError{Job: recoverJob, Blockers: append(slices.Clone(report.Problems), noQuorum)}
+	// A wait reports the first line, and the rest matters only once it gives up.
+	return fmt.Errorf("etcd has no quorum\n%w", &keelson.BlockedError{Job: recoverJob, Blockers: append(slices.Clone(report.Problems), noQuorum)})
 }
 
 // stragglerTime is how long the other API servers are waited for once one answers. A load

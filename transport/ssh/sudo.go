@@ -10,6 +10,7 @@ import (
 	"regexp"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/keelson/keelson/internal/option"
 	"github.com/keelson/keelson/inventory"
@@ -30,9 +31,9 @@ type sudo struct {
 	password inventory.Secret
 
 	// Commands take turns until sudo has let each in, so that a wrong password
-	// is tried once only. The turn guards refused.
+	// is tried once only.
 	turn    chan struct{}
-	refused error
+	refused atomic.Pointer[error]
 }
 
 var userName = regexp.MustCompile(`^[\w#][\w.@$-]*$`)
@@ -49,6 +50,8 @@ func (s *sudo) wrapper(isRoot bool) (wrapFunc, error) {
 	switch {
 	case s == nil || isRoot && s.user == "root":
 		return func(ctx context.Context, run runFunc, cmd command) error { return run(ctx, cmd) }, nil
+	case s.refused.Load() != nil:
+		return nil, *s.refused.Load()
 	case !userName.MatchString(s.user):
 		return nil, fmt.Errorf("%q cannot be the name of the sudo user", s.user)
 	case strings.ContainsAny(string(s.password), "\r\n\x00"):
@@ -65,8 +68,8 @@ func (s *sudo) run(ctx context.Context, run runFunc, cmd command) error {
 	}
 	endTurn := sync.OnceFunc(func() { <-s.turn })
 	defer endTurn()
-	if s.refused != nil {
-		return unreachable(s.refused)
+	if refused := s.refused.Load(); refused != nil {
+		return unreachable(*refused)
 	}
 	mode := promptFlag
 	if s.password == "" {
@@ -85,8 +88,9 @@ func (s *sudo) run(ctx context.Context, run runFunc, cmd command) error {
 	case ready:
 		return err
 	case prompts > 1, prompts == 1 && strings.Contains(said, "incorrect password"):
-		s.refused = errors.New("sudo refused the password, which will not be tried again: " + said)
-		return unreachable(s.refused)
+		refused := errors.New("sudo refused the password, which will not be tried again: " + said)
+		s.refused.Store(&refused)
+		return unreachable(refused)
 	case ctx.Err() != nil || said == "":
 		return err
 	case strings.Contains(said, "must have a tty"):
