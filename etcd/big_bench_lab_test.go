@@ -18,34 +18,45 @@ import (
 // BenchmarkBigDatabase times jobs on three members that hold random data, in turns with a
 // script that checks nothing. It reports medians, and the command's peak memory without its binary.
 func BenchmarkBigDatabase(b *testing.B) {
-	for _, mebibytes := range []int{100, 1024} {
-		b.Run(fmt.Sprint("MiB=", mebibytes), func(b *testing.B) {
+	for _, size := range []struct{ mebibytes, turns int }{{100, 1}, {1024, 3}} {
+		b.Run(fmt.Sprint("MiB=", size.mebibytes), func(b *testing.B) {
 			c := bootCluster(b, 3, lab.Options{})
 			c.spec.Settings = map[string]string{"quota-backend-bytes": fmt.Sprint(8 << 30)}
-			c.bringTo(lab.Etcd35)
-			c.fillWithNoise(mebibytes)
 			file := filepath.Join(c.lab.Dir, "big.db")
-			compare := func(name string, turns int, byHand func(), args ...string) {
-				var script, keelson []float64
-				var memory float64
-				for range turns {
+			jobs := []struct {
+				name   string
+				byHand func()
+				args   []string
+			}{
+				{"snapshot", func() { c.saveByHand(file) }, []string{"etcd", "snapshot", file, "--overwrite"}},
+				{"upgrade", func() { c.saveByHand(file); c.restartByHand() },
+					[]string{"etcd", "apply", "--yes", "--version", lab.Etcd36, "--artifacts", c.spec.Artifacts.Dir}},
+				{"restore", func() { c.unpackByHand(file) }, []string{"etcd", "restore", file, "--yes"}},
+			}
+			script, keelson, memory := map[string][]float64{}, map[string][]float64{}, map[string]float64{}
+			for turn := range size.turns {
+				if turn > 0 {
+					lab.Measure(b, c.lab.Keelson(b, "etcd", "uninstall", "--yes"))
+				}
+				c.bringTo(lab.Etcd35)
+				c.fillWithNoise(size.mebibytes)
+				for _, j := range jobs {
+					command := c.lab.Keelson(b, j.args...)
 					c.tidyDisks()
 					began := time.Now()
-					byHand()
-					script = append(script, time.Since(began).Seconds())
+					j.byHand()
+					script[j.name] = append(script[j.name], time.Since(began).Seconds())
 					c.tidyDisks()
-					cost := lab.Measure(b, c.lab.Keelson(b, args...))
-					keelson, memory = append(keelson, cost.Elapsed.Seconds()), max(memory, cost.OwnMiB)
+					cost := lab.Measure(b, command)
+					keelson[j.name] = append(keelson[j.name], cost.Elapsed.Seconds())
+					memory[j.name] = max(memory[j.name], cost.OwnMiB)
 				}
-				b.Logf("%s: %.1f s by hand, %.1f s by Keelson", name, script, keelson)
-				b.ReportMetric(lab.Median(keelson)/lab.Median(script), name+"/script")
-				b.ReportMetric(memory, "MiB-"+name)
 			}
-			c.lab.Keelson(b) // builds the command
-			compare("snapshot", 3, func() { c.saveByHand(file) }, "etcd", "snapshot", file, "--overwrite")
-			compare("upgrade", 1, func() { c.saveByHand(file); c.restartByHand() },
-				"etcd", "apply", "--yes", "--version", lab.Etcd36, "--artifacts", c.spec.Artifacts.Dir)
-			compare("restore", 3, func() { c.unpackByHand(file) }, "etcd", "restore", file, "--yes", "--again")
+			for _, j := range jobs {
+				b.Logf("%s: %.1f s by hand, %.1f s by Keelson", j.name, script[j.name], keelson[j.name])
+				b.ReportMetric(lab.Median(keelson[j.name])/lab.Median(script[j.name]), j.name+"/script")
+				b.ReportMetric(memory[j.name], "MiB-"+j.name)
+			}
 			b.ReportMetric(0, "ns/op")
 		})
 	}
