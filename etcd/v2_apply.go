@@ -10,7 +10,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"sync/atomic"
 
 	"github.com/keelson/keelson/internal/code"
@@ -42,29 +41,25 @@ const (
 // WAL leave that open, it has the members apply them to a raft snapshot and looks
 // again. The last check before the upgrade is final, and accepts no later request.
 func (x *executor) verifyV2(ctx context.Context, hosts []*Host, etcdutl map[string]string, final bool) error {
-	var undecided []*Host
-	var mu sync.Mutex
-	err := eachHost(hosts, func(h *Host) error {
+	var undecided atomic.Bool
+	err := eachHost(x.selectForV2Check(ctx, hosts), func(h *Host) error {
 		return x.run.Check(h.Name, v2CheckAction, func() error {
 			found := x.checkV2(ctx, h, etcdutl[h.Name])
 			if !errors.Is(found, errV2Requests) && !errors.Is(found, errV2Both) {
 				return x.judgeV2(h, found, final)
 			}
-			x.run.Info(h.Name, "its WAL holds v2 requests, so it is checked again after a raft snapshot")
-			mu.Lock()
-			defer mu.Unlock()
-			undecided = append(undecided, h)
+			x.run.Info(h.Name, "its WAL holds v2 requests, so the check is repeated after a raft snapshot")
+			undecided.Store(true)
 			return nil
 		})
 	})
-	if err != nil || len(undecided) == 0 {
+	if err != nil || !undecided.Load() {
 		return err
 	}
-	// One raft snapshot serves all the hosts.
 	if err := x.run.Check("", "save a raft snapshot", func() error { return x.forceRaftSnapshot(ctx) }); err != nil {
 		return err
 	}
-	return eachHost(filter(hosts, func(h *Host) bool { return slices.Contains(undecided, h) }), func(h *Host) error {
+	return eachHost(x.selectForV2Check(ctx, hosts), func(h *Host) error {
 		return x.run.Check(h.Name, v2CheckAction, func() error { return x.judgeV2(h, x.checkV2(ctx, h, etcdutl[h.Name]), final) })
 	})
 }
@@ -202,21 +197,11 @@ func (x *executor) addHiddenV2Keys(ctx context.Context, h *Host, verdict error) 
 	if verdict != nil && !errors.Is(verdict, errV2Requests) {
 		return verdict
 	}
-	dir := path.Join(x.v2CheckDir(), "member", "snap")
-	listing, err := x.read(ctx, h, transport.Query{Want: transport.List, Name: dir})
-	if err != nil {
-		return err
-	}
-	snapshots := listing.About(transport.List, dir).Entries
-	if len(snapshots) == 0 {
-		return verdict
-	}
-	newest := snapshots[len(snapshots)-1].Path // they are named by term and index
-	content, err := x.read(ctx, h, transport.Query{Want: transport.Contents, Name: newest})
+	newest, err := x.readRaftSnapshot(ctx, h, path.Join(x.v2CheckDir(), "member", "snap"))
 	switch {
 	case err != nil:
 		return err
-	case !bytes.Contains(content.About(transport.Contents, newest).Data, []byte(hiddenV2Key)):
+	case !bytes.Contains(newest.Data, []byte(hiddenV2Key)):
 		return verdict
 	case verdict != nil:
 		return errV2Both

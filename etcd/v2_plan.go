@@ -53,7 +53,7 @@ func (v *view) planV2Check(b *planBuilder, projected []*projectedState, firstHop
 		return func(ctx context.Context, x *executor) error { return x.verifyV2(ctx, x.ownAll(hosts), etcdutl, final) }
 	}
 	step := keelson.Step{ID: "check-v2", Action: v2CheckAction, Reason: "etcd 3.6 does not start with any", Details: []string{
-		"on a copy of the WAL of " + strings.Join(hostNames(hosts), ", "),
+		"on " + strings.Join(hostNames(hosts), ", ") + ", with a copy of the WAL that reaches back furthest",
 		"if that holds v2 requests, such as health probes, reads are sent through raft until a raft snapshot covers them",
 	}}
 	// etcd 3.4 makes a v2 request of each health probe even with the API off.

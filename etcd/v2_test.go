@@ -5,7 +5,9 @@ import (
 	"net"
 	"net/http"
 	"slices"
+	"strings"
 	"testing"
+	"testing/synctest"
 
 	"github.com/keelson/keelson"
 	"github.com/keelson/keelson/certs"
@@ -167,4 +169,38 @@ func TestWayOutAfterAProbeCrashedTheUpgradedMembers(t *testing.T) {
 		w.apply(w.plan())
 		w.wantSettled(3, v36)
 	})
+}
+
+func TestTheV2CheckReadsTheLongestWALAndAnyThatIsSuspect(t *testing.T) {
+	const (
+		older, newer = "0000000000000002-0000000000000010.snap", "0000000000000002-0000000000000020.snap"
+		clean        = `{"Path":"/"},{"Path":"/0/members/1"},{"Path":"/1"}`
+	)
+	type snapshot struct{ name, text string }
+	for want, snapshots := range map[string][3]snapshot{
+		"h2":    {{newer, clean}, {older, clean}, {newer, clean}},
+		"h3":    {{newer, clean}, {older, clean}, {}},
+		"h1 h2": {{newer, clean + `{"Path":"/1/key"}`}, {older, clean}, {newer, clean}},
+		"h2 h3": {{newer, clean}, {older, clean}, {newer, clean + `{"Path":"/2/users/root"}`}},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			w := newCluster(t, 3, v35)
+			for i, h := range w.hosts.All() {
+				if s := snapshots[i]; s.name != "" {
+					h.WriteFile("/var/lib/etcd/member/snap/"+s.name, []byte(s.text), 0o600)
+				}
+			}
+			w.spec.Version = v36
+			w.apply(w.plan())
+			var checked []string
+			for _, c := range w.hosts.Calls() {
+				if slices.Contains(c.Args, "v2store") {
+					checked = append(checked, c.Host)
+				}
+			}
+			if got := strings.Join(slices.Sorted(slices.Values(checked)), " "); got != want {
+				t.Errorf("the check ran on %q, want %q", got, want)
+			}
+		})
+	}
 }
