@@ -42,7 +42,7 @@ func showAndApply(plan *keelson.Plan, err error) {
 	fmt.Println(result, err)
 }
 
-// readKeys reads a file from "age-keygen -o key.txt" or "age-keygen -y -o recipients.txt key.txt".
+// readKeys reads a file from "age-keygen -pq -o key.txt" or "age-keygen -y -o recipients.txt key.txt".
 func readKeys[Key any](file string, parse func(io.Reader) ([]Key, error)) []Key {
 	text, err := os.ReadFile(file)
 	if err != nil {
@@ -59,7 +59,7 @@ func ExamplePlanBackup() {
 	tr, spec := connect()
 	defer func() { _ = tr.Close() }()
 	showAndApply(etcd.PlanBackup(context.Background(), tr, spec, etcd.BackupOptions{
-		Store: backup.Dir("backups"), Keep: 7, Recipients: readKeys("recipients.txt", age.ParseRecipients), IncludePKI: true,
+		Store: backup.Dir("backups"), Keep: 7, Recipients: readKeys("recipients.txt", age.ParsePostQuantumRecipients), IncludePKI: true,
 	}))
 }
 
