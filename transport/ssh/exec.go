@@ -155,8 +155,13 @@ func (c *conn) start(ctx context.Context, line string) (channel, error) {
 
 // finish connects a started command to its streams, and waits for its end.
 func (c *conn) finish(ctx context.Context, ch channel, cmd command) error {
+	// A session keeps its buffer for as long as it lives, and sends only scripts.
+	size := 32 << 10
+	if cmd.line == shell.SessionLine {
+		size = 4 << 10
+	}
 	c.t.tasks.Go(func() {
-		_, _ = io.Copy(ch, cmd.stdin)
+		_, _ = io.CopyBuffer(ch, cmd.stdin, make([]byte, size))
 		_ = ch.CloseWrite()
 	})
 	ended := make(chan error, 1)

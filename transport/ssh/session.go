@@ -162,7 +162,11 @@ func (s *session) Read(p []byte) (int, error) {
 			return 0, io.EOF
 		}
 	}
-	return s.sending.Read(p)
+	n, err := s.sending.Read(p)
+	if s.sending.Len() == 0 {
+		s.sending.Reset(nil)
+	}
+	return n, err
 }
 
 func (s *session) ended() bool {
