@@ -17,7 +17,8 @@ import (
 // leaveFree resizes the tmpfs on a host's /var/lib.
 func (c *labCluster) leaveFree(h *lab.Host, bytes int64) {
 	c.t.Helper()
-	h.Shell(c.t, fmt.Sprintf("mount -o remount,size=$(($(df -Pk /var/lib | awk 'END {print $3}') + %d))k /var/lib", bytes>>10))
+	// The kernel refuses a size below what is in use, and a job may write in between.
+	h.Shell(c.t, fmt.Sprintf("for try in 1 2 3 4 5; do mount -o remount,size=$(($(df -Pk /var/lib | awk 'END {print $3}') + %d))k /var/lib && exit; done; exit 1", bytes>>10))
 }
 
 // refusesOn requires that a plan be blocked with a code on exactly some hosts, and
