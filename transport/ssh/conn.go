@@ -21,7 +21,7 @@ type conn struct {
 	client *ssh.Client
 	life   context.Context // ends, with the reason, when the connection does
 	end    context.CancelCauseFunc
-	// roundTrip is how long the host last took to answer, in nanoseconds.
+	// roundTrip is the least time that the host has taken to answer, in nanoseconds, or 0.
 	roundTrip atomic.Int64
 	// session belongs to whoever holds the connection for a command. It may be nil.
 	session *session
@@ -106,10 +106,19 @@ func (c *conn) ping(ctx context.Context) error {
 	c.t.tasks.Go(func() { answer <- c.sendKeepAlive() })
 	select {
 	case err := <-answer:
-		c.roundTrip.Store(int64(time.Since(asked)))
+		c.timeAnswer(asked)
 		return err
 	case <-ctx.Done():
 		return context.Cause(ctx)
+	}
+}
+
+// timeAnswer notes an answer that has just come. Only the quickest measures the link: the
+// first also waits for the host to set up the login, and any may wait for a busy host.
+func (c *conn) timeAnswer(asked time.Time) {
+	took := int64(time.Since(asked))
+	if least := c.roundTrip.Load(); least == 0 || took < least {
+		c.roundTrip.Store(took)
 	}
 }
 

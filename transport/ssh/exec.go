@@ -137,7 +137,7 @@ func (c *conn) start(ctx context.Context, line string) (channel, error) {
 		for range 3 {
 			asked := time.Now()
 			ch.Channel, ch.requests, err = c.client.OpenChannel("session", nil)
-			c.roundTrip.Store(int64(time.Since(asked)))
+			c.timeAnswer(asked)
 			if refusal(err) == nil {
 				break
 			}
@@ -145,7 +145,9 @@ func (c *conn) start(ctx context.Context, line string) (channel, error) {
 		if err != nil {
 			return ch, err
 		}
+		asked := time.Now()
 		ok, err := ch.SendRequest("exec", true, ssh.Marshal(struct{ Line string }{line}))
+		c.timeAnswer(asked)
 		if err == nil && !ok {
 			err = errors.New("the server refuses")
 		}

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net"
 	"strings"
+	"time"
 )
 
 // Describe returns the settings that a host resolves to, in the words of ssh -G,
@@ -23,4 +24,15 @@ func (t *Transport) Describe(name string) (map[string]string, error) {
 		d["proxyjump"] = fmt.Sprint(l.via)
 	}
 	return d, err
+}
+
+// AwaitIdle returns once each unused connection would be tested before its next command.
+func (t *Transport) AwaitIdle() {
+	var longest time.Duration
+	t.hostPool.mu.Lock()
+	for _, c := range t.hostPool.idle {
+		longest = max(longest, c.trustedFor())
+	}
+	t.hostPool.mu.Unlock()
+	time.Sleep(longest)
 }

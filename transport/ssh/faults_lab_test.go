@@ -66,6 +66,7 @@ func TestLabSilentHost(t *testing.T) {
 		h, c := hosts[2], connect(t, l, impatient)
 		c.wantUser(t, h.Name, "root")
 		h.Run(t, "pkill", "-STOP", "--parent", h.MainPID(t, "sshd"))
+		c.AwaitIdle()
 		c.wantUser(t, h.Name, "root")
 		c.wantDials(t, 2)
 	})
@@ -87,6 +88,7 @@ func TestLabInterruptions(t *testing.T) {
 	t.Run("a reboot between commands", func(t *testing.T) {
 		c.wantUser(t, "a", "root")
 		h.Reboot(t)
+		c.AwaitIdle()
 		c.wantUser(t, "a", "root")
 		c.wantDials(t, 2)
 	})

@@ -86,13 +86,17 @@ func (c *conn) checkSession(ctx context.Context) error {
 		return nil
 	}
 	var err error
-	if time.Since(c.session.used) > trustedRoundTrips*time.Duration(c.roundTrip.Load()) {
+	if time.Since(c.session.used) > c.trustedFor() {
 		err = c.ping(ctx)
 	}
 	if c.session.ended() {
 		c.session = nil
 	}
 	return err
+}
+
+func (c *conn) trustedFor() time.Duration {
+	return trustedRoundTrips * time.Duration(c.roundTrip.Load())
 }
 
 func (c *conn) newSession(become wrapFunc, first *shell.Request) *session {

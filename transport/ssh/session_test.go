@@ -13,6 +13,8 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/keelson/keelson/inventory"
 	"github.com/keelson/keelson/transport"
@@ -128,7 +130,7 @@ func TestAScriptIsNotSentIntoAConnectionThatDiedWhileIdle(t *testing.T) {
 	var mute atomic.Bool
 	tr := s.transport(t, 1, func(_ *inventory.Connection, cfg *Config) { cfg.Dial = s.dialForgotten(&mute) })
 	must(t, runTrue(t.Context(), tr, "h0"))
-	tr.hostPool.idle[0].roundTrip.Store(0)
+	tr.AwaitIdle()
 	mute.Store(true)
 	_, err := sh(t, tr, "echo ran >>runs")
 	must(t, err)
@@ -136,6 +138,18 @@ func TestAScriptIsNotSentIntoAConnectionThatDiedWhileIdle(t *testing.T) {
 	if runs, _ := os.ReadFile(filepath.Join(s.dir, "runs")); string(runs) != "ran\n" {
 		t.Errorf("the command left %q", runs)
 	}
+}
+
+func TestTheQuickestAnswerIsTheRoundTrip(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var c conn
+		for _, took := range []time.Duration{400 * time.Millisecond, time.Millisecond, 3 * time.Second} {
+			c.timeAnswer(time.Now().Add(-took))
+		}
+		if got := c.trustedFor(); got != 5*time.Millisecond {
+			t.Errorf("after a slow login and a stall, an idle connection is trusted for %v", got)
+		}
+	})
 }
 
 // dialForgotten makes connections of which the first to be written to after forget is set
