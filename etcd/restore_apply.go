@@ -86,14 +86,14 @@ func (r *restoreExecutor) prepareMember(ctx context.Context, m *restoredMember, 
 	if err := r.removeAll(ctx, h, dirs...); err != nil {
 		return err
 	}
+	if err := r.ensure(ctx, r.prepareNeeds(h)...); err != nil {
+		return err
+	}
 	var files []transport.File
 	for _, dir := range dirs {
 		files = append(files, privateDir(dir))
 	}
 	if err := r.tr.Write(ctx, h.Name, files...); err != nil {
-		return err
-	}
-	if err := r.ensure(ctx, r.prepareNeeds(h)...); err != nil {
 		return err
 	}
 	copied := path.Join(dirs[0], "snapshot.db")
