@@ -1,12 +1,16 @@
 package etcd_test
 
 import (
+	"errors"
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/keelson/keelson"
 	"github.com/keelson/keelson/etcd"
+	"github.com/keelson/keelson/internal/job"
+	"github.com/keelson/keelson/transport/transporttest"
 )
 
 func (w *world) planDefrag(opts etcd.DefragOptions) *keelson.Plan {
@@ -128,4 +132,27 @@ func TestACompactionThatMakesNoRoomIsNotAdvisedAgain(t *testing.T) {
 		}
 		w.fails(w.planDefrag(etcd.DefragOptions{Compact: true}), "KiB; delete keys or raise quota-backend-bytes")
 	})
+}
+
+func TestACompactionMayTakeAStartsTimeForEachGibibyte(t *testing.T) {
+	for takes, want := range map[time.Duration]error{90 * time.Second: nil, 3 * time.Minute: job.ErrTimeout} {
+		t.Run(takes.String(), func(t *testing.T) {
+			inBubble(t, func(t *testing.T) {
+				w := newCluster(t, 1, v36)
+				w.spec.Timeouts.Start = time.Minute
+				must(t, errors.Join(w.sim.Put("k", "old"), w.sim.Put("k", "new"), w.sim.Fragment(1<<30)))
+				w.hosts.Intercept(func(call transporttest.Call, act func() error) error {
+					if call.Op == "etcd Compact" {
+						time.Sleep(takes)
+					}
+					return act()
+				})
+				_, err := w.planDefrag(etcd.DefragOptions{Compact: true}).Apply(t.Context(), keelson.ApplyOptions{})
+				if !errors.Is(err, want) {
+					t.Errorf("a compaction of %v ended with %v", takes, err)
+				}
+				time.Sleep(takes)
+			})
+		})
+	}
 }

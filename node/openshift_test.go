@@ -72,6 +72,15 @@ func TestNewOpenShift3Node(t *testing.T) {
 	}
 }
 
+func TestOpenShift3IsDetectedByItsUnitAlone(t *testing.T) {
+	simulate(t, func(t *testing.T, w *world) {
+		w.join("n1", openshift3())
+		w.hosts.Host("n1").Remove("/etc/origin")
+		found := must(node.Inspect(t.Context(), w.hosts, w.spec)).Hosts[1]
+		same(t, "the unit", found.Layout.Unit, "atomic-openshift-node")
+	})
+}
+
 func TestOpenShift3PodsComeAndGo(t *testing.T) {
 	simulate(t, func(_ *testing.T, w *world) {
 		k := w.join("n1", openshift3())
