@@ -131,8 +131,8 @@ func (v *view) clientURLNotes(servers []apiServer, before []string) []keelson.No
 	var notes []keelson.Note
 	stacked := func(h *Host) bool { return h.observed.Pod.StackedAPIServer || len(h.observed.Pod.MissingSiblings) > 0 }
 	if !slices.ContainsFunc(v.state.Hosts, stacked) {
-		notes = append(notes, code.Note(code.ClientURLsChanged, "", "the client URLs are now "+strings.Join(v.state.Endpoints(), ","),
-			"give them to etcd's clients, such as kube-apiserver's --etcd-servers, and to whatever writes their settings, such as the ConfigMap kubeadm-config"))
+		notes = append(notes, code.Note(code.ClientURLsChanged, "", "the client URLs are "+strings.Join(v.state.Endpoints(), ","),
+			"see that etcd's clients have them, such as kube-apiserver's --etcd-servers, and whatever writes their settings, such as the ConfigMap kubeadm-config"))
 	}
 	for _, s := range servers {
 		current := config.Overlay(v.currentFlags(s.running, before), v.currentFlags(s.stored(), before))

@@ -328,6 +328,12 @@ func TestRestoreFromASurvivor(t *testing.T) {
 				if again := w.planRestore(opts); !again.UpToDate() {
 					t.Errorf("a second run:\n%s", again)
 				}
+
+				w.host("h3").SetDown(false)
+				must(t, w.host("h3").Systemctl("stop", "etcd"))
+				problems := w.status().Problems
+				wantNoted(t, problems, code.NotAMember, "h3")
+				wantNoNote(t, problems, code.MemberDown)
 			})
 		})
 	}

@@ -108,8 +108,7 @@ func (v *view) triage(b *planBuilder) triage {
 		case h.is(hostOldData):
 			refuseOldData(b, h)
 		case h.is(hostUnlisted):
-			b.Block(code.NotAMember, h.Name, withLogs(fmt.Sprintf("etcd is installed (%s), but is not a member of the cluster", h.Service), h.logs),
-				"replace the host to have it join afresh, or remove it and take it out of the inventory")
+			b.Block(code.NotAMember, h.Name, withLogs(fmt.Sprintf("etcd is installed (%s), but is not a member of the cluster", h.Service), h.logs), rejoinRemedy)
 		case h.is(hostHalfReplaced):
 			b.Block(code.JobInterrupted, h.Name, "a replacement was interrupted here", "run it again")
 		case h.is(hostWiped):

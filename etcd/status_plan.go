@@ -150,7 +150,10 @@ func (s *State) hostProblems() []keelson.Note {
 		case h.sameMemberAs != "":
 			notes = append(notes, code.Note(code.SameMember, h.Name, "its etcd is the same member as that of "+h.sameMemberAs, ""))
 		case !h.is(hostUnreachable) && !h.Installed() && !h.inPod():
-			notes = append(notes, code.Note(code.NotInstalled, h.Name, "etcd is not installed", ""))
+			notes = append(notes, code.Note(code.NotInstalled, h.Name, "etcd is not installed", s.notInstalledRemedy(h)))
+		case s.leftOut(h):
+			notes = append(notes, code.Note(code.NotAMember, h.Name, "etcd is installed here, but is not in the member list and does not run",
+				"do not start it; "+rejoinRemedy))
 		case unhealthy:
 			notes = append(notes, diagnosis)
 		case h.Member == nil && len(s.Members) > 0:
@@ -166,6 +169,26 @@ func (s *State) hostProblems() []keelson.Note {
 		}
 	}
 	return notes
+}
+
+const rejoinRemedy = "replace the host to have it join afresh, or remove it and take it out of the inventory"
+
+// leftOut reports whether a host's stopped etcd is known to be no member, as after a restore without it.
+func (s *State) leftOut(h *Host) bool {
+	allPlaced := !slices.ContainsFunc(s.Members, func(m *Member) bool { return m.Host == "" })
+	return h.is(hostUnlisted) && h.Service != Running && h.Unfinished == "" && s.leader() != nil && allPlaced
+}
+
+func (s *State) notInstalledRemedy(h *Host) string {
+	switch {
+	case h.Member != nil && s.leader() != nil:
+		return "replace the member"
+	case s.leader() != nil:
+		return "plan and apply the cluster to add it, or take the host out of the inventory"
+	case !slices.ContainsFunc(s.Hosts, func(h *Host) bool { return !h.vacant() }):
+		return "check the inventory; then restore a backup, or install a new cluster"
+	}
+	return "" // the quorum comes first
 }
 
 // neighboursInService returns the etcds on a host that are under the same certificates and meant to run.

@@ -49,6 +49,6 @@ func TestEtcdApplyRemoveReplace(t *testing.T) {
 		says(0, "promote the learner: done", "replace", "a", "--artifacts", archives, "--yes")
 		says(0, "nothing to do", "replace", "a", "--artifacts", archives, "--yes")
 		says(0, "remove the member etcd1", "replace", "a", "--artifacts", archives, "--again", "--plan")
-		says(0, "the client URLs are now https://10.0.0.1:2379,https://10.0.0.2:2379\n", "remove", "c", "--yes")
+		says(0, "the client URLs are https://10.0.0.1:2379,https://10.0.0.2:2379\n", "remove", "c", "--yes")
 	})
 }
