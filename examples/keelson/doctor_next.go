@@ -20,6 +20,7 @@ func jobCommands() map[doctor.Job]string {
 		doctor.JobSync:        "certs sync",
 		doctor.JobRotateCA:    "certs rotate-ca",
 		doctor.JobDefrag:      "etcd defrag",
+		doctor.JobSchedule:    "etcd schedule",
 		doctor.JobEtcdStatus:  "etcd status",
 		doctor.JobRebootstrap: "node rebootstrap",
 		doctor.JobApprove:     "node approve",

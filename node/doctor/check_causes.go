@@ -15,6 +15,7 @@ type layer int
 
 const (
 	layerHost layer = iota
+	layerInstall
 	layerClock
 	layerCA
 	layerCertificate
@@ -34,6 +35,8 @@ const (
 
 func layerOf(f Finding) layer {
 	switch f.Code {
+	case code.NotInstalled:
+		return layerInstall
 	case code.ClockSkew:
 		return layerClock
 	case code.CAExpired, code.CANotYetValid, code.CAMismatch, code.CAFileInvalid, code.CADisputed:
@@ -120,6 +123,9 @@ func (j *judge) explains(cause, effect Finding) bool {
 	kubernetesCredentials := credentials && cause.Part == ControlPlane
 	kubeletStopped := sameHost && (from == layerKubelet || from == layerKubeletLogin)
 	switch effect.Code {
+	case code.CAFileInvalid, code.CertInvalid:
+		// Another etcd that is missing there says nothing about these files.
+		return sameHost && from == layerInstall && effect.Part == EtcdCertificates && slices.Contains(j.etcd.Problems, cause.Note)
 	case code.KubeletDown:
 		return sameHost && from == layerCA && kubernetesCredentials
 	case code.KubeletNeeded:

@@ -53,6 +53,8 @@ func (j *judge) jobFor(f Finding) Job {
 		return JobRenew
 	case code.CARotating:
 		return JobRotateCA
+	case code.BackupOverdue:
+		return JobSchedule
 	case code.NoSpaceAlarm, code.QuotaNearlyFull:
 		return JobDefrag
 	case code.MemberDown, code.MemberNotServing, code.QuorumLost, code.CorruptAlarm:

@@ -216,7 +216,11 @@ func TestCheckFindsTheRootCause(t *testing.T) {
 				p.apply(etcd.PlanSchedule(p.t.Context(), p.hosts, p.installed, etcd.ScheduleOptions{}))
 				p.stop("e2", "keelson-etcd-snapshot.timer")
 			},
-			verdict{Problems: []string{"backup-overdue e2"}},
+			verdict{Problems: []string{"backup-overdue e2"}, Next: doctor.JobSchedule},
+		},
+		"a host with no etcd needs more than certificates": {
+			func(p *patient) { p.hosts.Host("e1").Wipe() },
+			verdict{Problems: []string{"not-installed e1"}, Consequences: []string{"ca-file-invalid e1", "cert-invalid e1"}},
 		},
 		"a kubelet has expired": {
 			func(p *patient) { p.kubelets["w1"].Expire() },
@@ -249,6 +253,24 @@ func TestCheckFindsTheRootCause(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestARecoveryNamesTheMembersThatItWouldOnlyWaitFor(t *testing.T) {
+	withExternalEtcd(t, func(t *testing.T, p *patient) {
+		p.stop("e1", "etcd")
+		p.stop("e3", "etcd")
+		p.spec.Etcd.Certs.PKI = p.installed.Certs.PKI
+		plan, err := doctor.PlanRecover(t.Context(), p.hosts, p.spec)
+		p.must(err)
+		var named []string
+		for _, line := range plan.Steps[0].Details {
+			host, _, _ := strings.Cut(line, ":")
+			named = append(named, host)
+		}
+		if !slices.Equal(named, []string{"e1", "e3"}) {
+			t.Errorf("the plan is\n%v", plan)
+		}
+	})
 }
 
 func TestCheckWithoutAKubeconfig(t *testing.T) {

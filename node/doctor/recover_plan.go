@@ -95,6 +95,7 @@ func (s *survey) addStages(b *job.Builder) {
 	}
 	if s.etcd != nil {
 		add(stageEtcd, "wait for etcd's quorum", "the API servers need it")
+		b.Steps[len(b.Steps)-1].Details = s.unexplainedAbsences()
 	}
 	if len(s.controlPlanes) > 0 || s.loginErr == nil {
 		add(stageAPIServers, "wait for the API servers", "the nodes need them")
@@ -108,6 +109,20 @@ func (s *survey) addStages(b *job.Builder) {
 		add(stageCACopies, "update any older copy of a CA", "the one in cluster-info needs an API server")
 	}
 	add(stageHealth, "wait until all is healthy", "that is the proof")
+}
+
+// unexplainedAbsences names the members that do not serve, if no stage would bring them back.
+func (s *survey) unexplainedAbsences() []string {
+	if s.changes() {
+		return nil
+	}
+	var lines []string
+	for _, n := range s.absentMembers(s.etcd) {
+		if n.Code == code.MemberDown && n.Host != "" {
+			lines = append(lines, n.Host+": its etcd is down, and no step starts it")
+		}
+	}
+	return lines
 }
 
 // actionsByHost gives a line for each host, with its steps.

@@ -89,6 +89,7 @@ const (
 	JobSync        Job = "certs.PlanSync"
 	JobRotateCA    Job = "etcd.PlanRotateCA"
 	JobDefrag      Job = "etcd.PlanDefrag"
+	JobSchedule    Job = "etcd.PlanSchedule"
 	JobEtcdStatus  Job = "etcd.Status"
 	JobRebootstrap Job = "node.PlanRebootstrap"
 	JobApprove     Job = "node.PlanApprove"
