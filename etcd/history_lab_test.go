@@ -63,7 +63,7 @@ func (c *labCluster) record(seed uint64, hosts ...*lab.Host) *history {
 		clients.Go(func() {
 			for i := 0; ctx.Err() == nil; i++ {
 				a := access{key: fmt.Sprint("register-", random.IntN(8)), value: fmt.Sprint(id, "-", i), writes: random.IntN(3) == 0}
-				h.try(ctx, id, client, a)
+				_ = h.try(ctx, id, client, a) // it is in the history if it matters
 				time.Sleep(30 * time.Millisecond)
 			}
 		})
@@ -72,7 +72,13 @@ func (c *labCluster) record(seed uint64, hosts ...*lab.Host) *history {
 	return h
 }
 
-func (h *history) try(ctx context.Context, id int, client *clientv3.Client, a access) {
+// insist repeats an access on the first host until it is answered.
+func (c *labCluster) insist(h *history, a access) {
+	client := c.client(c.hosts[0])
+	c.eventually(func() error { return h.try(c.t.Context(), len(c.hosts), client, a) })
+}
+
+func (h *history) try(ctx context.Context, id int, client *clientv3.Client, a access) error {
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
 	defer cancel()
 	op := porcupine.Operation{ClientId: id, Call: int64(time.Since(h.began)), Return: unanswered}
@@ -86,7 +92,7 @@ func (h *history) try(ctx context.Context, id int, client *clientv3.Client, a ac
 	}
 	if !a.writes {
 		if err != nil {
-			return
+			return err
 		}
 		a.value = ""
 		for _, kv := range reply.Get().Kvs {
@@ -97,6 +103,7 @@ func (h *history) try(ctx context.Context, id int, client *clientv3.Client, a ac
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.ops = append(h.ops, op)
+	return err
 }
 
 // check ends the clients, and says whether the history is linearizable and how long it is.

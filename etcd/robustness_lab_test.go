@@ -74,9 +74,9 @@ func TestLabRobustnessCatchesABrokenWorkflow(t *testing.T) {
 	c.bringTo(lab.Etcd36)
 	h := c.record(1, c.hosts...)
 	stale := c.snapshot()
-	time.Sleep(2 * time.Second)
+	c.insist(h, access{key: "lost", value: "after the snapshot", writes: true})
 	c.apply(c.planRestore(etcd.RestoreOptions{File: stale.Path}))
-	time.Sleep(3 * time.Second)
+	c.insist(h, access{key: "lost"})
 	if verdict, n := h.check(); verdict != porcupine.Illegal {
 		t.Errorf("a history of %d operations that lost writes is %s", n, verdict)
 	}

@@ -94,6 +94,8 @@ func TestLabTimedSnapshotsRestore(t *testing.T) {
 	newcomer.Reboot(t)
 	c.tr = c.lab.Transport(t)
 	c.nextTimedSnapshot(newcomer, 0)
+	// A start that joins a run which is under way shares its success, and the timer's next run hides a failure.
+	newcomer.Shell(t, "systemctl stop keelson-etcd-snapshot.timer keelson-etcd-snapshot.service")
 	newcomer.Shell(t, "mount -t tmpfs -o size=1m tmpfs /var/backups/etcd; ! systemctl start keelson-etcd-snapshot.service")
 	wantNoted(t, c.status().Problems, code.BackupFailed, newcomer.Name)
 }
