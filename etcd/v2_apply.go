@@ -1,7 +1,6 @@
 package etcd
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -12,6 +11,7 @@ import (
 	"strings"
 	"sync/atomic"
 
+	"github.com/keelson/keelson/etcd/internal/raftsnap"
 	"github.com/keelson/keelson/internal/code"
 	"github.com/keelson/keelson/internal/job"
 	"github.com/keelson/keelson/transport"
@@ -42,7 +42,7 @@ const (
 // again. The last check before the upgrade is final, and accepts no later request.
 func (x *executor) verifyV2(ctx context.Context, hosts []*Host, etcdutl map[string]string, final bool) error {
 	var undecided atomic.Bool
-	err := eachHost(x.selectForV2Check(ctx, hosts), func(h *Host) error {
+	err := x.checkEachWAL(ctx, hosts, func(h *Host) error {
 		return x.run.Check(h.Name, v2CheckAction, func() error {
 			found := x.checkV2(ctx, h, etcdutl[h.Name])
 			if !errors.Is(found, errV2Requests) && !errors.Is(found, errV2Both) {
@@ -59,7 +59,7 @@ func (x *executor) verifyV2(ctx context.Context, hosts []*Host, etcdutl map[stri
 	if err := x.run.Check("", "save a raft snapshot", func() error { return x.forceRaftSnapshot(ctx) }); err != nil {
 		return err
 	}
-	return eachHost(x.selectForV2Check(ctx, hosts), func(h *Host) error {
+	return x.checkEachWAL(ctx, hosts, func(h *Host) error {
 		return x.run.Check(h.Name, v2CheckAction, func() error { return x.judgeV2(h, x.checkV2(ctx, h, etcdutl[h.Name]), final) })
 	})
 }
@@ -187,10 +187,6 @@ func (x *executor) copyWAL(ctx context.Context, h *Host) error {
 
 func lastLine(text string) string { return text[strings.LastIndexByte(text, '\n')+1:] }
 
-// hiddenV2Key starts the entry, in a raft snapshot's JSON, of a top-level v2 key whose
-// name begins with an underscore.
-const hiddenV2Key = `"Path":"/1/_`
-
 // addHiddenV2Keys corrects etcdutl's verdict on the copy of a host's data. Neither it
 // nor etcd 3.6 sees hidden keys, so an upgrade would lose them without a word.
 func (x *executor) addHiddenV2Keys(ctx context.Context, h *Host, verdict error) error {
@@ -201,7 +197,7 @@ func (x *executor) addHiddenV2Keys(ctx context.Context, h *Host, verdict error) 
 	switch {
 	case err != nil:
 		return err
-	case !bytes.Contains(newest.Data, []byte(hiddenV2Key)):
+	case !raftsnap.HoldsHiddenV2Key(newest.Data):
 		return verdict
 	case verdict != nil:
 		return errV2Both

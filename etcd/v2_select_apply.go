@@ -3,40 +3,81 @@ package etcd
 import (
 	"context"
 	"path"
-	"regexp"
 	"slices"
+	"strings"
+	"time"
 
+	"github.com/keelson/keelson/etcd/internal/raftsnap"
 	"github.com/keelson/keelson/internal/job"
 	"github.com/keelson/keelson/transport"
 )
 
-// v2Content matches, in a raft snapshot's JSON, anything but the member list and the empty root of the keys.
-var v2Content = regexp.MustCompile(`"Path":"/(1/|[^01"])`)
-
-// selectForV2Check returns the hosts whose WAL has to be read, which takes seconds for each gibibyte.
+// checkEachWAL runs check on as few hosts as cover the WALs of all, since it takes seconds for each gibibyte.
 //
-// A member replays the entries after its newest raft snapshot. Members that have caught up
-// hold the same entries, so the one whose snapshot is oldest replays all that any does.
-// Another needs the check only if its own snapshot may hold data. In any doubt, all get it.
-func (x *executor) selectForV2Check(ctx context.Context, hosts []*Host) []*Host {
+// A member replays the entries after the raft snapshot that it loads. Members that have caught
+// up hold the same entries, so the one whose snapshot is oldest replays all that any does.
+// In any doubt, a member gets a check of its own.
+func (x *executor) checkEachWAL(ctx context.Context, hosts []*Host, check func(*Host) error) error {
+	starts := x.readReplayStarts(ctx, hosts)
+	if starts == nil {
+		return eachHost(hosts, check)
+	}
+	oldest := slices.MinFunc(hosts, func(a, b *Host) int { return strings.Compare(starts[a].snapshot, starts[b].snapshot) })
+	covered := filter(hosts, func(h *Host) bool { return h != oldest && starts[h].certain })
+	err := eachHost(filter(hosts, func(h *Host) bool { return !slices.Contains(covered, h) }), check)
+	if err != nil || len(covered) == 0 {
+		return err
+	}
+	// If it has saved another meanwhile, its check may have begun there.
+	now, err := x.readReplayStart(ctx, oldest)
+	if err == nil && now.snapshot == starts[oldest].snapshot {
+		return nil
+	}
+	return eachHost(covered, check)
+}
+
+// A replayStart is where a member would begin to replay its WAL.
+type replayStart struct {
+	// snapshot is the name of its newest raft snapshot, or "". Names sort by term and index.
+	snapshot string
+	// certain reports that etcd would load no older one, and would find no v2 data in it.
+	certain bool
+}
+
+// readReplayStarts returns nil unless there are several hosts, and all have caught up and can be read.
+func (x *executor) readReplayStarts(ctx context.Context, hosts []*Host) map[*Host]replayStart {
 	x.ask(ctx)
 	caughtUp := func(h *Host) bool { return h.Member != nil && h.Member.Err == nil && !h.Member.Learner }
 	if len(filter(hosts, caughtUp)) < max(2, len(hosts)) {
-		return hosts
+		return nil
 	}
-	names, suspect := make([]string, len(hosts)), make([]bool, len(hosts))
-	err := job.Each(len(hosts), 0, func(i int) error {
-		newest, err := x.readRaftSnapshot(ctx, hosts[i], hosts[i].snapPath())
-		if newest.Exists {
-			names[i], suspect[i] = path.Base(newest.Path), v2Content.Match(newest.Data)
-		}
+	starts := make([]replayStart, len(hosts))
+	err := job.Each(len(hosts), 0, func(i int) (err error) {
+		starts[i], err = x.readReplayStart(ctx, hosts[i])
 		return err
 	})
 	if err != nil {
-		return hosts
+		return nil
 	}
-	oldest := slices.Index(names, slices.Min(names))
-	return filter(hosts, func(h *Host) bool { return h == hosts[oldest] || suspect[slices.Index(hosts, h)] })
+	byHost := map[*Host]replayStart{}
+	for i, h := range hosts {
+		byHost[h] = starts[i]
+	}
+	return byHost
+}
+
+func (x *executor) readReplayStart(ctx context.Context, h *Host) (replayStart, error) {
+	file, err := x.readRaftSnapshot(ctx, h, h.snapPath())
+	if err != nil || !file.Exists {
+		return replayStart{certain: true}, err
+	}
+	a, err := x.read(ctx, h, transport.Query{Want: transport.Processes, Name: "etcd"})
+	// etcd passes over a snapshot that is damaged, or that a crash kept out of the WAL.
+	// Whichever process saved this one has not crashed if it still runs.
+	saverRuns := slices.ContainsFunc(a.About(transport.Processes, "etcd").Processes, func(p transport.Process) bool {
+		return p.PID == h.observed.PID() && file.ModTime.After(p.Started.Add(time.Second))
+	})
+	return replayStart{path.Base(file.Path), saverRuns && raftsnap.Intact(file.Data) && !raftsnap.MayHoldV2Data(file.Data)}, err
 }
 
 // readRaftSnapshot returns the newest raft snapshot in a directory, which need not have one.

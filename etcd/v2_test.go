@@ -2,12 +2,15 @@ package etcd_test
 
 import (
 	"context"
+	"encoding/binary"
+	"fmt"
+	"hash/crc32"
 	"net"
 	"net/http"
 	"slices"
 	"strings"
 	"testing"
-	"testing/synctest"
+	"time"
 
 	"github.com/keelson/keelson"
 	"github.com/keelson/keelson/certs"
@@ -171,36 +174,62 @@ func TestWayOutAfterAProbeCrashedTheUpgradedMembers(t *testing.T) {
 	})
 }
 
-func TestTheV2CheckReadsTheLongestWALAndAnyThatIsSuspect(t *testing.T) {
-	const (
-		older, newer = "0000000000000002-0000000000000010.snap", "0000000000000002-0000000000000020.snap"
-		clean        = `{"Path":"/"},{"Path":"/0/members/1"},{"Path":"/1"}`
-	)
-	type snapshot struct{ name, text string }
-	for want, snapshots := range map[string][3]snapshot{
-		"h2":    {{newer, clean}, {older, clean}, {newer, clean}},
-		"h3":    {{newer, clean}, {older, clean}, {}},
-		"h1 h2": {{newer, clean + `{"Path":"/1/key"}`}, {older, clean}, {newer, clean}},
-		"h2 h3": {{newer, clean}, {older, clean}, {newer, clean + `{"Path":"/2/users/root"}`}},
+// raftSnapshot frames text as a .snap file.
+func raftSnapshot(text string) []byte {
+	checksum := crc32.Checksum([]byte(text), crc32.MakeTable(crc32.Castagnoli))
+	file := binary.AppendUvarint([]byte{0x08}, uint64(checksum))
+	file = binary.AppendUvarint(append(file, 0x12), uint64(len(text)))
+	return append(file, text...)
+}
+
+func TestTheV2CheckReadsTheLongestWALAndAnyThatIsInDoubt(t *testing.T) {
+	const clean = `{"Path":"/"},{"Path":"/0/members/1"},{"Path":"/1"}`
+	name := func(index int) string { return fmt.Sprintf("/var/lib/etcd/member/snap/%016x-%016x.snap", 2, index) }
+	save := func(host string, index int, file []byte) func(*world) {
+		return func(w *world) { w.host(host).WriteFile(name(index), file, 0o600) }
+	}
+	for what, test := range map[string]struct {
+		change func(*world)
+		want   string
+	}{
+		"the oldest covers all": {func(*world) {}, "h2"},
+		"one has no snapshot":   {func(w *world) { w.host("h3").Remove(name(20)) }, "h3"},
+		"keys":                  {save("h1", 20, raftSnapshot(clean+`{"Path":"/1/key"}`)), "h1 h2"},
+		"users":                 {save("h3", 20, raftSnapshot(clean+`{"Path":"/2/users/root"}`)), "h2 h3"},
+		"a damaged snapshot":    {save("h3", 30, raftSnapshot(clean)[:30]), "h2 h3"},
+		"a snapshot from before a restart may not be in the WAL": {func(w *world) {
+			must(w.t, w.host("h1").Systemctl("restart", "etcd"))
+			time.Sleep(time.Minute)
+		}, "h1 h2"},
+		"the oldest saves another meanwhile": {func(w *world) {
+			w.hosts.Intercept(func(call transporttest.Call, act func() error) error {
+				if slices.Contains(call.Args, "v2store") {
+					save("h2", 30, raftSnapshot(clean))(w)
+				}
+				return act()
+			})
+		}, "h1 h2 h3"},
 	} {
-		synctest.Test(t, func(t *testing.T) {
-			w := newCluster(t, 3, v35)
-			for i, h := range w.hosts.All() {
-				if s := snapshots[i]; s.name != "" {
-					h.WriteFile("/var/lib/etcd/member/snap/"+s.name, []byte(s.text), 0o600)
+		t.Run(what, func(t *testing.T) {
+			inBubble(t, func(t *testing.T) {
+				w := newCluster(t, 3, v35)
+				time.Sleep(time.Minute)
+				for host, index := range map[string]int{"h1": 20, "h2": 10, "h3": 20} {
+					save(host, index, raftSnapshot(clean))(w)
 				}
-			}
-			w.spec.Version = v36
-			w.apply(w.plan())
-			var checked []string
-			for _, c := range w.hosts.Calls() {
-				if slices.Contains(c.Args, "v2store") {
-					checked = append(checked, c.Host)
+				test.change(w)
+				w.spec.Version = v36
+				w.apply(w.plan())
+				var checked []string
+				for _, c := range w.hosts.Calls() {
+					if slices.Contains(c.Args, "v2store") {
+						checked = append(checked, c.Host)
+					}
 				}
-			}
-			if got := strings.Join(slices.Sorted(slices.Values(checked)), " "); got != want {
-				t.Errorf("the check ran on %q, want %q", got, want)
-			}
+				if got := strings.Join(slices.Sorted(slices.Values(checked)), " "); got != test.want {
+					t.Errorf("the check ran on %q, want %q", got, test.want)
+				}
+			})
 		})
 	}
 }
