@@ -27,9 +27,9 @@ type Script struct {
 	Mark string
 	// streams is set if content follows the script on standard input.
 	streams bool
-	// runsProgram is set if it runs a program of the caller's choice.
-	runsProgram bool
-	body        strings.Builder
+	// launcher is the command line of a script that streams nothing.
+	launcher string
+	body     strings.Builder
 }
 
 // The trap for signals prints no status: what an interrupted script did is unknown.
@@ -45,17 +45,14 @@ printf '\n%s<\n' "$M" >&2
 printf '\n%s<\n' "$M"
 `
 
-func newScript() *Script { return &Script{Mark: rand.Text()} }
+func newScript() *Script { return &Script{Mark: rand.Text(), launcher: SessionLine} }
 
 // Command returns the command line, which every common login shell parses
 // alike, and its standard input. Content is what the script streams, if any.
 func (s *Script) Command(content io.Reader) (line string, stdin io.Reader) {
 	group := "{\nM=" + s.Mark + "\n" + prelude + s.body.String() + "exit 0\n}"
-	if s.runsProgram {
-		return programLine, strings.NewReader(group + " </dev/null\n")
-	}
 	if !s.streams {
-		return SessionLine, strings.NewReader(group + " </dev/null\n")
+		return s.launcher, strings.NewReader(group + " </dev/null\n")
 	}
 	// A shell reads ahead in its script, so dd hands it exactly its share.
 	line = fmt.Sprintf(`sh -c 'eval "$(dd bs=%d count=1 iflag=fullblock 2>/dev/null)"'`, len(group))
@@ -72,7 +69,7 @@ func (s *Script) line(words ...string) {
 // Run returns a script that runs a program and ends with its status.
 func Run(args, env []string) *Script {
 	s := newScript()
-	s.runsProgram = true
+	s.launcher = programLine
 	exports := ""
 	if len(env) > 0 {
 		exports = "export " + quoteAll(env) + ";"

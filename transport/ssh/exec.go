@@ -23,7 +23,12 @@ type command struct {
 	line           string
 	stdin          io.Reader
 	stdout, stderr io.Writer
+	// inputBuffer is the size of the buffer through which stdin is sent.
+	inputBuffer int
 }
+
+// A session keeps its buffer for as long as it lives, and sends only scripts.
+const sessionBuffer, uploadBuffer = 4 << 10, 32 << 10
 
 type (
 	runFunc  func(context.Context, command) error
@@ -42,7 +47,7 @@ func (t *Transport) exec(ctx context.Context, name, line string, stdin io.Reader
 		return err
 	}
 	defer done()
-	cmd := command{line, stdin, stdout, stderr}
+	cmd := command{line, stdin, stdout, stderr, uploadBuffer}
 	var s *server
 	isRoot := os.Geteuid() == 0
 	if !h.local {
@@ -157,13 +162,8 @@ func (c *conn) start(ctx context.Context, line string) (channel, error) {
 
 // finish connects a started command to its streams, and waits for its end.
 func (c *conn) finish(ctx context.Context, ch channel, cmd command) error {
-	// A session keeps its buffer for as long as it lives, and sends only scripts.
-	size := 32 << 10
-	if cmd.line == shell.SessionLine {
-		size = 4 << 10
-	}
 	c.t.tasks.Go(func() {
-		_, _ = io.CopyBuffer(ch, cmd.stdin, make([]byte, size))
+		_, _ = io.CopyBuffer(ch, cmd.stdin, make([]byte, cmd.inputBuffer))
 		_ = ch.CloseWrite()
 	})
 	ended := make(chan error, 1)

@@ -111,7 +111,7 @@ func (c *conn) newSession(become wrapFunc, first *shell.Request) *session {
 	stderr := outputFunc(func(p []byte) (int, error) { return s.request.Load().Stderr.Write(p) })
 	c.t.tasks.Go(func() {
 		defer end()
-		s.err = become(ctx, c.run, command{shell.SessionLine, s, stdout, stderr})
+		s.err = become(ctx, c.run, command{shell.SessionLine, s, stdout, stderr, sessionBuffer})
 		close(s.done)
 	})
 	return s

@@ -31,6 +31,14 @@ func (s *testServer) countShells() *atomic.Int32 {
 	return &n
 }
 
+// skipTrial keeps a machine that stalls in the first command from costing h0 its shared shell.
+func skipTrial(t *testing.T, tr *Transport) {
+	t.Helper()
+	server, err := tr.hosts["h0"].server()
+	must(t, err)
+	server.sessions.Store(sessionsWork)
+}
+
 func sh(t *testing.T, tr *Transport, script string) (string, error) {
 	t.Helper()
 	out, err := transport.Output(t.Context(), tr, "h0", "sh", "-c", script)
@@ -44,6 +52,7 @@ func TestScriptsShareAShellAndNothingElse(t *testing.T) {
 		s.write(t, "sudo", fakeSudo)
 		shells := s.countShells()
 		tr := s.transport(t, 1, func(c *inventory.Connection, _ *Config) { c.Sudo, c.SudoPassword = sudo, testPassword })
+		skipTrial(t, tr)
 		must(t, tr.Run(t.Context(), "h0", transport.Cmd{Args: []string{"true"}, Env: []string{"LEFT=over"}}))
 		must(t, tr.Write(t.Context(), "h0", transport.File{Path: "small", Mode: 0o600, Content: transport.Bytes([]byte("x"))}))
 		_, err := sh(t, tr, "printf out; printf err >&2; exit 7")
@@ -113,6 +122,7 @@ func TestAShellThatDiedIsReplaced(t *testing.T) {
 	s := newServer(t)
 	s.write(t, "sh", "#!/bin/sh\necho $$ >>pids\nexec /bin/sh \"$@\"\n")
 	tr := s.transport(t, 1, nil)
+	skipTrial(t, tr)
 	must(t, runTrue(t.Context(), tr, "h0"))
 	text, err := os.ReadFile(filepath.Join(s.dir, "pids"))
 	must(t, err)

@@ -81,7 +81,7 @@ func (s *sudo) run(ctx context.Context, run runFunc, cmd command) error {
 	d := &dialogue{ctx: ctx, cancel: cancel, cmd: cmd, password: s.password, admitted: endTurn, input: make(chan io.Reader, 2)}
 	// In the C locale, sudo's reasons can be told apart.
 	line := fmt.Sprintf("env LC_ALL=C sudo -H %s -u '%s' -- %s %s", mode, s.user, readyShell, cmd.line)
-	err := run(ctx, command{line, d, cmd.stdout, d})
+	err := run(ctx, command{line, d, cmd.stdout, d, cmd.inputBuffer})
 
 	ready, prompts, said := d.close()
 	switch {

@@ -74,7 +74,7 @@ func TestSudoDialogueInPieces(t *testing.T) {
 					}
 					stdin, err = io.ReadAll(cmd.stdin)
 					return err
-				}, command{"sh -s", strings.NewReader("script"), io.Discard, &stderr})
+				}, command{"sh -s", strings.NewReader("script"), io.Discard, &stderr, sessionBuffer})
 			if err != nil || string(stdin) != want || stderr.String() != promptMark {
 				t.Errorf("in pieces of %d: input %q, error output %q, %v", size, stdin, &stderr, err)
 			}
