@@ -59,9 +59,7 @@ func (in *inspector) assemble(ctx context.Context, b *planBuilder) (*keelson.Pla
 		x := in.newExecutor(run, b)
 		defer x.close()
 		err := x.apply(ctx, b.Job, ops)
-		if err != nil || !b.endsCluster {
-			run.SetEndpoints(x.state.Endpoints())
-		}
+		run.SetEndpoints(x.state.Endpoints())
 		return err
 	}), nil
 }

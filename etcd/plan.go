@@ -17,8 +17,6 @@ import (
 // [inspector.assemble] checks those needs and makes the plan.
 type planBuilder struct {
 	*job.Builder
-	// endsCluster says that no member is left after the job.
-	endsCluster bool
 	// unit names the cluster that is being planned.
 	unit string
 	// checks can fail without harm. They run after the releases are staged and before

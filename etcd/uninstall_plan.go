@@ -16,7 +16,6 @@ import (
 // host's record is closed last, so that the next run finds whatever is left.
 func (v *view) planUninstall(opts UninstallOptions, found []*remains) *planBuilder {
 	b := v.newPlanBuilder("etcd uninstall")
-	b.endsCluster = opts.Host == ""
 	var leaving []*Host
 	for _, r := range found {
 		h := r.host
@@ -42,6 +41,12 @@ func (v *view) planUninstall(opts UninstallOptions, found []*remains) *planBuild
 	}
 	for _, h := range leaving {
 		v.planServiceRemoval(b, h, h.observed.Overrides()...)
+	}
+	if opts.Host == "" {
+		b.then(func(_ context.Context, x *executor) error {
+			x.state.Members = nil
+			return nil
+		})
 	}
 	return b
 }
