@@ -19,6 +19,7 @@ import (
 	"time"
 
 	"github.com/keelson/keelson/certs"
+	"github.com/keelson/keelson/internal/option"
 	"github.com/keelson/keelson/inventory"
 )
 
@@ -106,6 +107,10 @@ func (s *Server) call(ctx context.Context, endpoint string, body []byte) ([]byte
 		return nil, err
 	}
 	defer resp.Body.Close() //nolint:errcheck // it was only read
+	if resp.StatusCode == http.StatusNotFound && endpoint == "sign" {
+		err := fmt.Errorf("%s answered %s, as cfssl does if it signs only with an auth key; give the key, or check the URL", target.Redacted(), resp.Status)
+		return nil, option.Suggest(option.CFSSLAuthKey, err)
+	}
 	var answer struct {
 		Success bool
 		Result  struct{ Certificate string }

@@ -8,12 +8,14 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"strings"
 	"testing"
 
 	"github.com/cloudflare/cfssl/auth"
 	"go.uber.org/goleak"
 
+	"github.com/keelson/keelson"
 	"github.com/keelson/keelson/certs"
 	"github.com/keelson/keelson/certs/cfssl"
 )
@@ -91,4 +93,13 @@ func Example() {
 	spec := certs.Spec{PKI: "pki", CACert: cert, Issue: server.Issue} // add the inventory, and call certs.PlanSync
 	fmt.Printf("%s", spec.CACert)
 	// Output: -----BEGIN CERTIFICATE-----
+}
+
+func TestAServerWithNoOpenEndpointSuggestsTheAuthKey(t *testing.T) {
+	s := httptest.NewServer(http.NotFoundHandler())
+	defer s.Close()
+	_, err := (&cfssl.Server{URL: s.URL}).Issue(t.Context(), certs.Request{})
+	if !slices.Contains(keelson.OptionsFor(err), "cfssl.Server.AuthKey") {
+		t.Errorf("the error is %v", err)
+	}
 }

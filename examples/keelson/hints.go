@@ -19,6 +19,7 @@ func optionFlags() map[string]string {
 		"certs.Spec.Layout":                       "layout",
 		"certs.Spec.Passphrase":                   "ca-passphrase-file",
 		"certs.Spec.Rekey":                        "rekey",
+		"cfssl.Server.AuthKey":                    "cfssl-auth-key-file",
 		"controlplane.Spec.Signers":               "ca-key",
 		"etcd.Artifacts.Checksums":                "checksum",
 		"etcd.Artifacts.Dir":                      "artifacts",

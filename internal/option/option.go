@@ -11,6 +11,7 @@ const (
 	Sudo            = "inventory.Connection.Sudo"
 	SudoPassword    = "inventory.Connection.SudoPassword"
 	Passphrase      = "certs.Spec.Passphrase"
+	CFSSLAuthKey    = "cfssl.Server.AuthKey"
 	ArtifactsDir    = "etcd.Artifacts.Dir"
 	Checksums       = "etcd.Artifacts.Checksums"
 	Image           = "etcd.Spec.Image"
