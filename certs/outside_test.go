@@ -131,7 +131,7 @@ func TestReadyMadePairs(t *testing.T) {
 	good := ca.issue("etcd", names("10.0.0.1"), lives(-300*day, 10*day))
 	w, files := setup(good)
 	files["etcd1/server.crt"].Data = bytes.ReplaceAll(append([]byte("\ufeff"), good.certPEM()...), []byte("\n"), []byte("\r\n"))
-	w.sync()
+	noted(t, w.sync().Warnings, code.CertUnusual) // it lacks 127.0.0.1
 	equal(t, "the certificate", w.read("etcd1", dir+"server.crt"), good.certPEM())
 	w.spec.Rekey = true
 	equal(t, "changes", w.changes(func() { noted(t, w.sync().Warnings, code.SuppliedCertDue) }), nil)

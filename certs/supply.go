@@ -36,6 +36,8 @@ func SupplyFrom(fsys fs.FS) SupplyFunc {
 	}
 }
 
+const loopback = "127.0.0.1"
+
 // supply plans to send the caller's pair, and reports whether there is one. A
 // pair that will not do blocks the plan, as any bad input does.
 func (y *syncer) supply(r *repair, p *HeldPair, v verdict, sans []string) (bool, error) {
@@ -54,6 +56,10 @@ func (y *syncer) supply(r *repair, p *HeldPair, v verdict, sans []string) (bool,
 	cert := certs[0]
 	if y.expiresSoon(cert) || y.Renew || y.Rekey {
 		y.Warn(code.SuppliedCertDue, h.Name, fmt.Sprintf("%s is supplied, so it is never reissued; it expires in %s", p.Cert.Path, span(cert.NotAfter.Sub(y.now))), "supply a newer one")
+	}
+	if p.has(Server) && p.leaf() == nil && cert.VerifyHostname(loopback) != nil {
+		y.Warn(code.CertUnusual, h.Name, fmt.Sprintf("%s lacks the SAN %s, so audits and syncs will reject it once etcd listens there, as a new member does", p.Cert.Path, loopback),
+			"supply one that has it")
 	}
 	if len(v.faults) == 0 && p.leaf().Equal(cert) {
 		r.repairAccess(&p.Key, true)
