@@ -201,7 +201,7 @@ named with --gone.
 		plan, err := etcd.PlanRestore(ctx, tr, spec, opts)
 		bringsChoices := func(s keelson.Step) bool { return slices.Contains(s.Details, choicesFile) }
 		if err == nil && slices.ContainsFunc(plan.Steps, bringsChoices) {
-			fmt.Fprintln(a.stderr, "warning: the backup's remembered choices, such as --validity, apply only after this run;\nthen 'keelson certs sync --renew' issues the certificates again with them")
+			a.warn("the backup's remembered choices, such as --validity, apply only after this run; then 'keelson certs sync --renew' issues the certificates again with them")
 		}
 		return plan, err
 	}))

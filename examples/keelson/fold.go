@@ -5,6 +5,7 @@ import (
 	"io"
 	"os"
 	"regexp"
+	"slices"
 	"strings"
 	"unicode/utf8"
 
@@ -15,6 +16,11 @@ import (
 func say(out io.Writer, text string) error {
 	_, err := fmt.Fprint(out, fold(text, widthOf(out)))
 	return err
+}
+
+// warn prints a warning on standard error.
+func (a *app) warn(text string) {
+	_ = say(a.stderr, "warning: "+text+"\n") // there is nowhere to report that
 }
 
 // widthOf returns the columns of a terminal, or 0 for anything else.
@@ -50,7 +56,8 @@ func fold(text string, width int) string {
 	return b.String()
 }
 
-// foldTable moves the columns that do not fit to a second line of each row.
+// foldTable writes the cells that do not fit below their row, each with its heading. A column
+// whose cells are all alike is written once, below the table.
 func foldTable(table string, width int) string {
 	var rows [][]rune
 	widest := 0
@@ -58,21 +65,46 @@ func foldTable(table string, width int) string {
 		rows = append(rows, []rune(row))
 		widest = max(widest, utf8.RuneCountInString(row))
 	}
-	cut := 0
+	// starts has where each column begins that does not fit, and where the last ends.
+	var starts []int
 	for _, gap := range columnGap.FindAllStringIndex(string(rows[0]), -1) {
 		if gap[1]-len("  ") <= width {
-			cut = gap[1]
+			starts = nil
 		}
+		starts = append(starts, gap[1])
 	}
-	if widest <= width || cut == 0 {
+	if widest <= width || len(starts) == 0 {
 		return table
 	}
-	var b strings.Builder
-	for _, row := range rows {
-		end := min(cut, len(row))
-		fmt.Fprintf(&b, "%s\n    %s\n", strings.TrimRight(string(row[:end]), " "), string(row[end:]))
+	starts = append(starts, widest)
+
+	below, footer := make([]string, len(rows)), ""
+	for i, start := range starts[:len(starts)-1] {
+		var cells []string
+		for _, row := range rows {
+			cells = append(cells, cell(row, start, starts[i+1]))
+		}
+		heading := strings.ToLower(cells[0])
+		alike := len(cells) > 2 && len(slices.Compact(slices.Clone(cells[1:]))) == 1
+		for r := 1; r < len(rows); r++ {
+			switch {
+			case cells[r] == "" || cells[r] == "-":
+			case !alike:
+				below[r] += fmt.Sprintf("    %s: %s\n", heading, cells[r])
+			case r == 1:
+				footer += fmt.Sprintf("In every row, %s: %s\n", heading, cells[r])
+			}
+		}
 	}
-	return b.String()
+	var b strings.Builder
+	for r, row := range rows {
+		b.WriteString(cell(row, 0, starts[0]) + "\n" + below[r])
+	}
+	return b.String() + footer
+}
+
+func cell(row []rune, start, end int) string {
+	return strings.TrimSpace(string(row[min(start, len(row)):min(end, len(row))]))
 }
 
 // foldLine breaks a line that is too wide between words, and indents the rest.

@@ -50,7 +50,8 @@ With --json, print the groups and variables as the files declare them.`,
 func (a *app) printHosts(t *target) error {
 	limit := slices.Sorted(slices.Values(t.limit))
 	var unusable []string
-	table := tabwriter.NewWriter(a.stdout, 0, 0, 2, ' ', 0)
+	var text strings.Builder
+	table := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "HOST\tROLES\tADDRESS\tLOGIN")
 	for _, h := range t.inventory.Hosts {
 		if _, selected := slices.BinarySearch(limit, h.Name); !selected && t.limit != nil {
@@ -63,10 +64,11 @@ func (a *app) printHosts(t *target) error {
 			}
 		}
 	}
-	err := table.Flush()
+	_ = table.Flush() // a strings.Builder does not fail
+	err := say(a.stdout, text.String())
 	slices.Sort(unusable)
 	for _, cause := range slices.Compact(unusable) {
-		fmt.Fprintln(a.stderr, "warning:", cause)
+		a.warn(cause)
 	}
 	return err
 }

@@ -28,7 +28,7 @@ Nothing is changed. Without an API server, only the hosts are checked.`,
 	return a.reported(cmd, func(ctx context.Context, t *target, _ []string) (report, error) {
 		err := f.connect(ctx, t)
 		if missing, ok := errors.AsType[noKubeconfigError](err); ok {
-			fmt.Fprintln(a.stderr, "warning:", missing)
+			a.warn(missing.Error())
 		} else if err != nil {
 			return nil, err
 		}

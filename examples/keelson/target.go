@@ -96,7 +96,7 @@ func (a *app) load(ctx context.Context) (*target, error) {
 		return nil, err
 	}
 	for _, w := range t.inventory.Warnings {
-		fmt.Fprintln(a.stderr, "warning:", w)
+		a.warn(w)
 	}
 	if f.limit != "" {
 		if t.limit, err = t.inventory.Match(f.limit); err != nil {

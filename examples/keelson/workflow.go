@@ -106,7 +106,7 @@ func (a *app) carryOut(ctx context.Context, plan *keelson.Plan) error {
 		// Hosts that were changed have the choices, even if others failed. A snapshot makes none.
 		if out.Result.Changed || err == nil && len(out.Result.Snapshots) == 0 {
 			if err := a.storeChoices(); err != nil {
-				fmt.Fprintln(a.stderr, "warning: the choices are not remembered:", err)
+				a.warn("the choices are not remembered: " + err.Error())
 			}
 		}
 	case len(plan.Skipped) > 0:
