@@ -140,18 +140,19 @@ func (a *archive) serves(s staging) bool { return a.version == s.version && a.ar
 
 // openArchives verifies the archives that are on this machine. Downloads wait for Apply.
 func (in *inspector) openArchives(ctx context.Context, stagings []staging) archives {
+	source := release.Source(in.spec.Artifacts)
 	var list archives
 	for _, s := range stagings {
 		if !slices.ContainsFunc(list, func(a *archive) bool { return a.serves(s) }) {
-			list = append(list, &archive{version: s.version, arch: s.host.Arch, source: release.Source(in.spec.Artifacts).Describe(s.version, s.host.Arch)})
+			list = append(list, &archive{version: s.version, arch: s.host.Arch, source: source.Describe(s.version, s.host.Arch)})
 		}
-	}
-	if release.Source(in.spec.Artifacts).Downloads() {
-		return list
 	}
 	_ = job.Each(len(list), 4, func(i int) error {
 		a := list[i]
-		a.release, a.err = release.Source(in.spec.Artifacts).Open(ctx, a.version, a.arch, nil)
+		a.err = source.Check(a.version, a.arch)
+		if a.err == nil && !source.Downloads() {
+			a.release, a.err = source.Open(ctx, a.version, a.arch, nil)
+		}
 		return nil
 	})
 	return list

@@ -23,6 +23,8 @@ import (
 
 const releaseSite = "https://github.com/etcd-io/etcd/releases/download"
 
+var errNotFound = errors.New("404 Not Found; check that this release exists")
+
 // download returns a release from the cache, fetching it first if the cache has
 // no sound copy.
 func (s Source) download(ctx context.Context, v *semver.Version, arch string, meter Meter) (*Release, error) {
@@ -105,7 +107,9 @@ func (s Source) url(version, name string) (*url.URL, error) {
 func (s Source) fetchChecksum(ctx context.Context, version, name string) (string, error) {
 	var list bytes.Buffer
 	err := s.fetch(ctx, version, checksumFile, &list, nil)
-	if err != nil {
+	if errors.Is(err, errNotFound) {
+		return "", option.Suggest(option.Checksums, fmt.Errorf("%w, or give the archive's checksum", err))
+	} else if err != nil {
 		return "", err
 	}
 	sum, err := scanChecksum(&list, name)
@@ -173,7 +177,7 @@ func (s Source) get(ctx context.Context, u *url.URL, read func(body io.Reader, s
 	case http.StatusOK:
 		return read(resp.Body, resp.ContentLength)
 	case http.StatusNotFound:
-		return fmt.Errorf("%s; check that this release exists", resp.Status)
+		return errNotFound
 	}
 	return errors.New(resp.Status)
 }

@@ -7,14 +7,17 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"maps"
 	"net/http"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/keelson/keelson/etcd/internal/versions"
+	"github.com/keelson/keelson/internal/option"
 )
 
 // A Source says where archives come from. Its fields are those of etcd.Artifacts,
@@ -56,7 +59,7 @@ func (s Source) Describe(version, arch string) string {
 	if s.Downloads() {
 		u, err := s.url(version, ArchiveName(version, arch))
 		if err != nil {
-			return "a mirror whose URL is not valid"
+			return "the mirror" // Check refuses it
 		}
 		return u.Redacted()
 	}
@@ -65,6 +68,27 @@ func (s Source) Describe(version, arch string) string {
 		return path
 	}
 	return s.Dir
+}
+
+// releaseFile matches the names that a release's SHA256SUMS may list.
+var releaseFile = regexp.MustCompile(`^etcd-v\d+\.\d+\.\d+(-[\w.]+)?-(linux|darwin|windows)-(amd64|arm64|arm|ppc64le|s390x|riscv64|loong64)\.(tar\.gz|zip)$`)
+
+// Check finds the faults that need no archive to be seen: a mirror that is no URL, and a
+// misspelt checksum, in place of which the archive would be taken at its source's word.
+func (s Source) Check(version, arch string) error {
+	name := ArchiveName(version, arch)
+	if _, err := s.url(version, name); err != nil && s.Downloads() {
+		return err
+	}
+	if _, pinned := s.Checksums[name]; pinned {
+		return nil
+	}
+	for _, given := range slices.Sorted(maps.Keys(s.Checksums)) {
+		if !releaseFile.MatchString(given) {
+			return option.Suggest(option.Checksums, fmt.Errorf("a checksum is given for %q, which is no file of a release, and none for %s", given, name))
+		}
+	}
+	return nil
 }
 
 // Versions lists the releases that Dir holds for all the architectures.
