@@ -40,7 +40,7 @@ func (r *rotationView) judgeOldCA(b *planBuilder) {
 	for _, h := range r.members() {
 		switch bundle := h.CAs[0].Certs; {
 		case h.Err != nil:
-			b.Block(code.OfHostError(h.Err), h.Name, h.Err.Error(), "a rotation needs every member; "+r.state.unreachableRemedy())
+			b.Block(code.OfHostError(h.Err), h.Name, h.Err.Error(), "a rotation needs every member; "+r.state.unreadRemedy(h.Err))
 		case r.old == nil:
 			b.Block(code.CAMissing, h.Name, fmt.Sprintf("there is no CA to replace: %s holds none, and %s is missing or did not sign %s", r.pkiDir.Dir, h.CAs[0].Path, h.Pairs[0].Cert.Path), "check the PKI directory and the layout")
 		case len(bundle) > 0 && !r.old.In(bundle) && (!r.pkiDir.Rotating() || !r.next.In(bundle)):

@@ -105,6 +105,11 @@ func (v *view) judgeCluster(b *planBuilder, r *Report) {
 		slices.SortFunc(running, versions.Compare)
 		b.Warn(code.VersionsDiffer, "", "the members run different versions: "+strings.Join(running, ", "), chooseVersion)
 	}
+	if slices.ContainsFunc(running, rejectsV2) {
+		for _, h := range filter(s.Hosts, (*Host).servesV2Now) {
+			b.Warn(code.V2APIOn, h.Name, "it serves the v2 API beside a member on 3.6 or later, which one health probe would crash", v2OffRemedy)
+		}
+	}
 	if s.DowngradingTo != "" {
 		b.Warn(code.DowngradeUnderWay, "", "a downgrade to "+s.DowngradingTo+" is under way", "")
 	}

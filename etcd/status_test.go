@@ -3,12 +3,16 @@ package etcd_test
 import (
 	"encoding/json"
 	"fmt"
+	"io/fs"
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/keelson/keelson/etcd"
 	"github.com/keelson/keelson/etcd/etcdtest"
+	"github.com/keelson/keelson/internal/code"
 	"github.com/keelson/keelson/internal/jobtest"
+	"github.com/keelson/keelson/transport/transporttest"
 )
 
 func (w *world) status() *etcd.Report {
@@ -89,4 +93,16 @@ func TestStatusFindsProblems(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestAHostThatTurnsTheLoginDownIsNotTakenForGone(t *testing.T) {
+	inBubble(t, func(t *testing.T) {
+		w := newCluster(t, 3, v36)
+		w.hosts.Intercept(func(transporttest.Call, func() error) error { return fs.ErrPermission })
+		problems := w.status().Problems
+		wantNoted(t, problems, code.PermissionDenied, "h1", "h2", "h3")
+		if n := wantNote(t, problems, code.QuorumUnknown); strings.Contains(n.Remedy, "restore") {
+			t.Errorf("it advises: %s", n.Remedy)
+		}
+	})
 }

@@ -5,16 +5,20 @@ package etcd_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"net/http"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
+	"github.com/keelson/keelson"
 	"github.com/keelson/keelson/certs"
 	"github.com/keelson/keelson/etcd"
+	"github.com/keelson/keelson/internal/code"
 	"github.com/keelson/keelson/internal/lab"
 )
 
@@ -103,6 +107,16 @@ func TestLabWayOutAfterAProbeCrashedTheUpgradedMembers(t *testing.T) {
 	c.probeHealth(c.hosts[2])
 	c.spec.Version = lab.Etcd36
 	c.awaitWrongBinary("node1", "node2")
+	c.eventually(func() error {
+		problems := c.status().Problems
+		quotesThePanic := func(n keelson.Note) bool {
+			return n.Code == code.MemberDown && strings.Contains(n.Text, "disallowed v2 WAL")
+		}
+		if !slices.ContainsFunc(problems, quotesThePanic) {
+			return fmt.Errorf("etcd's own words are not in %v", problems)
+		}
+		return nil
+	})
 
 	c.bringTo(lab.Etcd35)
 	c.wantSettled(3, lab.Etcd35)

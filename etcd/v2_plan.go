@@ -21,7 +21,10 @@ const (
 	envEnableV2  = "ETCD_ENABLE_V2"
 )
 
-const v2CheckAction = "check that the v2 store holds no data"
+const (
+	v2CheckAction = "check that the v2 store holds no data"
+	v2OffRemedy   = "remove the setting enable-v2 from every member first"
+)
 
 // planV2Check plans to make sure that no member's v2 store holds data and no WAL
 // holds a v2 request, with which 3.6 does not start. Data is looked for before
@@ -77,6 +80,10 @@ func (k *projectedState) servesV2() bool {
 	return !rejectsV2(k.running) && (configured || awaitsRestart)
 }
 
+func (h *Host) servesV2Now() bool {
+	return h.RunningVersion != "" && !rejectsV2(h.RunningVersion) && config.On(h.observed.Settings(), flagEnableV2)
+}
+
 // planV2Off plans a roll that turns the v2 API off, with no change of version.
 func (v *view) planV2Off(b *planBuilder, projected []*projectedState) {
 	var restarts []restart
@@ -110,12 +117,11 @@ func (v *view) checkV2Mix(b *planBuilder, ends []*projectedState, changesVersion
 		return
 	}
 	text := "it would serve the v2 API while " + rejecting.host.Name + " runs etcd " + rejecting.running + ", which one health probe would crash"
-	const remedy = "remove the setting enable-v2 from every member first"
 	for _, k := range filter(ends, (*projectedState).servesV2) {
 		if changesVersion || v.asksForV2(k) {
-			b.Block(code.V2APIOn, k.host.Name, text, remedy)
+			b.Block(code.V2APIOn, k.host.Name, text, v2OffRemedy)
 		} else {
-			b.Warn(code.V2APIOn, k.host.Name, text, remedy)
+			b.Warn(code.V2APIOn, k.host.Name, text, v2OffRemedy)
 		}
 	}
 }

@@ -160,6 +160,7 @@ func TestWayOutAfterAProbeCrashedTheUpgradedMembers(t *testing.T) {
 		if got := hostsWithCode(w.plan().Warnings, code.V2APIOn); !slices.Equal(got, []string{"h3"}) {
 			t.Errorf("the warning is for %q", got)
 		}
+		wantNoted(t, w.status().Warnings, code.V2APIOn, "h3")
 		w.healthProber()()
 		w.spec.Version = v36
 		w.refusesHosts(code.WrongBinary, "h1", "h2")

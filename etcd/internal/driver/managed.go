@@ -2,7 +2,6 @@ package driver
 
 import (
 	"context"
-	"slices"
 	"strings"
 	"time"
 
@@ -150,20 +149,6 @@ func (d managed) Remove(ctx context.Context, o Observed, suffix string) error {
 }
 
 func (d managed) Logs(ctx context.Context, o Observed) string {
-	lines := withoutNoise(d.manager.Logs(ctx, d.tr, d.Host, 15))
+	lines := excerpt(d.manager.Logs(ctx, d.tr, d.Host, linesRead))
 	return strings.TrimSpace(lines + "\n" + d.manager.WaitsFor(ctx, d.tr, d.Host, o.unit))
-}
-
-// withoutNoise leaves out etcd's routine lines if it has complained, as they bury
-// the cause. Those that echo its settings always go: a value may be a secret.
-func withoutNoise(log string) string {
-	const level = `{"level":"`
-	routine := func(line string) bool {
-		return strings.HasPrefix(line, level+"info") || strings.HasPrefix(line, level+"debug")
-	}
-	lines := strings.Split(log, "\n")
-	complained := slices.ContainsFunc(lines, func(line string) bool { return strings.HasPrefix(line, level) && !routine(line) })
-	return strings.Join(slices.DeleteFunc(lines, func(line string) bool {
-		return complained && routine(line) || strings.Contains(line, "recognized and used environment variable")
-	}), "\n")
 }

@@ -29,7 +29,7 @@ func (d staticPod) Refresh(ctx context.Context, o *Observed) error {
 }
 
 func (d staticPod) Logs(ctx context.Context, _ Observed) string {
-	return withoutNoise(d.Pod(d.tr).Logs(ctx, 15))
+	return excerpt(d.Pod(d.tr).Logs(ctx, linesRead))
 }
 
 func (d staticPod) Prepare(o Observed) transport.File { return o.EnvUpdate(o.File) }
