@@ -189,7 +189,7 @@ func (s *State) notInstalledRemedy(h *Host) string {
 	case h.Member != nil && s.leader() != nil:
 		return "replace the member"
 	case s.leader() != nil:
-		return "plan and apply the cluster to add it, or take the host out of the inventory"
+		return "add it to the cluster, or take the host out of the inventory"
 	case !slices.ContainsFunc(s.Hosts, func(h *Host) bool { return !h.vacant() }):
 		return "check the inventory; then restore a backup, or install a new cluster"
 	}
