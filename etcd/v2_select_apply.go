@@ -29,8 +29,8 @@ func (x *executor) checkEachWAL(ctx context.Context, hosts []*Host, check func(*
 		return err
 	}
 	// If it has saved another meanwhile, its check may have begun there.
-	now, err := x.readReplayStart(ctx, oldest)
-	if err == nil && now.snapshot == starts[oldest].snapshot {
+	now, err := x.newestRaftSnapshot(ctx, oldest, oldest.snapPath())
+	if err == nil && now == starts[oldest].snapshot {
 		return nil
 	}
 	return eachHost(covered, check)
@@ -80,14 +80,23 @@ func (x *executor) readReplayStart(ctx context.Context, h *Host) (replayStart, e
 	return replayStart{path.Base(file.Path), saverRuns && raftsnap.Intact(file.Data) && !raftsnap.MayHoldV2Data(file.Data)}, err
 }
 
-// readRaftSnapshot returns the newest raft snapshot in a directory, which need not have one.
-func (x *executor) readRaftSnapshot(ctx context.Context, h *Host, dir string) (transport.Info, error) {
+// newestRaftSnapshot returns the name of the newest raft snapshot in a directory, or "".
+func (x *executor) newestRaftSnapshot(ctx context.Context, h *Host, dir string) (string, error) {
 	listing, err := x.read(ctx, h, transport.Query{Want: transport.List, Name: dir})
 	snapshots := matching(listing.About(transport.List, dir), "*.snap")
 	if err != nil || len(snapshots) == 0 {
+		return "", err
+	}
+	return path.Base(snapshots[len(snapshots)-1].Path), nil // they are named by term and index
+}
+
+// readRaftSnapshot returns the newest raft snapshot in a directory, which need not have one.
+func (x *executor) readRaftSnapshot(ctx context.Context, h *Host, dir string) (transport.Info, error) {
+	name, err := x.newestRaftSnapshot(ctx, h, dir)
+	if name == "" {
 		return transport.Info{}, err
 	}
-	newest := snapshots[len(snapshots)-1].Path // they are named by term and index
+	newest := path.Join(dir, name)
 	content, err := x.read(ctx, h, transport.Query{Want: transport.Contents, Name: newest})
 	return content.About(transport.Contents, newest), err
 }
