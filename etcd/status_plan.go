@@ -60,7 +60,7 @@ func (v *view) judgeCluster(b *planBuilder, r *Report) {
 	case s.corrupt():
 		b.Block(code.CorruptAlarm, "", "the alarm CORRUPT is raised, so the cluster takes no writes", "")
 		b.refuse(v.data.problems()...)
-	case !r.Quorum && slices.ContainsFunc(s.Hosts, func(h *Host) bool { return !h.vacant() }):
+	case !r.Quorum && !s.allVacant():
 		b.refuse(s.quorumNote("restore the cluster from a survivor's data, or else from a snapshot"))
 	}
 	if slices.Contains(s.Alarms, etcdapi.AlarmNoSpace) {
@@ -184,13 +184,17 @@ func (s *State) leftOut(h *Host) bool {
 	return h.is(hostUnlisted) && h.Service != Running && h.Unfinished == "" && s.leader() != nil && allPlaced
 }
 
+func (s *State) allVacant() bool {
+	return !slices.ContainsFunc(s.Hosts, func(h *Host) bool { return !h.vacant() })
+}
+
 func (s *State) notInstalledRemedy(h *Host) string {
 	switch {
 	case h.Member != nil && s.leader() != nil:
 		return "replace the member"
 	case s.leader() != nil:
 		return "add it to the cluster, or take the host out of the inventory"
-	case !slices.ContainsFunc(s.Hosts, func(h *Host) bool { return !h.vacant() }):
+	case s.allVacant():
 		return "check the inventory; then restore a backup, or install a new cluster"
 	}
 	return "" // the quorum comes first
